@@ -1,0 +1,48 @@
+"""Learn directed graphical models with hidden nodes by optimal transport."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from otpdag.models.network.dag import DAG
+    from otpdag.estimators.hmm import BernoulliHMM, PoissonHMM
+    from otpdag.estimators.images import ImageCodec
+    from otpdag.estimators.loading import load
+    from otpdag.estimators.network import BayesianNetwork
+    from otpdag.estimators.topics import TopicModel
+    from otpdag.models.network.families import Bernoulli, Categorical, Normal, Poisson
+
+__all__ = [
+    "DAG",
+    "BayesianNetwork",
+    "Bernoulli",
+    "BernoulliHMM",
+    "Categorical",
+    "ImageCodec",
+    "Normal",
+    "Poisson",
+    "PoissonHMM",
+    "TopicModel",
+    "load",
+]
+
+# Names load on first use: Lightning takes seconds to import and brings matplotlib with it.
+_HOMES = {
+    "DAG": "models.network.dag",
+    "BayesianNetwork": "estimators.network",
+    "ImageCodec": "estimators.images",
+    "TopicModel": "estimators.topics",
+    "load": "estimators.loading",
+    **dict.fromkeys(["BernoulliHMM", "PoissonHMM"], "estimators.hmm"),
+    **dict.fromkeys(["Bernoulli", "Categorical", "Normal", "Poisson"], "models.network.families"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'otpdag' has no attribute {name!r}")
+    return getattr(import_module(f"otpdag.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

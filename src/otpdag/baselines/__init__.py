@@ -1,0 +1,1 @@
+"""The methods that transport is compared with, each a LightningModule."""

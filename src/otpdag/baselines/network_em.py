@@ -1,0 +1,57 @@
+"""Exact EM for a network whose unknowns can all be enumerated."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from otpdag.core.costs import log_loss
+from otpdag.core.coupling import Atoms
+from otpdag.core.model import Weights
+from otpdag.errors import NotApplicableError
+from otpdag.models.network.otp import CoupledNetwork
+from otpdag.models.network.queries import simulates
+from otpdag.training.learner import Learner
+
+
+def check_enumerable(network: CoupledNetwork, rows: Tensor) -> None:
+    if simulates(network):
+        raise NotApplicableError("batch_em needs a likelihood, and a mechanism only draws. Use method='otp'.")
+    if sampled := network.plan(rows).sampled:
+        raise NotApplicableError(
+            f"batch_em cannot enumerate the states of {', '.join(map(repr, sampled))}: continuous nodes and "
+            "counts must be observed in every row if they have children. Use method='otp'."
+        )
+
+
+class NetworkEM(Learner):
+    """Tables are maximised in closed form, and other mechanisms by L-BFGS."""
+
+    distributable = False
+
+    def update(self, models: Sequence[CoupledNetwork], batch: Tensor) -> list[dict[str, Tensor]]:
+        losses = []
+        for model in models:
+            with torch.no_grad():
+                posterior = model.backward_map(batch, Weights(epsilon=1, eta=0))
+            tables, loss = model.natural_tables(), torch.as_tensor(posterior.log_density)
+            for name, atoms in posterior.atoms.items():
+                mechanism = model.mechanisms[name]
+                expected_loss = partial(_expected_loss, mechanism, atoms)
+                loss = loss + expected_loss()
+                if name in tables:
+                    tables[name].natural_step(atoms, rate=1)
+                elif free := [each for each in mechanism.parameters() if each.requires_grad]:
+                    torch.optim.LBFGS(free, max_iter=5, line_search_fn="strong_wolfe").step(expected_loss)
+            losses.append({"loss": loss})
+        return losses
+
+
+def _expected_loss(mechanism: torch.nn.Module, atoms: Atoms) -> Tensor:
+    """Also leaves its gradient on the mechanism."""
+    mechanism.zero_grad()
+    loss = (atoms.weight * log_loss(atoms.value, mechanism(*atoms.parents))).sum()
+    if loss.requires_grad:
+        loss.backward()
+    return loss.detach()

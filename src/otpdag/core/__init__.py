@@ -1,0 +1,1 @@
+"""The engine: graph, mechanisms, backward maps, costs, divergences and the one objective."""

@@ -1,0 +1,48 @@
+"""The paper's reparameterisations (Appendix C): draws as differentiable functions of noise."""
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, Poisson
+
+from otpdag.errors import InputError
+
+
+def gumbel_logits(logits: Tensor, tau: float) -> Tensor:
+    """Logits of a Cat-Concrete draw, in at least float32: half precision overflows at small τ."""
+    if not tau > 0:
+        raise InputError(f"The temperature tau must be positive, not {tau}.")
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32)).clamp(-1e4, 1e4)
+    uniform = torch.rand_like(logits).clamp_min(torch.finfo(logits.dtype).tiny)
+    return (logits - (-uniform.log()).log()) / tau
+
+
+def gumbel_softmax(logits: Tensor, tau: float) -> Tensor:
+    """A relaxed one-hot draw (Cat-Concrete). Shapes: (..., K) -> (..., K)."""
+    return gumbel_logits(logits, tau).softmax(-1)
+
+
+def binary_concrete_logits(logits: Tensor, tau: float) -> Tensor:
+    """The logit of a relaxed Bernoulli draw (Bin-Concrete); its sigmoid is the draw."""
+    return gumbel_logits(logits, tau) - gumbel_logits(torch.zeros_like(logits), tau)
+
+
+def gaussian(mean: Tensor, variance: Tensor) -> Tensor:
+    mean, variance = torch.broadcast_tensors(mean, variance)
+    return mean + variance.clamp_min(1e-20).sqrt() * torch.randn_like(mean)
+
+
+def continuous_draw(law: Distribution, shape: torch.Size) -> Tensor:
+    """A differentiable draw of `shape`. A Poisson is replaced by the Gaussian with its mean and variance."""
+    if isinstance(law, Poisson):
+        return gaussian(law.rate.expand(shape), law.rate)
+    return law.rsample(() if law.batch_shape else shape)
+
+
+def laplace_moments(concentration: Tensor) -> tuple[Tensor, Tensor]:
+    """Mean and variance of the Gaussian whose softmax approximates Dirichlet(α) (Eq. 8).
+
+    Shapes: (..., K) -> (..., K), (..., K).
+    """
+    size = concentration.shape[-1]
+    log, inverse = concentration.log(), concentration.reciprocal()
+    return log - log.mean(-1, keepdim=True), inverse * (1 - 2 / size) + inverse.mean(-1, keepdim=True) / size

@@ -1,0 +1,1 @@
+"""Data sets: generators, downloads and readers."""

@@ -1,0 +1,1 @@
+"""The Hydra application: one config in, one run record out."""

@@ -1,0 +1,1 @@
+"""Each task owns its data, its truth and its scoring."""

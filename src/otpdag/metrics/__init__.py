@@ -1,0 +1,1 @@
+"""Scores, computed the same way for every method."""

@@ -1,0 +1,66 @@
+"""Scores of reconstructed images. All take uint8 (N, H, W, C), and none depends on the batch size."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.stats import entropy
+from torch import Tensor
+from torchmetrics.functional.image import peak_signal_noise_ratio, structural_similarity_index_measure
+
+RELEASED_SIZE = 256
+_MAX_PSNR = 100.0  # for an exact copy
+
+PairScore = Callable[[Tensor, Tensor], Tensor]
+
+
+def unit_batches(images: np.ndarray, batch_size: int, size: int | None, device: torch.device) -> Iterator[Tensor]:
+    """Floats in [0, 1], (B, C, H, W), resized bilinearly to `size` if that is given."""
+    for batch in torch.tensor(images).split(batch_size):
+        pixels = batch.to(device).permute(0, 3, 1, 2) / 255
+        yield pixels if size is None else F.interpolate(pixels, (size, size), mode="bilinear")
+
+
+@torch.no_grad()
+def mean_score(
+    score: PairScore,
+    originals: np.ndarray,
+    copies: np.ndarray,
+    size: int | None = None,
+    batch_size: int = 2,
+    device: torch.device | None = None,
+) -> float:
+    """The mean over images of a score per image."""
+    batches = (unit_batches(each, batch_size, size, device or torch.device("cpu")) for each in (copies, originals))
+    return float(torch.cat([score(*pair).flatten() for pair in zip(*batches, strict=True)]).double().mean())
+
+
+def psnr(copies: Tensor, originals: Tensor) -> Tensor:
+    return peak_signal_noise_ratio(copies, originals, 1.0, reduction="none", dim=(1, 2, 3)).clamp_max(_MAX_PSNR)
+
+
+def ssim(copies: Tensor, originals: Tensor, uniform_window: bool = False) -> Tensor:
+    """An 11×11 window: Gaussian as usual, or uniform as in the authors' code."""
+    values = structural_similarity_index_measure(
+        copies, originals, gaussian_kernel=not uniform_window, data_range=1.0, reduction="none"
+    )
+    assert isinstance(values, Tensor)
+    return values
+
+
+def code_perplexity(usage: np.ndarray) -> float:
+    """exp of the entropy of code counts pooled over all images."""
+    return float(np.exp(entropy(usage)))
+
+
+def frechet_distance(features: np.ndarray, others: np.ndarray) -> float:
+    """Between Gaussians fitted to two samples (n, D)."""
+    first, second = (
+        np.linalg.qr((each - each.mean(0)) / np.sqrt(len(each) - 1), mode="r")
+        for each in (features.astype(float), others.astype(float))
+    )
+    # With Σ = RᵀR, tr √(Σ₁Σ₂) is the nuclear norm of R₁R₂ᵀ, which holds for singular covariances too.
+    overlap = np.linalg.norm(first @ second.T, "nuc")
+    shift = np.square(features.mean(0, float) - others.mean(0, float)).sum()
+    return float(shift + np.square(first).sum() + np.square(second).sum() - 2 * overlap)

@@ -1,0 +1,1 @@
+"""The tasks' graphs and their presets of the objective."""

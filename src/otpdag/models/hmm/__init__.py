@@ -1,0 +1,1 @@
+"""Hidden Markov models with Poisson or Bernoulli emissions."""

@@ -1,0 +1,165 @@
+"""Forward, backward and Viterbi recursions, in the log domain and vectorised over time.
+
+A long sequence is cut into chunks of up to √T steps. Each chunk's K×K transfer matrix is computed in
+parallel, a doubling scan carries the message between chunks, and then all chunks are filtered in parallel:
+at most 2√T + log T rounds in place of T.
+Many short sequences are already parallel, and are not cut.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from otpdag.models.hmm.sequences import cut
+
+LOG_ZERO = -1e100  # finite, so that impossible states give no NaN
+_LOG_SMALLEST_SAFE = -100.0
+_OVERHEAD_IN_PRODUCTS = 200_000  # multiply-adds that take as long as one step's Python
+_DOUBLING_WORK = 5000  # entries per round beyond which longer chunks are quicker
+
+Product = Callable[[Tensor, Tensor], Tensor]
+
+
+def _max_product(message: Tensor, log_matrix: Tensor) -> Tensor:
+    return (message.unsqueeze(-1) + log_matrix).amax(-2)
+
+
+def _log_product(message: Tensor, log_matrix: Tensor) -> Tensor:
+    return (message.unsqueeze(-1) + log_matrix).logsumexp(-2)
+
+
+def _scaled_product(message: Tensor, matrix: Tensor) -> Tensor:
+    """Exact only if every transition is possible: a state that underflows must not matter later."""
+    peak = message.detach().amax(-1, keepdim=True)
+    return ((message - peak).clamp_min(-700).exp() @ matrix).log() + peak
+
+
+def _scaled_composition(left: Tensor, right: Tensor) -> Tensor:
+    """`_scaled_product` for two batches of log transfer matrices; `right` is (n, 1, K, K)."""
+    right = right.squeeze(1)
+    peak = right.detach().amax(-1, keepdim=True)
+    return _scaled_product(left + peak.mT, (right - peak).clamp_min(-700).exp())
+
+
+def _positions(lengths: Tensor) -> Tensor:
+    """Each item's index within its run."""
+    starts = (lengths.cumsum(0) - lengths).repeat_interleave(lengths)
+    return torch.arange(len(starts), device=lengths.device) - starts
+
+
+class _Packing:
+    """Runs of items reordered time-major, longest run first, so that step t is one contiguous slice."""
+
+    def __init__(self, lengths: Tensor) -> None:
+        self.order = lengths.argsort(descending=True, stable=True)
+        self.rank = self.order.argsort()
+        running = len(lengths) - lengths.bincount().cumsum(0)[:-1]
+        self.sizes: list[int] = running.tolist()
+        self.slot = (running.cumsum(0) - running)[_positions(lengths)] + self.rank.repeat_interleave(lengths)
+
+    def pack(self, items: Tensor) -> tuple[Tensor, ...]:
+        return torch.empty_like(items).index_copy(0, self.slot, items).split(self.sizes)
+
+    def scan(self, first: Tensor, items: Tensor, advance: Product) -> Tensor:
+        """The state before each item, from each run's `first` state."""
+        state, states = first[self.order], []
+        for item in self.pack(items):
+            states.append(state[: len(item)])
+            state = advance(states[-1], item)
+        return torch.cat(states).index_select(0, self.slot)
+
+    def reduce(self, first: Tensor, items: Tensor, advance: Product) -> Tensor:
+        """The state after each run's last item."""
+        state, ended = first[self.order], []
+        for item in self.pack(items):
+            if len(item) < len(state):
+                ended.append(state[len(item) :].clone())
+            state = advance(state[: len(item)], item)
+        return torch.cat([state, *reversed(ended)])[self.rank]
+
+
+def predictions(
+    log_start: Tensor, log_transition: Tensor, log_emission: Tensor, lengths: Tensor, best_path: bool = False
+) -> Tensor:
+    """log p(zₜ, x₁..xₜ₋₁) for every step, or its maximum over paths. Shapes: (K,), (K, K), (T, K) -> (T, K)."""
+    n_steps, n_states = log_emission.shape
+    general = _max_product if best_path else _log_product
+    scaled = not best_path and bool(log_transition.min() > _LOG_SMALLEST_SAFE)
+    product, matrix = (_scaled_product, log_transition.exp()) if scaled else (general, log_transition)
+
+    def advance(message: Tensor, emission: Tensor) -> Tensor:
+        return product(message + emission, matrix)
+
+    first, longest = log_start.expand(len(lengths), -1), int(lengths.max())
+    transfer_work = n_steps * n_states**2 * (n_states + 50 if scaled else 50 * n_states)
+    if longest < 16 or transfer_work > longest * _OVERHEAD_IN_PRODUCTS:
+        return _Packing(lengths).scan(first, log_emission, advance)
+    compose = _scaled_composition if scaled else general
+    chunk_size = min(math.isqrt(longest), n_steps * n_states**2 // _DOUBLING_WORK)
+    if chunk_size <= 1:
+        return _doubling_scan(log_start, log_emission.unsqueeze(-1) + log_transition, lengths, compose)
+    chunk_lengths, n_chunks = cut(lengths, chunk_size)
+    chunks = _Packing(chunk_lengths)
+    identity = torch.full_like(log_transition, LOG_ZERO).fill_diagonal_(0).expand(len(chunk_lengths), -1, -1)
+    transfers = chunks.reduce(identity, log_emission.unsqueeze(1), advance)
+    return chunks.scan(_doubling_scan(log_start, transfers, n_chunks, compose), log_emission, advance)
+
+
+def _doubling_scan(log_start: Tensor, transfers: Tensor, lengths: Tensor, product: Product) -> Tensor:
+    """The message before each of the (n, K, K) `transfers`, in log₂ n rounds (Hillis & Steele 1986)."""
+    position = _positions(lengths).view(-1, 1, 1)
+    # A run opens with a matrix whose rows all hold the start, so each prefix product has equal rows.
+    prefixes = torch.where(position == 0, log_start, transfers.roll(1, 0))
+    for round_ in range((int(lengths.max()) - 1).bit_length()):
+        longer = product(prefixes.roll(2**round_, 0), prefixes.unsqueeze(1))
+        prefixes = torch.where(position >= 2**round_, longer, prefixes)
+    return prefixes[:, 0]
+
+
+def log_likelihood(log_start: Tensor, log_transition: Tensor, log_emission: Tensor, lengths: Tensor) -> Tensor:
+    """The forward pass: log p(x) of each sequence, differentiable."""
+    forward = predictions(log_start, log_transition, log_emission, lengths) + log_emission
+    return forward[lengths.cumsum(0) - 1].logsumexp(-1)
+
+
+@dataclass(frozen=True)
+class Posterior:
+    log_likelihood: Tensor  # summed over sequences
+    states: Tensor  # (T, K)
+    first_states: Tensor  # (K,), summed over sequences
+    transitions: Tensor  # (K, K), expected counts
+
+
+@torch.no_grad()
+def smooth(log_start: Tensor, log_transition: Tensor, log_emission: Tensor, lengths: Tensor) -> Posterior:
+    """The forward-backward algorithm. Backward messages are the predictions of the reversed chain."""
+    predicted = predictions(log_start, log_transition, log_emission, lengths)
+    backward = predictions(torch.zeros_like(log_start), log_transition.T, log_emission.flip(0), lengths.flip(0))
+    forward, ends = predicted + log_emission, lengths.cumsum(0)
+    states = (forward + backward.flip(0)).softmax(-1)
+    arriving = states.index_fill(0, ends - lengths, 0)[1:]
+    if log_transition.min() > _LOG_SMALLEST_SAFE:
+        filtered, transition = forward[:-1].softmax(-1), log_transition.exp()
+        pairs = transition * (filtered.T @ (arriving / (filtered @ transition)))
+    else:
+        pairs = torch.zeros_like(log_transition)
+        for before, after in zip(forward[:-1].split(1000), arriving.split(1000), strict=True):
+            pairs += ((before.unsqueeze(-1) + log_transition).softmax(1) * after.unsqueeze(1)).sum(0)
+    return Posterior(forward[ends - 1].logsumexp(-1).sum(), states, states[ends - lengths].sum(0), pairs)
+
+
+@torch.no_grad()
+def viterbi(log_start: Tensor, log_transition: Tensor, log_emission: Tensor, lengths: Tensor) -> Tensor:
+    """The most probable path, (T,)."""
+    best = predictions(log_start, log_transition, log_emission, lengths, best_path=True) + log_emission
+    pointers = torch.cat([(part.unsqueeze(-1) + log_transition).argmax(1) for part in best.split(1000)])
+    ends = lengths.cumsum(0) - 1
+    pointers[ends] = best[ends].argmax(-1, keepdim=True)  # a sequence's last state ignores what follows
+    state, path = 0, []
+    for row in pointers.cpu().numpy()[::-1]:
+        state = row[state]
+        path.append(state)
+    return torch.tensor(path[::-1])

@@ -1,0 +1,59 @@
+"""Sequences of different lengths, stored end to end so that padding cannot be mistaken for data."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Sequences:
+    values: Tensor  # (steps, features); 0 where missing
+    seen: Tensor  # (steps, features); 1 where observed, else 0
+    lengths: Tensor  # (sequences,)
+
+    @classmethod
+    def of(cls, values: np.ndarray, lengths: np.ndarray) -> Self:
+        steps = torch.tensor(values, dtype=torch.float64)
+        return cls(steps.nan_to_num(0.0), (~steps.isnan()).double(), torch.tensor(lengths, dtype=torch.long))
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @property
+    def device(self) -> torch.device:
+        return self.values.device
+
+    @cached_property
+    def starts(self) -> Tensor:
+        return self.lengths.cumsum(0) - self.lengths
+
+    @cached_property
+    def continues(self) -> Tensor:
+        """Whether each step follows another of its sequence."""
+        flags = torch.ones(len(self.values), dtype=torch.bool, device=self.device)
+        return flags.index_fill_(0, self.starts, False)
+
+    def to(self, device: torch.device) -> "Sequences":
+        return Sequences(self.values.to(device), self.seen.to(device), self.lengths.to(device))
+
+    def __getitem__(self, rows: Tensor) -> "Sequences":
+        lengths = self.lengths[rows]
+        shift = (self.starts[rows] - (lengths.cumsum(0) - lengths)).repeat_interleave(lengths)
+        steps = torch.arange(len(shift), device=self.device) + shift
+        return Sequences(self.values[steps], self.seen[steps], lengths)
+
+    def windows(self, size: int) -> "Sequences":
+        """The same steps, with every sequence cut into pieces of at most `size`."""
+        return Sequences(self.values, self.seen, cut(self.lengths, size)[0])
+
+
+def cut(lengths: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """The lengths of the pieces in order, and how many pieces each sequence makes."""
+    n_pieces = (lengths + size - 1) // size
+    pieces = lengths.new_full((int(n_pieces.sum()),), size)
+    pieces[n_pieces.cumsum(0) - 1] = lengths - size * (n_pieces - 1)
+    return pieces, n_pieces

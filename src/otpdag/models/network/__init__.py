@@ -1,0 +1,1 @@
+"""Any directed acyclic graph."""

@@ -1,0 +1,72 @@
+"""A user's graph as a model of the engine, before any backward map is chosen."""
+
+from abc import ABC
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from otpdag.core.costs import Cost
+from otpdag.core.mechanisms import NormalTable
+from otpdag.core.model import Model
+from otpdag.models.network.custom import Custom
+from otpdag.models.network.dag import DAG
+from otpdag.models.network.families import Normal, Poisson
+from otpdag.models.network.proposal import features
+from otpdag.models.network.tables import build_table, split_parents
+from otpdag.models.network.variables import Variable
+
+
+class Network(Model, ABC):
+    """Batches are rows as `variables.encode` makes them. Terms are per row."""
+
+    def __init__(self, dag: DAG, variables: Mapping[str, Variable], n_rows: int, costs: Mapping[str, Cost]) -> None:
+        graph, declared = dag._graph(), dag._declared
+        mechanisms: dict[str, nn.Module] = {}
+        self.arguments: dict[str, list[str]] = {}  # parents, in the order that the mechanism takes them
+        for node in graph:
+            own = declared[node.name]
+            if own.mechanism is None:
+                mechanisms[node.name] = build_table(own, variables, n_rows)
+                discrete, continuous = split_parents(own, variables)
+                self.arguments[node.name] = discrete + continuous
+            else:
+                parents = [(declared[parent], variables[parent]) for parent in node.parents]
+                mechanisms[node.name] = Custom(own, variables[node.name], parents)
+                self.arguments[node.name] = list(node.parents)
+        for name in graph.hidden:
+            # Linear children can absorb any location and scale of a hidden root, so it is standard normal.
+            linear = all(declared[child].mechanism is None for child in graph.arcs[name])
+            if isinstance(mechanisms[name], NormalTable) and not graph[name].parents and linear:
+                mechanisms[name].requires_grad_(False)
+        super().__init__(graph, mechanisms, costs)
+        self.variables = dict(variables)
+        self.counts = [name for name in variables if isinstance(declared[name].family, Poisson)]
+        self.reals = [name for name in variables if isinstance(declared[name].family, Normal)]
+
+    def columns(self, rows: Tensor) -> dict[str, Tensor]:
+        return dict(zip(self.variables, rows.T.contiguous(), strict=True))
+
+    def features(self, columns: Mapping[str, Tensor], names: list[str]) -> Tensor:
+        return torch.cat([features(columns[name], self.variables[name], name in self.counts) for name in names], -1)
+
+    def known(self, name: str, column: Tensor) -> Tensor:
+        """A column as mechanisms take it, with a valid placeholder in its gaps."""
+        return column.nan_to_num(0).long() if self.variables[name].size else column.nan_to_num(0)
+
+    def parents(self, name: str, values: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
+        """The arguments of a node's mechanism. Counts are standardised, like every continuous parent."""
+        return tuple(
+            (values[parent] - self.variables[parent].centre) / self.variables[parent].scale
+            if parent in self.counts
+            else values[parent]
+            for parent in self.arguments[name]
+        )
+
+    @torch.no_grad()
+    def sample(self, n_rows: int) -> dict[str, Tensor]:
+        values: dict[str, Tensor] = {}
+        for node in self.graph:
+            law = self.mechanisms[node.name](*self.parents(node.name, values))
+            values[node.name] = law.sample(() if law.batch_shape else (n_rows,))
+        return values

@@ -1,0 +1,129 @@
+"""The user's description of a graph."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Self
+
+from torch import nn
+
+from otpdag.core.graph import Graph, Node
+from otpdag.errors import InputError, check_whole, unknown
+from otpdag.models.network.families import FAMILIES, Categorical, Family
+from otpdag.models.network.graph_files import read_bif, read_yaml
+
+
+@dataclass(frozen=True)
+class Declaration:
+    node: Node
+    family: Family
+    mechanism: nn.Module | None
+
+
+class DAG:
+    """Named nodes, declared in any order.
+
+    Discrete parents select a row of a table, and continuous ones enter a generalised linear model,
+    unless `mechanism` is given: a module from the parents' values to a `torch.distributions` object or,
+    for a `Normal` node, to a differentiable random draw. See `docs/own-graph.md`.
+    """
+
+    def __init__(self) -> None:
+        self._declared: dict[str, Declaration] = {}
+
+    def hidden(
+        self, name: str, family: Family, parents: Sequence[str] = (), mechanism: nn.Module | None = None
+    ) -> Self:
+        return self._add(name, family, parents, mechanism, observed=False)
+
+    def observed(
+        self, name: str, family: Family, parents: Sequence[str] = (), mechanism: nn.Module | None = None
+    ) -> Self:
+        return self._add(name, family, parents, mechanism, observed=True)
+
+    @classmethod
+    def from_yaml(cls, path: str | os.PathLike[str]) -> Self:
+        return cls._from_nodes(read_yaml(Path(path)))
+
+    @classmethod
+    def from_bif(
+        cls, path: str | os.PathLike[str], hidden: Collection[str] = (), frozen: Collection[str] | bool = ()
+    ) -> Self:
+        """The file's structure and labels. Its tables are used only for `frozen` nodes (True: all)."""
+        nodes = read_bif(Path(path))
+        kept = list(nodes) if frozen is True else _names(frozen or ())
+        for name in (*_names(hidden), *kept):
+            if name not in nodes:
+                raise unknown("node", name, nodes)
+        for name, node in nodes.items():
+            node.update(hidden=name in _names(hidden), probs=node["probs"] if name in kept else None)
+        return cls._from_nodes(nodes)
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """A matplotlib figure of the graph, also written to `path` if that is given."""
+        from otpdag.pictures.graphs import draw_graph
+
+        figure = draw_graph([asdict(node) for node in self._graph()])
+        if path is not None:
+            figure.savefig(path)
+        return figure
+
+    def __repr__(self) -> str:
+        return f"DAG({', '.join(self._declared)})"
+
+    def _add(self, name: str, family: Family, parents: Sequence[str], mechanism: Any, observed: bool) -> Self:
+        if not isinstance(name, str) or name in self._declared:
+            raise InputError(f"A node's name must be a string, and be used once; {name!r} is not.")
+        if not isinstance(family, Family):
+            raise InputError(f"Node {name!r} needs a family such as otpdag.Normal(), not {family!r}.")
+        if not isinstance(mechanism, nn.Module | None):
+            raise InputError(f"The mechanism of {name!r} must be a torch.nn.Module.")
+        if len(set(_names(parents))) < len(_names(parents)):
+            raise InputError(f"Node {name!r} lists a parent twice.")
+        if isinstance(family, Categorical) and (isinstance(family.categories, Integral | float) or not observed):
+            listed = isinstance(family.categories, Sequence)
+            check_whole(f"The number of categories of {name!r}", 1 if listed else family.categories)
+        self._declared[name] = Declaration(Node(name, _names(parents), observed), family, mechanism)
+        return self
+
+    def _graph(self) -> Graph:
+        graph = Graph(each.node for each in self._declared.values())
+        if not graph.observed:
+            raise InputError("The graph needs at least one observed node.")
+        return graph
+
+    def _to_nodes(self) -> dict[str, dict[str, Any]]:
+        """Plain data, in the layout of the YAML format."""
+        return {
+            name: {
+                "family": type(each.family).__name__.lower(),
+                "parents": list(each.node.parents),
+                "hidden": not each.node.observed,
+                **asdict(each.family),
+            }
+            for name, each in self._declared.items()
+        }
+
+    @classmethod
+    def _from_nodes(
+        cls, nodes: Mapping[str, Mapping[str, Any]], mechanisms: Mapping[str, nn.Module] | None = None
+    ) -> Self:
+        dag = cls()
+        for name, node in nodes.items():
+            options = dict(node)
+            kind, parents = str(options.pop("family", "")).lower(), options.pop("parents", None) or ()
+            observed = not options.pop("hidden", False)
+            if kind not in FAMILIES:
+                raise InputError(f"Node {name!r}: {unknown('family', kind, FAMILIES)}")
+            keys = ["family", "parents", "hidden", *(each.name for each in fields(FAMILIES[kind]))]
+            for key in options.keys() - set(keys):
+                raise InputError(f"Node {name!r}: {unknown('key', key, keys)}")
+            dag._add(name, FAMILIES[kind](**options), parents, (mechanisms or {}).get(name), observed)
+        dag._graph()
+        return dag
+
+
+def _names(names: Collection[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)

@@ -1,0 +1,102 @@
+"""Graphs in YAML and BIF files, as {node: {family, parents, ...}}."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from otpdag.errors import InputError, import_extra
+from otpdag.files import read_text, write_text
+
+MAX_BYTES = 32 * 2**20
+MAX_NESTING = 32
+MAX_TABLE_ENTRIES = 10_000_000
+
+
+def read_yaml(path: Path) -> dict[str, dict[str, Any]]:
+    text = read_text(path, MAX_BYTES)
+    try:
+        depth = 0
+        for event in yaml.parse(text, yaml.BaseLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_NESTING:
+                raise InputError(f"it nests more than {MAX_NESTING} levels deep")
+        # Every scalar stays text, or a category called `no` would become False.
+        document = _plain(yaml.compose(text, yaml.BaseLoader), [MAX_BYTES // 100 + len(text)])
+        nodes = document.get("nodes") if isinstance(document, dict) else None
+        if not isinstance(nodes, dict) or not all(isinstance(node, dict) for node in nodes.values()):
+            raise InputError("it needs `nodes:`, with one mapping such as `{family: normal}` per node")
+        return {name: _typed(name, node) for name, node in nodes.items()}
+    except (yaml.YAMLError, InputError, RecursionError) as error:
+        raise InputError(f"Cannot read the graph in {path}: {error}") from error
+
+
+def _plain(node: yaml.Node | None, allowance: list[int]) -> Any:
+    allowance[0] -= 1
+    if allowance[0] < 0:
+        raise InputError("its aliases expand to too many values")
+    if isinstance(node, yaml.MappingNode):
+        mapping = {str(key.value): _plain(value, allowance) for key, value in node.value}
+        if len(mapping) < len(node.value):
+            raise InputError(f"the mapping at line {node.start_mark.line + 1} has a key twice")
+        return mapping
+    if isinstance(node, yaml.SequenceNode):
+        return [_plain(item, allowance) for item in node.value]
+    return node and node.value
+
+
+def _typed(name: str, node: dict[str, Any]) -> dict[str, Any]:
+    node = {key.lower(): value for key, value in node.items()}
+    hidden = str(node.get("hidden", "false")).lower()
+    if hidden not in ("true", "yes", "false", "no"):
+        raise InputError(f"`hidden` of node {name!r} must be true or false, not {hidden!r}")
+    if isinstance(node.get("categories"), str):
+        if not node["categories"].isdecimal():
+            raise InputError(f"`categories` of node {name!r} must be a count or a list")
+        node["categories"] = int(node["categories"])
+    return {**node, "hidden": hidden in ("true", "yes")}
+
+
+def read_bif(path: Path) -> dict[str, dict[str, Any]]:
+    """Tables come with one axis per parent, then the node's own."""
+    text, bif = read_text(path, MAX_BYTES), import_extra("pgmpy.readwrite", "bif")
+    try:
+        reader = bif.BIFReader(string=text)
+        states, parents, tables = reader.variable_states, reader.variable_parents, reader.variable_cpds
+    except Exception as error:  # pgmpy lets through whatever its parser raises
+        raise InputError(f"Cannot read the BIF file {path}: {error!r}") from error
+    if not states:
+        raise InputError(f"{path} declares no variables; is it a BIF file?")
+    nodes = {}
+    for name, labels in states.items():
+        try:
+            table = np.reshape(tables[name].T, [len(states[each]) for each in (*parents[name], name)])
+            if not np.allclose(table.sum(-1), 1, atol=1e-2):
+                raise ValueError("a row is missing, or does not sum to 1")
+        except (KeyError, ValueError) as error:
+            raise InputError(f"The table of {name!r} in {path} is incomplete: {error}") from error
+        probs = table / table.sum(-1, keepdims=True)
+        nodes[name] = {"family": "categorical", "categories": labels, "parents": parents[name], "probs": probs}
+    return nodes
+
+
+def write_bif(path: Path, nodes: Mapping[str, Mapping[str, Any]]) -> None:
+    """The inverse of `read_bif`."""
+    models, factors, bif = (import_extra(f"pgmpy.{each}", "bif") for each in ("models", "factors.discrete", "readwrite"))
+    states = {name: [str(label) for label in node["categories"]] for name, node in nodes.items()}
+    for word in (*states, *(label for labels in states.values() for label in labels)):
+        if not re.fullmatch(r'[^\s,;|(){}\[\]"]+', word):
+            raise InputError(f"BIF cannot hold the name {word!r}: rename it without spaces or brackets.")
+    network = models.DiscreteBayesianNetwork()
+    network.add_nodes_from(nodes)
+    for name, node in nodes.items():
+        family = (name, *node["parents"])
+        network.add_edges_from((parent, name) for parent in node["parents"])
+        table = np.reshape(node["probs"], (-1, len(states[name]))).T
+        sizes = [len(states[parent]) for parent in node["parents"]]
+        labels = {each: states[each] for each in family}
+        network.add_cpds(factors.TabularCPD(name, len(table), table, list(node["parents"]), sizes, labels))
+    write_text(path, str(bif.BIFWriter(network)))

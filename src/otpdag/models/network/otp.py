@@ -1,0 +1,170 @@
+"""`otp` for any graph: one joint backward map from a row to all that is hidden or missing in it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from otpdag.core.costs import log_loss
+from otpdag.core.coupling import Atoms, Coupling, barycentres
+from otpdag.core.divergences import Balance
+from otpdag.core.mechanisms import CategoricalTable
+from otpdag.core.model import Mechanisms, Weights
+from otpdag.errors import NotApplicableError
+from otpdag.models.network.base import Network
+from otpdag.models.network.dag import DAG
+from otpdag.models.network.elimination import Factor, Scope, elimination_order, log_partition
+from otpdag.models.network.proposal import Proposal
+from otpdag.models.network.variables import Variable
+
+N_PARTICLES = 16
+MAX_JOINT_STATES = 100_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a set of rows leaves unknown. A missing leaf is not in it: its factor sums to 1."""
+
+    scopes: dict[str, Scope]  # the enumerated members of each node's family
+    order: list[str]
+    largest: int  # entries per row and particle in the largest table
+    sampled: list[str]
+
+
+@dataclass(frozen=True)
+class Posterior:
+    atoms: dict[str, Atoms]  # axes: rows, particles, then the node's scope; weights sum to 1 per row
+    log_evidence: Tensor  # (rows,), of the factors that involve an unknown
+    log_density: Tensor  # E log φ, summed over rows
+    settled: list[str]  # nodes whose families are known, and so are left out of `log_evidence`
+
+
+class CoupledNetwork(Network):
+    """φ(unknowns | row) ∝ P(hidden) exp(−(cost − potentials) / ε).
+
+    Discrete unknowns are enumerated exactly. Continuous ones take the values of a few particles from a
+    learned proposal, weighted by importance.
+    """
+
+    natural = True
+
+    def __init__(self, dag: DAG, variables: Mapping[str, Variable], n_rows: int) -> None:
+        super().__init__(dag, variables, n_rows, dict.fromkeys(variables, log_loss))
+        graph = self.graph
+        self.leaves = {name for name in graph.observed if not graph.arcs[name]}
+        self.proposed = [name for name, each in variables.items() if not each.size and name not in self.leaves]
+        self.balances = Mechanisms(
+            {name: Balance(variables[name].size, torch.float64) for name in graph.hidden if variables[name].size}
+        )
+        n_features = sum(variables[name].size or 2 for name in graph.observed)
+        proposed = {name: variables[name] for name in self.proposed}
+        self.proposal = Proposal(n_features, proposed, self.counts) if proposed else None
+        self._plans: dict[tuple[str, ...], Plan] = {}
+
+    def plan(self, rows: Tensor) -> Plan:
+        gaps = zip(self.variables, rows.isnan().any(0).tolist(), strict=True)
+        unknown = tuple(name for name, gap in gaps if gap and name not in self.leaves)
+        if unknown not in self._plans:
+            sizes = {name: self.variables[name].size for name in unknown if self.variables[name].size}
+            scopes = {n.name: tuple(each for each in (*n.parents, n.name) if each in sizes) for n in self.graph}
+            order, largest = elimination_order(list(scopes.values()), sizes)
+            if largest > MAX_JOINT_STATES:
+                raise NotApplicableError(
+                    f"The hidden or missing nodes {', '.join(sizes)} cannot be enumerated: they need a table "
+                    f"of {largest:,} joint states per row, and the limit is {MAX_JOINT_STATES:,}."
+                )
+            self._plans[unknown] = Plan(scopes, order, largest, [name for name in unknown if name not in sizes])
+        return self._plans[unknown]
+
+    def posterior(self, rows: Tensor, epsilon: float = 1.0, uniform: Tensor | None = None) -> Posterior:
+        """`uniform` (1, particles, proposed nodes) replaces random noise, to make the answer repeatable."""
+        plan, columns = self.plan(rows), self.columns(rows)
+        values = {name: self.known(name, column).unsqueeze(-1) for name, column in columns.items()}
+        log_proposal = rows.new_zeros(len(rows), 1)
+        if plan.sampled and self.proposal is not None:
+            if uniform is None:
+                uniform = _stratified(len(rows), len(self.proposed), rows)
+            draws, log_proposal = self.proposal(self.features(columns, self.graph.observed), columns, uniform)
+            values.update({name: draws[name] for name in plan.sampled})
+
+        atoms, factors = {}, {}
+        for node in self.graph:
+            name, scope = node.name, plan.scopes[node.name]
+            atoms[name] = self._grid(name, scope, values, columns[name])
+            if scope or any(each in plan.sampled for each in (*node.parents, name)):
+                factors[name] = self._factor(name, scope, atoms[name], columns[name], epsilon)
+
+        with torch.enable_grad():
+            logs = [-log_proposal.detach(), *(factor.log_values for factor in factors.values())]
+            logs = [each.expand(*log_proposal.shape, *each.shape[2:]).requires_grad_() for each in logs]
+            scopes = [(), *(factor.scope for factor in factors.values())]
+            log_weights = log_partition([Factor(*pair) for pair in zip(scopes, logs, strict=True)], plan.order)
+            log_evidence = log_weights.logsumexp(1) - math.log(log_weights.shape[1])
+            particles, *marginals = torch.autograd.grad(log_evidence.sum(), logs)
+        log_density = -log_evidence.detach().sum()
+        for (name, factor), marginal in zip(factors.items(), marginals, strict=True):
+            atoms[name] = Atoms(atoms[name].value, atoms[name].parents, atoms[name].weight * marginal)
+            log_density += (marginal * factor.log_values).sum()
+        # Zero in value; its gradient fits the proposal to the weighted particles (reweighted wake-sleep).
+        log_density = log_density - (particles * (log_proposal - log_proposal.detach())).sum()
+        return Posterior(atoms, log_evidence.detach(), log_density, [name for name in atoms if name not in factors])
+
+    def _grid(self, name: str, scope: Scope, values: Mapping[str, Tensor], column: Tensor) -> Atoms:
+        """The family's values, with an axis for each enumerated member; missing leaves weigh nothing."""
+        extra, grid = (1,) * len(scope), {}
+        for member in (*self.graph[name].parents, name):
+            if member in scope:
+                states = torch.arange(self.variables[member].size, device=column.device)
+                grid[member] = states.view(1, 1, *(-1 if each == member else 1 for each in scope))
+            else:
+                grid[member] = values[member].view(*values[member].shape, *extra)
+        weight = (~column.isnan()).to(column) if name in self.leaves else torch.ones_like(column)
+        return Atoms(grid[name], self.parents(name, grid), weight.view(-1, 1, *extra))
+
+    @torch.no_grad()
+    def _factor(self, name: str, scope: Scope, atoms: Atoms, column: Tensor, epsilon: float) -> Factor:
+        log_values = self.mechanisms[name](*atoms.parents).log_prob(atoms.value) * atoms.weight
+        if not self.graph[name].observed:
+            tilt = self.balances[name].potential / epsilon if name in scope and self.training else 0
+            return Factor(scope, log_values + tilt)
+        log_values = log_values / epsilon
+        if name in scope:  # the node is enumerated for the batch, but some rows do show it
+            shown = column.view_as(atoms.weight)
+            log_values = torch.where(shown.isnan() | (shown == atoms.value), log_values, -1e100)
+        return Factor(scope, log_values)
+
+    def backward_map(self, rows: Tensor, weights: Weights) -> Coupling:
+        posterior = self.posterior(rows, weights.epsilon)
+        atoms = {name: self._merged(name, each, len(rows)) for name, each in posterior.atoms.items()}
+        usage = {
+            name: posterior.atoms[name].weight.flatten(0, -2).sum(0) / len(rows) for name, _ in self.balances.items()
+        }
+        return Coupling(atoms, posterior.log_density / len(rows), usage)
+
+    def _merged(self, name: str, atoms: Atoms, n_rows: int) -> Atoms:
+        """Weights per row; a discrete table's atoms become one per row of the table."""
+        table = self.mechanisms[name]
+        if not isinstance(table, CategoricalTable) or table.slopes is not None:
+            return Atoms(atoms.value, atoms.parents, atoms.weight / n_rows)
+        cells = table.row_index(atoms.parents) * table.natural.shape[1] + atoms.value
+        cells, weight = torch.broadcast_tensors(cells, atoms.weight)
+        totals = weight.new_zeros(table.natural.numel()).index_add_(0, cells.flatten(), weight.flatten())
+        totals = totals.view_as(table.natural) / n_rows
+        mass = totals.sum(-1)
+        return Atoms(barycentres(totals, mass.unsqueeze(-1)), table.row_parents(), mass)
+
+    def divergences(self, coupling: Coupling) -> dict[str, Tensor]:
+        return {name: balance(coupling.marginals[name]) for name, balance in self.balances.items()}
+
+    def advance(self, coupling: Coupling, weights: Weights, rate: float) -> None:
+        super().advance(coupling, weights, rate)
+        for name, usage in coupling.marginals.items():
+            self.balances[name].update(usage, weights.eta, weights.epsilon, damping=0.5)
+
+
+def _stratified(n_rows: int, n_nodes: int, like: Tensor) -> Tensor:
+    """Latin hypercube uniforms (rows, particles, nodes)."""
+    shape = (n_rows, N_PARTICLES, n_nodes)
+    return (like.new_empty(shape).uniform_().argsort(1) + like.new_empty(shape).uniform_()) / N_PARTICLES

@@ -1,0 +1,153 @@
+"""Between a frame's cells and the numbers that the engine works on."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from otpdag.errors import InputError, unknown
+from otpdag.models.network.dag import DAG, Declaration
+from otpdag.models.network.families import Bernoulli, Categorical, Normal, Poisson
+from otpdag.models.network.graph_files import MAX_TABLE_ENTRIES
+
+_MISSING_WORDS = {"", "na", "n/a", "nan", "null", "?"}  # unless declared as a category
+_BITS = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A discrete node's labels, or the centre and scale that standardise a continuous one."""
+
+    labels: Sequence[Any] = ()
+    centre: float = 0.0
+    scale: float = 1.0
+
+    @property
+    def size(self) -> int:
+        return len(self.labels)
+
+
+def describe(dag: DAG, frame: pd.DataFrame) -> dict[str, Variable]:
+    """Each node's `Variable`, parents first. Refuses a table that is too large before it exists."""
+    graph = dag._graph()
+    _check_frame(frame, graph.observed)
+    variables: dict[str, Variable] = {}
+    for node in graph:
+        variable = _variable(dag._declared[node.name], frame[node.name] if node.observed else None)
+        entries = math.prod(variables[parent].size or 1 for parent in node.parents) * (variable.size or 1)
+        if entries > MAX_TABLE_ENTRIES:
+            raise InputError(
+                f"The table of {node.name!r} would hold {entries:,} entries, and the limit is "
+                f"{MAX_TABLE_ENTRIES:,}. Give it fewer discrete parents or categories."
+            )
+        variables[node.name] = variable
+    return variables
+
+
+def encode(dag: DAG, variables: Mapping[str, Variable], frame: pd.DataFrame) -> Tensor:
+    """(rows, nodes) in float64: indices, counts and standardised reals; NaN where hidden or missing."""
+    _check_frame(frame, dag._graph().observed)
+    rows = np.full((len(frame), len(variables)), np.nan)
+    for index, (name, variable) in enumerate(variables.items()):
+        declared = dag._declared[name]
+        if not declared.node.observed:
+            continue
+        if variable.size:
+            rows[:, index] = _indices(frame[name], variable.labels, isinstance(declared.family, Bernoulli))
+        elif isinstance(declared.family, Poisson):
+            rows[:, index] = _numbers(frame[name], counts=True)
+        else:
+            rows[:, index] = (_numbers(frame[name], counts=False) - variable.centre) / variable.scale
+    return torch.from_numpy(rows)
+
+
+def decode(declared: Declaration, variable: Variable, values: np.ndarray) -> np.ndarray:
+    if variable.size:
+        return pd.Index(variable.labels).to_numpy()[values]
+    if isinstance(declared.family, Poisson):
+        return values.astype(np.int64)
+    return values * variable.scale + variable.centre
+
+
+def _check_frame(frame: pd.DataFrame, columns: list[str]) -> None:
+    if not isinstance(frame, pd.DataFrame) or frame.empty:
+        raise InputError("The data must be a pandas DataFrame with at least one row.")
+    for name in columns:
+        if name not in frame.columns:
+            raise InputError(f"The observed node {name!r} has no column. {unknown('column', name, frame.columns)}")
+        if isinstance(frame[name], pd.DataFrame):
+            raise InputError(f"The data has more than one column called {name!r}.")
+
+
+def _variable(declared: Declaration, column: pd.Series | None) -> Variable:
+    family = declared.family
+    if isinstance(family, Bernoulli):
+        return Variable((0, 1))
+    if isinstance(family, Categorical):
+        return Variable(_labels(declared.node.name, family.categories, column))
+    if column is None:
+        return Variable() if isinstance(family, Normal) else Variable(centre=3.0, scale=2.0)
+    values = pd.Series(_numbers(column, counts=isinstance(family, Poisson))).dropna()
+    return Variable(centre=float(values.mean()), scale=float(values.std(ddof=0)) or 1.0) if len(values) else Variable()
+
+
+def _labels(name: str, categories: Any, column: pd.Series | None) -> Sequence[Any]:
+    if categories is not None and not isinstance(categories, Integral):
+        listed = pd.Index(list(categories))
+        if listed.empty or listed.has_duplicates:
+            raise InputError(f"The categories of {name!r} must be distinct, and at least one.")
+        return listed.tolist()
+    if column is None:
+        return range(categories)
+    present = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column.dropna().unique()
+    found = {_key(each): _tidy(each) for each in pd.Index(present) if _key(each).lower() not in _MISSING_WORDS}
+    if categories is not None and all(key.isdecimal() and int(key) < categories for key in found):
+        return range(categories)
+    if not found or categories not in (None, len(found)):
+        raise InputError(
+            f"Column {name!r} holds {len(found)} categories ({', '.join(list(found)[:10])}), but its node "
+            f"declares {categories}. List them, as in Categorical(['low', 'high'])."
+        )
+    ordered = isinstance(column.dtype, pd.CategoricalDtype)
+    return list(found.values()) if ordered else sorted(found.values(), key=lambda each: (isinstance(each, str), each))
+
+
+def _tidy(value: Any) -> Any:
+    """A missing cell turns a column of whole numbers into floats; turn them back."""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if isinstance(value, int | float) else str(value).strip()
+
+
+def _key(value: Any) -> str:
+    text = str(_tidy(value))
+    return text.removesuffix(".0") if text.removesuffix(".0").isdecimal() else text
+
+
+def _indices(column: pd.Series, labels: Sequence[Any], bits: bool) -> np.ndarray:
+    exact = _BITS if bits else {_key(label): index for index, label in enumerate(labels)}
+    folded = {key.lower(): index for key, index in exact.items()}
+    known: dict[str, float] = {**dict.fromkeys(_MISSING_WORDS, np.nan), **(folded if len(folded) == len(exact) else {})}
+    codes, present = pd.factorize(column)
+    indices = [exact.get(key, known.get(key.lower())) for key in map(_key, present)]
+    if None in indices:
+        raise InputError(f"Column {column.name!r}: {unknown('value', _tidy(present[indices.index(None)]), labels)}")
+    return np.array([*indices, np.nan])[codes]
+
+
+def _numbers(column: pd.Series, counts: bool) -> np.ndarray:
+    values = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    for cell in column[np.isnan(values) & column.notna().to_numpy()]:
+        if _key(cell).lower() not in _MISSING_WORDS:
+            raise InputError(f"Column {column.name!r} must hold numbers, but it holds {cell!r}.")
+    wrong = np.isinf(values) | (counts & ((values < 0) | (np.floor(values) < values)))
+    if wrong.any():
+        kind = "non-negative integers" if counts else "finite numbers"
+        raise InputError(f"Column {column.name!r} must hold {kind}, but it holds {values[wrong][0]:g}.")
+    return values

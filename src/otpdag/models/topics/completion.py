@@ -1,0 +1,34 @@
+"""Held-out likelihood by document completion: the one routine that scores every topic model."""
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from otpdag.errors import InputError
+from otpdag.models.topics.assignment import topic_proportions
+from otpdag.models.topics.documents import Documents
+
+
+def halves(counts: sparse.csr_array) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """Deal each document's tokens, in word order, to two halves in turn. No other document matters."""
+    counts = sparse.csr_array(counts, dtype=np.int64).sorted_indices()
+    before = np.concatenate([[0], counts.data.cumsum()])
+    position = before[:-1] - np.repeat(before[counts.indptr[:-1]], np.diff(counts.indptr))
+    first = counts.copy()
+    first.data = (counts.data + 1 - position % 2) // 2
+    first.eliminate_zeros()
+    return first, counts - first
+
+
+def completion_log_likelihood(counts: sparse.csr_array, topic_word: np.ndarray, alpha: np.ndarray) -> float:
+    """Mean log-probability of the second halves' words, with θ inferred from the first halves."""
+    seen, unseen = (Documents.of(half) for half in halves(counts))
+    if len(unseen.counts) == 0:
+        raise InputError("Scoring needs at least one document of two or more words.")
+    topics = torch.tensor(topic_word, dtype=torch.float64)
+    proportions, total = topic_proportions(seen, topics, torch.tensor(alpha, dtype=torch.float64)), 0.0
+    for rows in unseen.blocks(len(alpha)):
+        block = unseen[rows]
+        probabilities = (proportions[rows][block.owners] * topics.T[block.words]).sum(-1)
+        total += float(block.counts.double() @ probabilities.log())
+    return total / float(unseen.counts.double().sum())

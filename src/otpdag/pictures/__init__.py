@@ -1,0 +1,1 @@
+"""Plots of plain arrays, shared by reports, dashboards and users' runs."""

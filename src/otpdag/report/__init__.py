@@ -1,0 +1,1 @@
+"""Tables, figures and verdicts, rendered from run records alone."""

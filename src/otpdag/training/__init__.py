@@ -1,0 +1,1 @@
+"""The LightningModule that minimises the objective, and the loop around every method."""

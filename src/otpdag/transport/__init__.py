@@ -1,0 +1,1 @@
+"""Optimal transport solvers: tensors in, tensors out."""
