@@ -55,6 +55,7 @@ class Estimator(BaseEstimator, ABC):
     max_steps: int | None = None
     device: str = "cpu"
     verbose: bool = False
+    epochs: int | None = None
     batch_size: int | None = None
     learning_rate: float | None = None
     eta: float | None = None

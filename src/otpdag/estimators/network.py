@@ -26,7 +26,7 @@ from otpdag.models.network.starts import initialise
 from otpdag.models.network.tables import readable
 from otpdag.models.network.variables import Variable, decode, describe, encode
 from otpdag.models.settings import Settings
-from otpdag.training.batches import Batches
+from otpdag.training.batches import Batches, even_size
 from otpdag.training.learner import Learner
 from otpdag.training.otp import OTPModule
 
@@ -110,7 +110,7 @@ class BayesianNetwork(Estimator):
         if self.method == "batch_em":
             check_enumerable(starts[0], rows)
             return NetworkEM(starts, Batches(rows, None, seed), settings)
-        size = settings.batch_size or rows_per_batch(starts[0], starts[0].plan(rows))
+        size = settings.batch_size or even_size(len(rows), rows_per_batch(starts[0], starts[0].plan(rows)))
         return OTPModule(starts, Batches(rows, size, seed), settings)
 
     def _adopt(self, model: Any) -> None:

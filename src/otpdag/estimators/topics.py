@@ -22,7 +22,7 @@ from otpdag.models.topics.otp import CoupledLDA
 from otpdag.models.topics.paper import PaperLDA
 from otpdag.models.topics.presets import PRESETS, documents_per_batch
 from otpdag.models.topics.starts import random_topics, starting_topics
-from otpdag.training.batches import Batches
+from otpdag.training.batches import Batches, even_size
 from otpdag.training.learner import Learner
 from otpdag.training.otp import OTPModule
 
@@ -92,7 +92,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
                 for index in range(settings.n_init or 1)
             )
             starts = [CoupledLDA(torch.tensor(each).float(), float(counts.sum())) for each in topics]
-            size = settings.batch_size or documents_per_batch(counts)
+            size = settings.batch_size or even_size(counts.shape[0], documents_per_batch(counts))
             return OTPModule(starts, Batches(Documents.of(counts), size, seed), settings)
         if self.method == "otp_paper":
             on_corpus = self.paper_model == "corpus"

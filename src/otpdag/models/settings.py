@@ -9,7 +9,7 @@ from typing import Any
 from otpdag.core.model import Weights
 from otpdag.errors import InputError, check_whole, unknown
 
-TUNABLE = ("max_steps", "batch_size", "learning_rate", "eta", "epsilon", "tau", "n_init", "init", "polish")
+TUNABLE = ("max_steps", "epochs", "batch_size", "learning_rate", "eta", "epsilon", "tau", "n_init", "init", "polish")
 
 # An exact coupling is ∝ exp(−cost / ε), so ε = 0 is run as this limit.
 LEAST_EXACT_EPSILON = 0.01
@@ -61,8 +61,10 @@ def resolve(presets: Mapping[str, Settings], method: str, overrides: Mapping[str
         raise unknown("method", method, presets)
     given = {name: value for name, value in overrides.items() if value is not None}
     for name in given:
-        if name != "max_steps" and getattr(presets[method], name) is None:
+        if name not in ("max_steps", "epochs") and getattr(presets[method], name) is None:
             raise InputError(f"Method {method!r} has no setting {name!r}; leave it unset.")
+    if "epochs" in given:
+        given.setdefault("max_steps", None)
     settings = replace(presets[method], **given)
     if presets[method].epsilon and settings.epsilon is not None:
         settings = replace(settings, epsilon=max(settings.epsilon, LEAST_EXACT_EPSILON))

@@ -7,12 +7,18 @@ import numpy as np
 import torch
 
 
+def even_size(n_rows: int, most: int) -> int:
+    """A batch size that leaves no small last batch, whose noise a natural step would take in full."""
+    return math.ceil(n_rows / math.ceil(n_rows / most))
+
+
 class Batches:
     """Shuffled passes over `data`, which has a length, `to(device)` and indexing by a tensor of rows."""
 
     def __init__(self, data: Any, size: int | None, seed: int) -> None:
         self.data, self.seed = data, seed
-        self.per_epoch = math.ceil(len(data) / (size or len(data)))
+        self.size = size or len(data)
+        self.per_epoch = math.ceil(len(data) / self.size)
         self._epoch = -1
         self._parts: tuple[torch.Tensor, ...] = ()
 
@@ -30,6 +36,6 @@ class Batches:
         epoch, position = divmod(step, self.per_epoch)
         if epoch != self._epoch:
             order = torch.from_numpy(np.random.default_rng([self.seed, epoch]).permutation(len(self.data)))
-            self._epoch, self._parts = epoch, order.to(self.data.device).tensor_split(self.per_epoch)
+            self._epoch, self._parts = epoch, order.to(self.data.device).split(self.size)
         rows = self._parts[position]
         return self.data[rows[rank::n_ranks] if len(rows) >= n_ranks else rows]

@@ -1,0 +1,3 @@
+# @package _global_
+ablation: ε = 0
+method: {epsilon: 0.0}

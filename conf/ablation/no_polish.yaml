@@ -1,0 +1,3 @@
+# @package _global_
+ablation: no polish
+method: {polish: false}

@@ -1,0 +1,3 @@
+# @package _global_
+ablation: random start
+method: {init: random}

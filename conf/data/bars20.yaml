@@ -1,0 +1,5 @@
+name: bars20
+n_topics: 20
+n_documents: 5000
+length: 200
+seed: 0

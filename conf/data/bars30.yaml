@@ -1,0 +1,5 @@
+name: bars30
+n_topics: 30
+n_documents: 10000
+length: 300
+seed: 0

@@ -1,0 +1,1 @@
+name: figure1

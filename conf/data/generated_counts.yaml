@@ -1,0 +1,2 @@
+name: generated_counts
+seed: 0

@@ -1,0 +1,2 @@
+name: waves
+seed: 0

@@ -1,0 +1,11 @@
+# @package _global_
+defaults:
+  - override /task: network
+
+experiment_name: networks
+hydra:
+  sweeper:
+    params:
+      seed: range(${budget.seeds})
+      data: coin,mixture,factor,figure1,cancer,asia,child,alarm,mixed
+      method: otp,otp_paper,batch_em

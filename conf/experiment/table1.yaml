@@ -1,0 +1,11 @@
+# @package _global_
+defaults:
+  - override /task: bars
+
+experiment_name: table1
+hydra:
+  sweeper:
+    params:
+      seed: range(${budget.seeds})
+      data: bars10,bars20,bars30
+      method: otp,otp_paper,batch_em,svi

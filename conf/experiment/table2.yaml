@@ -1,0 +1,11 @@
+# @package _global_
+defaults:
+  - override /task: topics
+
+experiment_name: table2
+hydra:
+  sweeper:
+    params:
+      seed: range(${budget.seeds})
+      data: 20news,bbc,dblp
+      method: otp,otp_paper,batch_em,svi

@@ -1,0 +1,5 @@
+name: wandb
+project: otpdag
+entity: null
+mode: null  # online or offline; null follows WANDB_MODE
+timeout: 30  # seconds to wait for the server

@@ -1,0 +1,12 @@
+# @package _global_
+defaults:
+  - override /data: cifar10
+
+task:
+  name: images
+  n_codes: null
+  width: ${budget.images.width}
+  test_images: ${budget.images.test_images}  # null: all
+  perceptual: ${budget.images.perceptual}  # whether to try LPIPS, rFID and FD-DINOv2
+  dino_seeds: ${budget.images.dino_seeds}
+  weights: null  # a folder with the AlexNet and Inception files, in place of their download

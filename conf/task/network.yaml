@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - override /data: coin
+
+task:
+  name: network
+  n_rows: ${budget.network_rows}

@@ -1,0 +1,2 @@
+# Each run locks one GPU, so the jobs of a sweep never share one.
+accelerator: cuda

@@ -1,0 +1,42 @@
+"""A sweep's progress and time left. Jobs may run in other processes, so they count through a file."""
+
+import json
+import math
+import time
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig
+
+
+class SweepProgress(Callback):
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        preset = [f"{key}={values}" for key, values in (config.hydra.sweeper.params or {}).items()]
+        overrides = OverridesParser.create().parse_overrides([*preset, *config.hydra.overrides.task])
+        sizes = {
+            each.get_key_element(): len(list(each.sweep_string_iterator())) if each.is_sweep_override() else 1
+            for each in overrides
+        }
+        log = _log(config)
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.write_text(json.dumps({"total": math.prod(sizes.values()), "began": time.time()}) + "\n")
+
+    def on_job_end(self, config: DictConfig, job_return: JobReturn, **_: Any) -> None:
+        if config.hydra.mode.name != "MULTIRUN":
+            return
+        outcome = job_return.return_value if job_return.status == JobStatus.COMPLETED else "FAILED"
+        with _log(config).open("a") as stream:
+            stream.write(f"{outcome}\n")
+        head, *outcomes = _log(config).read_text().splitlines()
+        sweep, worked = json.loads(head), sum(each != "skipped" for each in outcomes)
+        left = (time.time() - sweep["began"]) / max(1, worked) * (sweep["total"] - len(outcomes))
+        estimate = f", about {timedelta(seconds=round(left))} left" if worked else ""
+        print(f"[{len(outcomes)}/{sweep['total']}{estimate}] {outcome}: {' '.join(job_return.overrides or ())}", flush=True)
+
+
+def _log(config: DictConfig) -> Path:
+    return Path(config.hydra.sweep.dir) / "progress.log"

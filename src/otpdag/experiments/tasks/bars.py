@@ -1,0 +1,54 @@
+"""Recovering planted topics (Table 1)."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from otpdag.data import corpora
+from otpdag.data.downloads import Source
+from otpdag.estimators.topics import TopicModel
+from otpdag.experiments.tasks.base import Metrics, Task
+from otpdag.metrics.recovery import match_topics, released_metric, released_metric_controls, topic_recovery
+from otpdag.pictures.topics import topic_grids
+
+
+class Bars(Task):
+    estimator, data_sets = TopicModel, ("bars10", "bars20", "bars30", "uneven")
+
+    def load(self) -> None:
+        self.on_grid = self.data["name"] != "uneven"
+        n_topics, n_documents, length, seed = (self.data[key] for key in ("n_topics", "n_documents", "length", "seed"))
+        self.corpus = (corpora.bars if self.on_grid else corpora.uneven)(n_topics, n_documents, length, seed)
+        label = f"{'bars' if self.on_grid else 'uneven topics'} K={n_topics}, M={n_documents:,}, N={length}"
+        self.source = Source.of_bytes(label, self.corpus.counts.data.astype(np.int64).tobytes())
+
+    def parameters(self) -> dict[str, Any]:
+        return {"n_components": self.data["n_topics"], "paper_model": "bars"}
+
+    def training_data(self) -> tuple[Any, ...]:
+        return (self.corpus.counts,)
+
+    def validate(self, fitted: TopicModel) -> Metrics:
+        return topic_recovery(self.corpus.topic_word, self.corpus.alpha, fitted.components_, fitted.alpha_)
+
+    def evaluate(self, fitted: TopicModel) -> Metrics:
+        return {**self.validate(fitted), **released_metric(self.corpus.topic_word, fitted.components_)}
+
+    def pictures(self, fitted: TopicModel) -> dict[str, Figure]:
+        return {"topics": topic_grids({fitted.method: self._matched(fitted.components_)})} if self.on_grid else {}
+
+    def snapshot(self, model: Any) -> Any:
+        if self.seed == 0 and self.data["name"] == "bars10":
+            return self._matched(model.topics()[0].detach().cpu().numpy()).tolist()
+        return None
+
+    def details(self, fitted: TopicModel, model: Any) -> dict[str, Any]:
+        truth = self.corpus.topic_word
+        details: dict[str, Any] = {"controls": released_metric_controls(truth, self.seed)}
+        if self.seed == 0 and self.on_grid:
+            details.update(topics=self._matched(fitted.components_).tolist(), truth=truth.round(3).tolist())
+        return details
+
+    def _matched(self, topics: np.ndarray) -> np.ndarray:
+        return topics[match_topics(self.corpus.topic_word, topics)].round(3)

@@ -1,0 +1,92 @@
+"""What the runner asks of a task."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from otpdag.data.downloads import Source
+from otpdag.errors import InputError
+from otpdag.estimators.base import Estimator
+
+Metrics = dict[str, Any]
+
+
+class Task(ABC):
+    """Loads its data when made. The estimator gets `training_data` and nothing else.
+
+    `inputs` is how a saved model's training file was read (its vocabulary, columns or image size), to be
+    kept for a new file. Without a saved model, the task fills it in.
+    """
+
+    estimator: ClassVar[type[Estimator]]
+    data_sets: ClassVar[tuple[str, ...]]
+    source: Source
+
+    def __init__(self, options: dict[str, Any], data: dict[str, Any], seed: int, saved: Any = None) -> None:
+        self.options, self.data, self.seed, self.saved = options, data, seed, saved
+        self.own_data = data["name"] == "file"
+        self.inputs: dict[str, Any] = dict(getattr(saved, "inputs_", {}))
+        if data["name"] not in self.data_sets:
+            raise InputError(f"task={options['name']} takes data={', '.join(self.data_sets)}; not {data['name']}.")
+        self.load()
+
+    @abstractmethod
+    def load(self) -> None: ...
+
+    @abstractmethod
+    def parameters(self) -> dict[str, Any]:
+        """The estimator's own arguments. None takes its default."""
+
+    @abstractmethod
+    def training_data(self) -> tuple[Any, ...]: ...
+
+    @abstractmethod
+    def evaluate(self, fitted: Any) -> Metrics: ...
+
+    @abstractmethod
+    def validate(self, fitted: Any) -> Metrics:
+        """Cheap scores for a dashboard, never on the test split."""
+
+    @abstractmethod
+    def pictures(self, fitted: Any) -> dict[str, Figure]: ...
+
+    def training_sets(self) -> dict[str, tuple[Any, ...]]:
+        """One model is fitted to each. Those after "main" reach `evaluate` as keyword arguments."""
+        return {"main": self.training_data()}
+
+    def announce(self, device: str) -> None:  # noqa: B027
+        """Before training: load what scoring needs, and say what will not be measured."""
+
+    def snapshot(self, model: Any) -> Any:
+        """What to keep of the model at a few steps of training."""
+
+    def details(self, fitted: Any, model: Any) -> dict[str, Any]:
+        """What the report's figures need. `model` is the trained module, or None for a saved estimator."""
+        return {}
+
+    def outputs(self, fitted: Any) -> dict[str, pd.DataFrame | dict[str, Any]]:
+        """For a user's own data: tables and arrays to write beside the model, by file name."""
+        return {}
+
+    def path(self, key: str = "path") -> Path:
+        if self.data[key] is None:
+            raise InputError(f"data=file needs data.{key}=FILE for task={self.options['name']}.")
+        path = Path(str(self.data[key])).expanduser()
+        if not path.exists():
+            raise InputError(f"data.{key}: there is no file or folder at {path}.")
+        return path
+
+    def column(self, key: str) -> str | None:
+        return None if self.data[key] is None else str(self.data[key])
+
+    def held_out(self, n_items: int, last: bool = False) -> np.ndarray:
+        """Which items `data.holdout` keeps from training: the same ones for every seed and method."""
+        share = 0 if self.saved else self.data.get("holdout", 0)
+        if not (isinstance(share, int | float) and 0 <= share < 1) or (share and not 0 < round(share * n_items) < n_items):
+            raise InputError(f"data.holdout={share} must be a share that splits {n_items} items in two, such as 0.2.")
+        order = np.arange(n_items)[::-1] if last else np.random.default_rng(0).permutation(n_items)
+        return order < round(share * n_items)
