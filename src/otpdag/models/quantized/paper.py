@@ -45,8 +45,10 @@ class PaperCodec(Model):
     def divergences(self, coupling: Coupling) -> dict[str, Tensor]:
         latents, weights = coupling.marginals["Z"], self.code_logits.softmax(-1)  # (M, B, D), (M, K)
         with torch.autocast(latents.device.type, enabled=False):
-            picks = F.gumbel_softmax(self.code_logits.unsqueeze(1).expand(-1, latents.shape[1], -1), hard=True)
-            mixture = gaussian(picks @ self.means, picks @ self.log_variances.exp())
+            picks = torch.multinomial(weights, latents.shape[1], replacement=True)
+            draws = gaussian(F.embedding(picks, self.means), F.embedding(picks, self.log_variances).exp())
+            expected = (weights @ self.means.detach()).unsqueeze(1)
+            mixture = draws + (expected - expected.detach())  # the gradient is copied from each pick to π
             uniform = torch.full_like(weights, -math.log(weights.shape[1]))
             return {
                 "Z": wasserstein(latents, mixture).mean(),
