@@ -111,7 +111,7 @@ class _HMM(Estimator):
             )
             starts.append(CoupledHMM(emission, self._start_at(emission.to_natural(means), transitions), sequences))
         if self.method == "otp":
-            sampled_steps = min(4 * settings.race_steps, (settings.max_steps or 0) // 2)
+            sampled_steps = min(2 * settings.race_steps, (settings.max_steps or 0) // 2)
             return OTPModule(starts, WindowsFirst(sequences, sampled_steps, seed), settings)
         if self.method == "batch_em":
             return BaumWelch(starts, Batches(sequences, None, seed), settings)

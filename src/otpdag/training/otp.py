@@ -11,6 +11,7 @@ from otpdag.core.objective import objective
 from otpdag.training.learner import Learner
 
 _MINIBATCH_RATE = 0.5
+_CONSTRAINED_SHARE = 0.6  # of the race
 
 
 class OTPModule(Learner):
@@ -20,7 +21,8 @@ class OTPModule(Learner):
         return model.adam_parameters()
 
     def update(self, models: Sequence[Model], batch: Any) -> list[dict[str, Tensor]]:
-        weights = self.settings.weights((self.progress.step + 1) / max(1, self.race_steps))
+        # The constraint is gone before the race ends, or the race would favour starts with even states.
+        weights = self.settings.weights(self.progress.step / max(1, _CONSTRAINED_SHARE * self.race_steps))
         couplings = [model.backward_map(batch, weights) for model in models]
         terms = [objective(model, each, weights) for model, each in zip(models, couplings, strict=True)]
         self.descend(torch.stack([each.total for each in terms]).sum())

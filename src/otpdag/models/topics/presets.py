@@ -10,7 +10,7 @@ _ENTRIES_PER_BATCH = 20_000
 
 _SHARED = {
     "otp": Settings(
-        max_steps=200, eta=3.0, epsilon=1.0, n_init=2, init="data", polish=True, race_steps=20, decay_from=0.6
+        max_steps=200, eta=1.0, epsilon=1.0, n_init=2, init="data", polish=True, race_steps=30, decay_from=0.6
     ),
     "batch_em": Settings(epochs=50),
     "svi": Settings(epochs=10, batch_size=128),
