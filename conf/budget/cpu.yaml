@@ -5,8 +5,8 @@ network_rows: 10000
 images: {seeds: 3, width: null, test_images: 1000, perceptual: true, dino_seeds: 1}
 every_run: {}
 tasks:
-  bars: {otp_paper: {max_steps: 300}}
-  topics: {otp_paper: {max_steps: 100}}
+  bars: {otp_paper: {max_steps: 100}}
+  topics: {otp_paper: {max_steps: 50}}
   poisson: {otp_paper: {max_steps: 1000}}
   chorales: {otp_paper: {max_steps: 200}}
   images: {otp_paper: {max_steps: 500}}

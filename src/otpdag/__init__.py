@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from otpdag.models.network.dag import DAG
     from otpdag.estimators.hmm import BernoulliHMM, PoissonHMM
     from otpdag.estimators.images import ImageCodec
     from otpdag.estimators.loading import load
     from otpdag.estimators.network import BayesianNetwork
     from otpdag.estimators.topics import TopicModel
+    from otpdag.models.network.dag import DAG
     from otpdag.models.network.families import Bernoulli, Categorical, Normal, Poisson
 
 __all__ = [

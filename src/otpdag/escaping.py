@@ -17,13 +17,22 @@ _LATEX = {
     "|": r"\textbar{}",
     "[": "{[}",
     **{character: "\\" + character for character in "&%$#_{}"},
-    **{"±": r"$\pm$", "α": r"$\alpha$", "λ": r"$\lambda$", "ε": r"$\epsilon$", "η": r"$\eta$", "×": r"$\times$"},
+    **{
+        "±": r"$\pm$",
+        "α": r"$\alpha$",
+        "λ": r"$\lambda$",
+        "ε": r"$\epsilon$",
+        "η": r"$\eta$",
+        "×": r"$\times$",
+    },
 }
 
 
 def spreadsheet_text(cell: Any) -> Any:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe leads it."""
-    formula = isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) and not re.fullmatch(r"-[\d.]+", cell)
+    formula = (
+        isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) and not re.fullmatch(r"-[\d.]+", cell)
+    )
     return f"'{cell}" if formula else cell
 
 

@@ -18,7 +18,11 @@ from otpdag.files import read_text, visible_files
 _OCTIS = "https://raw.githubusercontent.com/MIND-Lab/OCTIS/8f9a0ac5a12e3b72ecd77dcba4f181c77e4595f1"
 _CORPORA = {
     "20news": ("20 Newsgroups", "20NewsGroup", "git:39471c2aad975ca3c2ebc27382b14de04d106c80"),
-    "bbc": ("BBC News", "BBC_News", "sha256:f76c715babb4b1decbe0d929454d1f2fd902c67d118cecaf7fbf39f1b376c624"),
+    "bbc": (
+        "BBC News",
+        "BBC_News",
+        "sha256:f76c715babb4b1decbe0d929454d1f2fd902c67d118cecaf7fbf39f1b376c624",
+    ),
     "dblp": ("DBLP", "DBLP", "sha256:4f45f91db9795324d876317e9b8e63d4f792059c9291a0a1af1aecd82c98c883"),
 }
 _SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "dev": "val", "test": "test"}
@@ -44,7 +48,11 @@ def planted(topic_word: np.ndarray, alpha: np.ndarray, n_documents: int, length:
 
 def bars(n_topics: int, n_documents: int, length: int, seed: int) -> Planted:
     """The rows and columns of a (K/2)×(K/2) grid of words, with α = 1/K (Section 4.1)."""
-    for name, value in (("data.n_topics", n_topics), ("data.n_documents", n_documents), ("data.length", length)):
+    for name, value in (
+        ("data.n_topics", n_topics),
+        ("data.n_documents", n_documents),
+        ("data.length", length),
+    ):
         check_whole(name, value)
     if n_topics % 2:
         raise InputError(f"Bars need an even number of topics, not {n_topics}.")
@@ -84,7 +92,9 @@ def standard_corpus(name: str) -> Corpus:
     if name not in _CORPORA:
         raise unknown("corpus", name, [*_CORPORA, "file"])
     label, folder, checksum = _CORPORA[name]
-    download = Download(f"octis/{folder}/corpus.tsv", f"{_OCTIS}/preprocessed_datasets/{folder}/corpus.tsv", checksum)
+    download = Download(
+        f"octis/{folder}/corpus.tsv", f"{_OCTIS}/preprocessed_datasets/{folder}/corpus.tsv", checksum
+    )
     if not find(download.relative) and (rebuilt := find(f"octis/{folder}-rebuilt/corpus.tsv")):
         return read_octis(rebuilt, Source.of_files(f"{label} (rebuilt, not official)", rebuilt))
     (path,), source = fetch_all(label, download)
@@ -137,4 +147,6 @@ def _file_documents(path: Path, column: str | None) -> dict[object, str]:
 
 def warn_of_new_words(corpus: Corpus, vocabulary: Sequence[str]) -> None:
     if new := sorted({word for text in corpus.texts for word in text}.difference(vocabulary)):
-        warnings.warn(f"Ignored {len(new)} words that the model does not know: {', '.join(new[:10])}", stacklevel=1)
+        warnings.warn(
+            f"Ignored {len(new)} words that the model does not know: {', '.join(new[:10])}", stacklevel=1
+        )

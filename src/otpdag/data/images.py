@@ -63,9 +63,17 @@ def cifar10() -> Images:
 
 def mnist() -> Images:
     paths, source = fetch_all("MNIST", *_MNIST)
-    digits = (np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=16).reshape(-1, 28, 28) for path in paths)
+    digits = (
+        np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=16).reshape(-1, 28, 28)
+        for path in paths
+    )
     train, test = (
-        np.stack([np.asarray(Image.fromarray(digit).resize((32, 32), Image.Resampling.BILINEAR)) for digit in split])
+        np.stack(
+            [
+                np.asarray(Image.fromarray(digit).resize((32, 32), Image.Resampling.BILINEAR))
+                for digit in split
+            ]
+        )
         for split in digits
     )
     return Images(train[..., None], test[..., None], source)
@@ -81,7 +89,10 @@ def svhn() -> Images:
 
 def waves(seed: int) -> Images:
     """Coloured plane waves."""
-    frequency, phase = np.random.default_rng(seed).normal(0, 0.25, (2, 320, 1, 1, 3)), np.random.default_rng([seed, 1])
+    frequency, phase = (
+        np.random.default_rng(seed).normal(0, 0.25, (2, 320, 1, 1, 3)),
+        np.random.default_rng([seed, 1]),
+    )
     rows, columns = np.mgrid[:32, :32][..., None]
     angle = frequency[0] * rows + frequency[1] * columns + phase.uniform(0, 7, (320, 1, 1, 3))
     images = (127.5 + 127 * np.sin(angle)).astype(np.uint8)

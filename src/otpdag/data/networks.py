@@ -42,7 +42,9 @@ def _generated(label: str) -> Source:
     return Source(label, f"generated: {label}")
 
 
-def _discrete(nodes: dict[str, dict[str, Any]], source: Source, truth: Mapping[str, Any] | None = None) -> Benchmark:
+def _discrete(
+    nodes: dict[str, dict[str, Any]], source: Source, truth: Mapping[str, Any] | None = None
+) -> Benchmark:
     true_dag = DAG._from_nodes(nodes)
 
     def draw(n_rows: int, rng: np.random.Generator) -> pd.DataFrame:
@@ -50,7 +52,9 @@ def _discrete(nodes: dict[str, dict[str, Any]], source: Source, truth: Mapping[s
         for node in true_dag._graph():
             probs = np.asarray(nodes[node.name]["probs"])[tuple(states[parent] for parent in node.parents)]
             states[node.name] = (rng.random((n_rows, 1)) > probs.cumsum(-1)[..., :-1]).sum(-1)
-        return pd.DataFrame({name: np.array(node["categories"])[states[name]] for name, node in nodes.items()})
+        return pd.DataFrame(
+            {name: np.array(node["categories"])[states[name]] for name, node in nodes.items()}
+        )
 
     free = DAG._from_nodes({name: {**node, "probs": None} for name, node in nodes.items()})
     return Benchmark(free, draw, source, truth or {}, true_dag)
@@ -58,7 +62,13 @@ def _discrete(nodes: dict[str, dict[str, Any]], source: Source, truth: Mapping[s
 
 def _table(probs: Any, *parents: str, hidden: bool = False) -> dict[str, Any]:
     labels = list(range(np.shape(probs)[-1]))
-    return {"family": "categorical", "categories": labels, "parents": parents, "probs": probs, "hidden": hidden}
+    return {
+        "family": "categorical",
+        "categories": labels,
+        "parents": parents,
+        "probs": probs,
+        "hidden": hidden,
+    }
 
 
 def coin() -> Benchmark:
@@ -78,14 +88,20 @@ def figure1() -> Benchmark:
 
 
 def mixture() -> Benchmark:
-    weights, means, sds = np.array([0.1, 0.3, 0.6]), np.array([[-4.0, 0, 4], [20, -20, 10]]), np.array([1.0, 10])
+    weights, means, sds = (
+        np.array([0.1, 0.3, 0.6]),
+        np.array([[-4.0, 0, 4], [20, -20, 10]]),
+        np.array([1.0, 10]),
+    )
     dag = DAG().hidden("z", Categorical(3)).observed("x", Normal(), ["z"]).observed("y", Normal(), ["z"])
 
     def draw(n_rows: int, rng: np.random.Generator) -> pd.DataFrame:
         return pd.DataFrame(rng.normal(means.T[rng.choice(3, n_rows, p=weights)], sds), columns=["x", "y"])
 
     def log_density(frame: pd.DataFrame) -> np.ndarray:
-        return np.log(weights @ [multivariate_normal(mean, sds**2).pdf(frame[["x", "y"]]) for mean in means.T])
+        return np.log(
+            weights @ [multivariate_normal(mean, sds**2).pdf(frame[["x", "y"]]) for mean in means.T]
+        )
 
     columns = {name: {"mean": mean, "sd": sd} for name, mean, sd in zip("xy", means, sds, strict=True)}
     truth = {"z": {"weights": weights}, **columns}
@@ -94,7 +110,11 @@ def mixture() -> Benchmark:
 
 def factor() -> Benchmark:
     loadings, noise = np.array([1.0, -0.8, 2.0, 0.5, 30.0]), np.array([0.5, 0.6, 1.0, 0.8, 20.0])
-    means, names, dag = np.array([0.0, 1, -2, 3, 500]), [f"x{index}" for index in range(1, 6)], DAG().hidden("z", Normal())
+    means, names, dag = (
+        np.array([0.0, 1, -2, 3, 500]),
+        [f"x{index}" for index in range(1, 6)],
+        DAG().hidden("z", Normal()),
+    )
     for name in names:
         dag.observed(name, Normal(), ["z"])
     law = multivariate_normal(means, np.outer(loadings, loadings) + np.diag(noise**2))
@@ -102,20 +122,32 @@ def factor() -> Benchmark:
     def draw(n_rows: int, rng: np.random.Generator) -> pd.DataFrame:
         return pd.DataFrame(rng.normal(means + rng.normal(size=(n_rows, 1)) * loadings, noise), columns=names)
 
-    return Benchmark(dag, draw, _generated("linear factor model"), log_density=lambda frame: law.logpdf(frame[names]))
+    return Benchmark(
+        dag, draw, _generated("linear factor model"), log_density=lambda frame: law.logpdf(frame[names])
+    )
 
 
 def mixed() -> Benchmark:
-    dag = DAG().hidden("disease", Categorical(3)).observed("age", Normal()).observed("visits", Poisson(), ["disease"])
+    dag = (
+        DAG()
+        .hidden("disease", Categorical(3))
+        .observed("age", Normal())
+        .observed("visits", Poisson(), ["disease"])
+    )
     dag.observed("fever", Normal(), ["disease", "age"]).observed("cough", Bernoulli(), ["disease"])
     dag.observed("admitted", Bernoulli(), ["fever", "visits"])
 
     def draw(n_rows: int, rng: np.random.Generator) -> pd.DataFrame:
         disease, age = rng.choice(3, n_rows, p=[0.5, 0.3, 0.2]), rng.normal(50, 15, n_rows)
-        fever, visits = rng.normal(36 + 1.1 * disease + 0.02 * age, 0.4), rng.poisson(np.array([1, 4, 9])[disease])
+        fever, visits = (
+            rng.normal(36 + 1.1 * disease + 0.02 * age, 0.4),
+            rng.poisson(np.array([1, 4, 9])[disease]),
+        )
         cough = rng.binomial(1, np.array([0.1, 0.6, 0.8])[disease])
         admitted = rng.binomial(1, expit(1.2 * (fever - 38.5) + 0.2 * visits))
-        return pd.DataFrame({"age": age, "visits": visits, "fever": fever, "cough": cough, "admitted": admitted})
+        return pd.DataFrame(
+            {"age": age, "visits": visits, "fever": fever, "cough": cough, "admitted": admitted}
+        )
 
     return Benchmark(dag, draw, _generated("mixed families, a fifth missing"), missing=0.2)
 
@@ -123,9 +155,13 @@ def mixed() -> Benchmark:
 def standard_network(name: str) -> Benchmark:
     """A network of the bnlearn repository (Scutari 2010; CC BY-SA 3.0), with some nodes hidden."""
     hidden, checksum = _STANDARD[name]
-    download = Download(f"networks/{name}.bif", f"{_BNLEARN}/{name}.bif.gz", f"sha256:{checksum}", gzipped=True)
+    download = Download(
+        f"networks/{name}.bif", f"{_BNLEARN}/{name}.bif.gz", f"sha256:{checksum}", gzipped=True
+    )
     (path,), source = fetch_all(f"{name} ({', '.join(hidden)} hidden)", download)
-    return _discrete({node: {**each, "hidden": node in hidden} for node, each in read_bif(path).items()}, source)
+    return _discrete(
+        {node: {**each, "hidden": node in hidden} for node, each in read_bif(path).items()}, source
+    )
 
 
 BENCHMARKS: dict[str, Callable[[], Benchmark]] = {

@@ -21,7 +21,9 @@ _PAPER_COUNTS = Download(
     "https://raw.githubusercontent.com/isVy08/OTP/3eff49c880e2a4bccc8391a3b640e78de58ddff2/data/cp.npy",
     "sha256:0a9bdf1a2cfba7d8ad70641873e1ef631a4de4be295773803707959d6474da6b",
 )
-_EARTHQUAKES = Download("poisson/earthquakes.txt", "http://www.hmms-for-time-series.de/second/data/earthquakes.txt", None)
+_EARTHQUAKES = Download(
+    "poisson/earthquakes.txt", "http://www.hmms-for-time-series.de/second/data/earthquakes.txt", None
+)
 _CHORALES = Download(
     "jsb/jsb-chorales-quarter.json",
     "https://raw.githubusercontent.com/czhuang/JSB-Chorales-dataset/"
@@ -43,7 +45,9 @@ class Series:
 
 
 def _single(counts: np.ndarray, source: Source, rates: tuple[float, ...]) -> Series:
-    return Series({"train": (counts.reshape(-1, 1).astype(float), np.array([counts.size]))}, ["count"], source, rates)
+    return Series(
+        {"train": (counts.reshape(-1, 1).astype(float), np.array([counts.size]))}, ["count"], source, rates
+    )
 
 
 def generated_counts(seed: int) -> Series:
@@ -70,7 +74,9 @@ def earthquakes() -> Series:
     else:
         path = _EARTHQUAKES.fetch()
         counts = np.loadtxt(path)[:, -1]
-    return _single(counts, _known_by_mean("earthquakes 1900-2006", path, counts, 107, 19.364), EARTHQUAKE_RATES)
+    return _single(
+        counts, _known_by_mean("earthquakes 1900-2006", path, counts, 107, 19.364), EARTHQUAKE_RATES
+    )
 
 
 def _count_column(path: Path) -> np.ndarray:
@@ -95,9 +101,15 @@ def read_piano_rolls(path: Path, source: Source, known_notes: list[int] | None =
     """
     try:
         content = json.loads(read_text(path, MAX_BYTES))
-        content = {"train": content} if isinstance(content, list) else {key.lower(): each for key, each in content.items()}
+        content = (
+            {"train": content}
+            if isinstance(content, list)
+            else {key.lower(): each for key, each in content.items()}
+        )
         pieces = {
-            "valid" if key.startswith("val") else key: [[_notes(step) for step in piece] for piece in split if piece]
+            "valid" if key.startswith("val") else key: [
+                [_notes(step) for step in piece] for piece in split if piece
+            ]
             for key, split in content.items()
             if split
         }
@@ -109,13 +121,27 @@ def read_piano_rolls(path: Path, source: Source, known_notes: list[int] | None =
     if known_notes:  # a saved model labels every piece
         pieces = {"train": [piece for split in pieces.values() for piece in split]}
     splits = {
-        key: (np.array([np.isin(notes, step) for piece in split for step in piece], float), np.array(list(map(len, split))))
+        key: (
+            np.array([np.isin(notes, step) for piece in split for step in piece], float),
+            np.array(list(map(len, split))),
+        )
         for key, split in pieces.items()
     }
-    new = sorted({note for split in pieces.values() for piece in split for step in piece for note in step} - set(notes))
+    new = sorted(
+        {note for split in pieces.values() for piece in split for step in piece for note in step} - set(notes)
+    )
     lengths = splits["train"][1]
-    steps = pd.DataFrame({"piece": np.arange(len(lengths)).repeat(lengths), "step": np.concatenate(list(map(np.arange, lengths)))})
-    note = f"Notes that training lacks are left out of every score: MIDI {', '.join(map(str, new))}." if new else ""
+    steps = pd.DataFrame(
+        {
+            "piece": np.arange(len(lengths)).repeat(lengths),
+            "step": np.concatenate(list(map(np.arange, lengths))),
+        }
+    )
+    note = (
+        f"Notes that training lacks are left out of every score: MIDI {', '.join(map(str, new))}."
+        if new
+        else ""
+    )
     return Series(splits, notes, source, steps=steps, note=note)
 
 

@@ -17,7 +17,12 @@ _WORDS = {"true": "1", "false": "0", "na": "nan", "n/a": "nan", "null": "nan"}
 
 
 def read_series(
-    path: Path, columns: Sequence[str] | None, time: str | None, sequence: str | None, binary: bool, decimal: str = "point"
+    path: Path,
+    columns: Sequence[str] | None,
+    time: str | None,
+    sequence: str | None,
+    binary: bool,
+    decimal: str = "point",
 ) -> Series:
     """Rows are grouped by sequence, and ordered by time where that is a number or an ISO date.
 
@@ -45,19 +50,28 @@ def read_series(
             )
     steps = frame[[name for name in (sequence, time) if name]].copy()
     steps.insert(0, "row", frame.index, allow_duplicates=True)
-    return Series({"train": (values, np.bincount(groups))}, features, Source.of_files(path.name, path), steps=steps)
+    return Series(
+        {"train": (values, np.bincount(groups))}, features, Source.of_files(path.name, path), steps=steps
+    )
 
 
 def _is_bits(row: Row) -> bool:
     """A header may hold numbers too, such as MIDI notes; data has mostly 0 and 1."""
-    bits = sum(_WORDS.get(cell.lower(), cell) in ("0", "1", "0.0", "1.0", "0,0", "1,0", "nan") for cell in row)
-    return bits >= max(1, sum(map(bool, row)) - 2) and row != [str(index) for index in range(max(3, len(row)))]
+    bits = sum(
+        _WORDS.get(cell.lower(), cell) in ("0", "1", "0.0", "1.0", "0,0", "1,0", "nan") for cell in row
+    )
+    return bits >= max(1, sum(map(bool, row)) - 2) and row != [
+        str(index) for index in range(max(3, len(row)))
+    ]
 
 
 def _time_order(frame: pd.DataFrame, time: str | None, groups: np.ndarray) -> np.ndarray:
     if time is not None:
         cells = frame[time]
-        for parsed in (pd.to_numeric(cells, "coerce"), pd.to_datetime(cells, "coerce", utc=True, format="ISO8601")):
+        for parsed in (
+            pd.to_numeric(cells, "coerce"),
+            pd.to_datetime(cells, "coerce", utc=True, format="ISO8601"),
+        ):
             # A clock that repeats, such as the month of each year, says nothing about the order.
             if parsed.notna().all() and not pd.MultiIndex.from_arrays([groups, parsed]).has_duplicates:
                 return parsed.rank().to_numpy()
@@ -67,7 +81,11 @@ def _time_order(frame: pd.DataFrame, time: str | None, groups: np.ndarray) -> np
 def _column(path: Path, cells: pd.Series, binary: bool) -> np.ndarray:
     words = cells.str.lower().replace(_WORDS)
     values = pd.to_numeric(words, "coerce").to_numpy(float, na_value=np.nan)
-    valid = np.isin(values, (0, 1)) if binary else np.isfinite(values) & (values >= 0) & (values == np.floor(values))
+    valid = (
+        np.isin(values, (0, 1))
+        if binary
+        else np.isfinite(values) & (values >= 0) & (values == np.floor(values))
+    )
     wrong = cells[~valid & words.notna() & (words != "nan")]
     if len(wrong):
         raise InputError(

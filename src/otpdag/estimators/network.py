@@ -74,7 +74,10 @@ class BayesianNetwork(Estimator):
         with seeded(draw_seed(self.random_state if random_state is None else random_state)):
             values, variables = self._network.sample(n_samples), self._network.variables
         return pd.DataFrame(
-            {name: decode(each, variables[name], values[name].numpy()) for name, each in self.dag._declared.items()}
+            {
+                name: decode(each, variables[name], values[name].numpy())
+                for name, each in self.dag._declared.items()
+            }
         )
 
     def to_bif(self, path: str | os.PathLike[str]) -> None:
@@ -129,14 +132,20 @@ class BayesianNetwork(Estimator):
         }
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        variables = {name: {**asdict(each), "labels": list(each.labels)} for name, each in self._network.variables.items()}
+        variables = {
+            name: {**asdict(each), "labels": list(each.labels)}
+            for name, each in self._network.variables.items()
+        }
         custom = [name for name, each in self.dag._declared.items() if each.mechanism is not None]
         dag = {"nodes": self.dag._to_nodes(), "variables": variables, "custom": custom}
         return {**self.get_params(deep=False), "dag": dag}, to_arrays(self._network)
 
     @classmethod
     def _restored(
-        cls, params: dict[str, Any], arrays: dict[str, np.ndarray], mechanisms: Mapping[str, nn.Module] | None = None
+        cls,
+        params: dict[str, Any],
+        arrays: dict[str, np.ndarray],
+        mechanisms: Mapping[str, nn.Module] | None = None,
     ) -> Self:
         stored = params["dag"]
         for name in set(stored["custom"]) - set(mechanisms or {}):

@@ -39,7 +39,9 @@ def unresolved_record(config: dict[str, Any]) -> Record:
     """Stands for a run that failed before its data and defaults were known."""
     given = {name: value for name, value in config["method"].items() if value is not None}
     parts = {"task": config["task"], "data": config["data"], "method": given}
-    return Record(config["experiment_name"], config["budget"]["name"], config["seed"], parts, config["data"]["name"], "")
+    return Record(
+        config["experiment_name"], config["budget"]["name"], config["seed"], parts, config["data"]["name"], ""
+    )
 
 
 def build_cell(config: dict[str, Any]) -> Cell:
@@ -47,10 +49,14 @@ def build_cell(config: dict[str, Any]) -> Cell:
     kind, record = TASKS[config["task"]["name"]], unresolved_record(config)
     saved = None if config["model"] is None else load(Path(config["model"]).expanduser())
     if saved is not None and type(saved) is not kind.estimator:
-        raise InputError(f"{config['model']} holds a {type(saved).__name__}, which task={record.task['name']} cannot use.")
+        raise InputError(
+            f"{config['model']} holds a {type(saved).__name__}, which task={record.task['name']} cannot use."
+        )
     task = kind(config["task"], config["data"], config["seed"], saved)
     own = {name: value for name, value in task.parameters().items() if value is not None}
-    estimator = saved or kind.estimator(method=record.method, random_state=config["seed"], **own, **_tuning(config))
+    estimator = saved or kind.estimator(
+        method=record.method, random_state=config["seed"], **own, **_tuning(config)
+    )
     parameters, trainer = estimator.get_params(deep=False), config["trainer"]
     record.config = {
         "task": {name: parameters.get(name, value) for name, value in config["task"].items()},

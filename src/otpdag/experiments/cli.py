@@ -17,9 +17,18 @@ from omegaconf.errors import OmegaConfBaseException
 from otpdag.errors import InputError, MissingExtraError
 
 _PACKAGE = Path(__file__).parents[1]
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"  # a wheel, or a clone
+CONF = (
+    _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+)  # a wheel, or a clone
 
-_MENDABLE = (InputError, MissingExtraError, OSError, FloatingPointError, HydraException, OmegaConfBaseException)
+_MENDABLE = (
+    InputError,
+    MissingExtraError,
+    OSError,
+    FloatingPointError,
+    HydraException,
+    OmegaConfBaseException,
+)
 _USERS_TEXT = re.compile(r"(data\.(?:path|graph|\w*column)|model|results|task\.weights)=([^'\"].*)")
 
 
@@ -39,7 +48,9 @@ def job(config: DictConfig) -> str:
     if not in_sweep and record.status == "complete":
         for name, value in record.metrics.items():
             print(f"{name}: {'not measured' if value is None else format(value, '.6g')}")
-        print(f"{'Already run. ' if skipped else ''}Files are in {run_folder(record, Path(plain['results']))}")
+        print(
+            f"{'Already run. ' if skipped else ''}Files are in {run_folder(record, Path(plain['results']))}"
+        )
     return "skipped" if skipped else record.status
 
 
@@ -61,7 +72,11 @@ def main() -> None:
         if show_traceback:
             raise
         message = str(error).split("Config search path")[0].split("To append to your config")[0].strip()
-        hint = "\nRun `otpdag --help` for the keys and their options." if isinstance(error, HydraException) else ""
+        hint = (
+            "\nRun `otpdag --help` for the keys and their options."
+            if isinstance(error, HydraException)
+            else ""
+        )
         sys.exit(f"error: {message}{hint}")
     finally:
         if not show_traceback:

@@ -35,7 +35,10 @@ class SweepProgress(Callback):
         sweep, worked = json.loads(head), sum(each != "skipped" for each in outcomes)
         left = (time.time() - sweep["began"]) / max(1, worked) * (sweep["total"] - len(outcomes))
         estimate = f", about {timedelta(seconds=round(left))} left" if worked else ""
-        print(f"[{len(outcomes)}/{sweep['total']}{estimate}] {outcome}: {' '.join(job_return.overrides or ())}", flush=True)
+        print(
+            f"[{len(outcomes)}/{sweep['total']}{estimate}] {outcome}: {' '.join(job_return.overrides or ())}",
+            flush=True,
+        )
 
 
 def _log(config: DictConfig) -> Path:

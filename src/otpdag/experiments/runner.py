@@ -101,7 +101,9 @@ class Job:
             self.folder.mkdir(parents=True, exist_ok=True)
             return FileLock(self.folder / ".lock").acquire()
         except OSError as error:
-            raise InputError(f"Cannot write checkpoints to the folder {self.folder}: {error.strerror}.") from error
+            raise InputError(
+                f"Cannot write checkpoints to the folder {self.folder}: {error.strerror}."
+            ) from error
 
     def execute(self) -> None:
         record = self.cell.record
@@ -123,11 +125,18 @@ class Job:
                 self._train(self.cell.estimator, name, data, options, [])
 
     def _train(
-        self, estimator: Estimator, name: str, data: tuple[Any, ...], options: dict[str, Any], callbacks: list[Any]
+        self,
+        estimator: Estimator,
+        name: str,
+        data: tuple[Any, ...],
+        options: dict[str, Any],
+        callbacks: list[Any],
     ) -> Learner:
         learner, checkpoint = estimator._start(*data), self.folder / f"{name}.ckpt"
         if "strategy" in options and not learner.distributable:
-            raise InputError(f"method={estimator.method} takes no gradients, and cannot use trainer=ddp. Use one device.")
+            raise InputError(
+                f"method={estimator.method} takes no gradients, and cannot use trainer=ddp. Use one device."
+            )
         if checkpoint.exists():
             restore_checkpoint(learner, checkpoint)
             print(f"Resuming {checkpoint} at step {learner.progress.step}.", flush=True)
@@ -140,7 +149,11 @@ class Job:
         fitted, learners, models = self.cell.estimator.set_params(device=device), {}, {}
         task.announce(device)
         for name, data in ({} if task.saved else task.training_sets()).items():
-            watchers = [Snapshots(task), *([Monitor(tracker, task, fitted)] if tracker else [])] if name == "main" else []
+            watchers = (
+                [Snapshots(task), *([Monitor(tracker, task, fitted)] if tracker else [])]
+                if name == "main"
+                else []
+            )
             learners[name] = self._train(fitted, name, data, options, watchers)
             models[name] = clone(fitted)._finish(learners[name])
         fitted = models.pop("main", fitted)
@@ -151,7 +164,9 @@ class Job:
             metrics.update(steps=progress.step, epochs=progress.epochs, seconds=progress.seconds)
             record.details.update(progress.notes)
         if isinstance(model, Model):
-            record.details.update(graph=[asdict(node) for node in model.graph], backward_arcs=model.backward_arcs())
+            record.details.update(
+                graph=[asdict(node) for node in model.graph], backward_arcs=model.backward_arcs()
+            )
         record.metrics = {name: None if value is None else float(value) for name, value in metrics.items()}
         for name, value in record.metrics.items():
             if value is not None and not math.isfinite(value):

@@ -17,7 +17,9 @@ def match_topics(truth: np.ndarray, estimate: np.ndarray) -> np.ndarray:
     return linear_sum_assignment(hellinger(truth, estimate))[1]
 
 
-def topic_recovery(truth: np.ndarray, true_alpha: np.ndarray, estimate: np.ndarray, alpha: np.ndarray) -> dict[str, float]:
+def topic_recovery(
+    truth: np.ndarray, true_alpha: np.ndarray, estimate: np.ndarray, alpha: np.ndarray
+) -> dict[str, float]:
     """Means over matched topics. KL is of the truth from the estimate, in nats."""
     order = match_topics(truth, estimate)
     matched, middle = estimate[order], (truth + estimate[order]) / 2
@@ -36,14 +38,20 @@ def released_metric(truth: np.ndarray, estimate: np.ndarray) -> dict[str, float]
     middle = (truth + estimate) / 2
     return {
         "released_kl": rel_entr(estimate, softmax(truth, 1)).sum(1).mean(),
-        "released_js": (rel_entr(middle, softmax(estimate, 1)) + rel_entr(middle, softmax(truth, 1))).sum(1).mean() / 2,
+        "released_js": (rel_entr(middle, softmax(estimate, 1)) + rel_entr(middle, softmax(truth, 1)))
+        .sum(1)
+        .mean()
+        / 2,
         "released_hellinger": float(np.linalg.norm(np.sqrt(estimate) - np.sqrt(truth)) / np.sqrt(2)),
     }
 
 
 def released_metric_controls(truth: np.ndarray, seed: int) -> dict[str, dict[str, float]]:
     """What that metric gives to answers of known quality."""
-    shuffled, uniform = np.random.default_rng(seed).permutation(truth), np.full_like(truth, 1 / truth.shape[1])
+    shuffled, uniform = (
+        np.random.default_rng(seed).permutation(truth),
+        np.full_like(truth, 1 / truth.shape[1]),
+    )
     controls = {
         "the truth, in order": truth,
         "the truth, shuffled": shuffled,

@@ -9,7 +9,18 @@ from typing import Any
 from otpdag.core.model import Weights
 from otpdag.errors import InputError, check_whole, unknown
 
-TUNABLE = ("max_steps", "epochs", "batch_size", "learning_rate", "eta", "epsilon", "tau", "n_init", "init", "polish")
+TUNABLE = (
+    "max_steps",
+    "epochs",
+    "batch_size",
+    "learning_rate",
+    "eta",
+    "epsilon",
+    "tau",
+    "n_init",
+    "init",
+    "polish",
+)
 
 # An exact coupling is ∝ exp(−cost / ε), so ε = 0 is run as this limit.
 LEAST_EXACT_EPSILON = 0.01
@@ -41,7 +52,9 @@ class Settings:
         for name in ("learning_rate", "tau", "eta", "epsilon"):
             value, may_be_zero = getattr(self, name), name in ("eta", "epsilon")
             if value is not None and not (
-                isinstance(value, Real) and math.isfinite(value) and (value > 0 or (may_be_zero and value == 0))
+                isinstance(value, Real)
+                and math.isfinite(value)
+                and (value > 0 or (may_be_zero and value == 0))
             ):
                 raise InputError(f"{name} must be a number {'>=' if may_be_zero else '>'} 0, not {value!r}.")
         if self.init not in (None, "data", "random"):

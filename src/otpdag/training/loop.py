@@ -20,7 +20,7 @@ def train(
     """Train to the last step, and leave the learner on the CPU."""
     if learner.finished:
         return
-    with _quiet(), torch.enable_grad():
+    with _quiet(), _flushing_denormals(), torch.enable_grad():
         pl.Trainer(
             max_epochs=1,
             callbacks=list(callbacks),
@@ -64,3 +64,13 @@ def _quiet() -> Iterator[None]:
         finally:
             for logger, level in zip(loggers, levels, strict=True):
                 logger.setLevel(level)
+
+
+@contextmanager
+def _flushing_denormals() -> Iterator[None]:
+    """Vanishing gradients and probabilities reach denormal sizes, which slow a CPU tenfold."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

@@ -76,7 +76,11 @@ class Images(Task):
         codes = fitted.encode(self.test)
         self.usage, self.copies = _usage(fitted, codes), fitted.decode(codes)
         score = partial(mean_score, originals=self.test, copies=self.copies, device=self.device)
-        metrics: Metrics = {"psnr": score(psnr), "perplexity": code_perplexity(self.usage), "test_images": len(codes)}
+        metrics: Metrics = {
+            "psnr": score(psnr),
+            "perplexity": code_perplexity(self.usage),
+            "test_images": len(codes),
+        }
         if min(self.test.shape[1:3]) >= _SSIM_WINDOW:
             metrics["ssim"] = score(ssim)
         if self.own_data:
@@ -102,7 +106,9 @@ class Images(Task):
         codes = fitted.encode(self.train[:_SAMPLE])
         return {
             "reconstructions": sheet({"original": strip(self.train), "decoded": strip(fitted.decode(codes))}),
-            "code_usage": code_usage({f"the first {len(codes)} images": {fitted.method: _usage(fitted, codes)}}),
+            "code_usage": code_usage(
+                {f"the first {len(codes)} images": {fitted.method: _usage(fitted, codes)}}
+            ),
         }
 
     def details(self, fitted: ImageCodec, model: Any) -> dict[str, Any]:

@@ -49,7 +49,11 @@ class Network(Task):
                 self.dag = DAG.from_yaml(graph)
         self.frame = with_decimal(read_table(path, self.dag._graph().observed), self.data["decimal"])
         held = self.held_out(len(self.frame))
-        self.train, self.test, self.source = self.frame[~held], self.frame[held], Source.of_files(path.name, *files)
+        self.train, self.test, self.source = (
+            self.frame[~held],
+            self.frame[held],
+            Source.of_files(path.name, *files),
+        )
 
     def parameters(self) -> dict[str, Any]:
         return {"dag": self.dag}
@@ -61,19 +65,27 @@ class Network(Task):
         return {"log_likelihood": _score(fitted, self.train[:500])}
 
     def evaluate(self, fitted: BayesianNetwork) -> Metrics:
-        name, scored = ("held_out_log_likelihood", self.test) if len(self.test) else ("log_likelihood", self.train)
+        name, scored = (
+            ("held_out_log_likelihood", self.test) if len(self.test) else ("log_likelihood", self.train)
+        )
         metrics = {name: _score(fitted, scored), "score_is_exact": fitted.score_is_exact(scored)}
         if self.own_data:
             return metrics
         benchmark = self.benchmark
         if benchmark.true_dag is not None:
-            metrics["gap"] = _score(BayesianNetwork(benchmark.true_dag, max_steps=1, n_init=1).fit(scored), scored) - metrics[name]
+            metrics["gap"] = (
+                _score(BayesianNetwork(benchmark.true_dag, max_steps=1, n_init=1).fit(scored), scored)
+                - metrics[name]
+            )
         elif benchmark.log_density is not None:
             metrics["gap"] = benchmark.log_density(scored).mean() - metrics[name]
         else:
             truth = benchmark.draw(_MOMENT_SAMPLES, np.random.default_rng(0))
             metrics["moment_error"] = moment_error(truth, fitted.sample(_MOMENT_SAMPLES, random_state=0))
-        return {**metrics, **(parameter_errors(benchmark.truth, fitted.parameters_) if benchmark.truth else {})}
+        return {
+            **metrics,
+            **(parameter_errors(benchmark.truth, fitted.parameters_) if benchmark.truth else {}),
+        }
 
     def pictures(self, fitted: BayesianNetwork) -> dict[str, Figure]:
         return {"graph": self.dag.plot()}

@@ -48,5 +48,8 @@ def log_partition(factors: Sequence[Factor], order: Sequence[str]) -> Tensor:
         bucket = [factor for factor in factors if name in factor.scope]
         scope = tuple(dict.fromkeys((name, *(each for factor in bucket for each in factor.scope))))
         product = reduce(Tensor.add, (factor.over(scope) for factor in bucket))
-        factors = [*(factor for factor in factors if name not in factor.scope), Factor(scope[1:], product.logsumexp(2))]
+        factors = [
+            *(factor for factor in factors if name not in factor.scope),
+            Factor(scope[1:], product.logsumexp(2)),
+        ]
     return reduce(Tensor.add, (factor.log_values for factor in factors))

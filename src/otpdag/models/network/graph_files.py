@@ -79,13 +79,20 @@ def read_bif(path: Path) -> dict[str, dict[str, Any]]:
         except (KeyError, ValueError) as error:
             raise InputError(f"The table of {name!r} in {path} is incomplete: {error}") from error
         probs = table / table.sum(-1, keepdims=True)
-        nodes[name] = {"family": "categorical", "categories": labels, "parents": parents[name], "probs": probs}
+        nodes[name] = {
+            "family": "categorical",
+            "categories": labels,
+            "parents": parents[name],
+            "probs": probs,
+        }
     return nodes
 
 
 def write_bif(path: Path, nodes: Mapping[str, Mapping[str, Any]]) -> None:
     """The inverse of `read_bif`."""
-    models, factors, bif = (import_extra(f"pgmpy.{each}", "bif") for each in ("models", "factors.discrete", "readwrite"))
+    models, factors, bif = (
+        import_extra(f"pgmpy.{each}", "bif") for each in ("models", "factors.discrete", "readwrite")
+    )
     states = {name: [str(label) for label in node["categories"]] for name, node in nodes.items()}
     for word in (*states, *(label for labels in states.values() for label in labels)):
         if not re.fullmatch(r'[^\s,;|(){}\[\]"]+', word):

@@ -25,7 +25,9 @@ class PaperNetwork(Network):
 
     def __init__(self, dag: DAG, variables: Mapping[str, Variable], n_rows: int, tau: float) -> None:
         discrete_cost = partial(concrete_cross_entropy, tau=tau)
-        costs: dict[str, Cost] = {name: discrete_cost if each.size else noisy_smooth_l1 for name, each in variables.items()}
+        costs: dict[str, Cost] = {
+            name: discrete_cost if each.size else noisy_smooth_l1 for name, each in variables.items()
+        }
         super().__init__(dag, variables, n_rows, costs)
         graph, self.tau = self.graph, tau
         groups = {name: [p for p in graph[name].parents if not graph[p].observed] for name in graph.observed}
@@ -36,7 +38,12 @@ class PaperNetwork(Network):
                 for name, hidden in self.groups.items()
             }
         )
-        needed = {each for hidden in self.groups.values() for h in hidden for each in (h, *nx.ancestors(graph.arcs, h))}
+        needed = {
+            each
+            for hidden in self.groups.values()
+            for h in hidden
+            for each in (h, *nx.ancestors(graph.arcs, h))
+        }
         self.drawn = [node.name for node in graph if node.name in needed]
 
     def _width(self, name: str) -> int:
@@ -53,7 +60,9 @@ class PaperNetwork(Network):
             values = {each: self.known(each, columns[each]) for each in shown}
             if name in self.groups:
                 hidden = self.groups[name]
-                outputs = self.maps[name](self.features(columns, [name])).split(list(map(self._width, hidden)), -1)
+                outputs = self.maps[name](self.features(columns, [name])).split(
+                    list(map(self._width, hidden)), -1
+                )
                 for parent, output in zip(hidden, outputs, strict=True):
                     values[parent] = (
                         gumbel_softmax(output, self.tau)
@@ -77,6 +86,8 @@ class PaperNetwork(Network):
                 else continuous_draw(law, shape)
             )
         return {
-            name: wasserstein(coupling.marginals[name], torch.column_stack([draws[parent] for parent in hidden]))
+            name: wasserstein(
+                coupling.marginals[name], torch.column_stack([draws[parent] for parent in hidden])
+            )
             for name, hidden in self.groups.items()
         }

@@ -5,7 +5,7 @@ from dataclasses import replace
 from otpdag.models.network.otp import CoupledNetwork, Plan
 from otpdag.models.settings import Settings
 
-_RACE = Settings(max_steps=600, n_init=4, init="data", race_steps=30, tolerance=1e-6)
+_RACE = Settings(max_steps=600, n_init=4, init="data", race_steps=30, tolerance=1e-5)
 
 PRESETS = {
     "otp": replace(_RACE, learning_rate=0.05, eta=1.0, epsilon=1.0, polish=True, decay_from=0.4),

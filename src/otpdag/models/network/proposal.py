@@ -36,7 +36,9 @@ class Proposal(nn.Module):
         for parameter in (*self.deep[-1].parameters(), self.linear.weight):
             nn.init.zeros_(parameter)
 
-    def forward(self, inputs: Tensor, columns: Mapping[str, Tensor], uniform: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+    def forward(
+        self, inputs: Tensor, columns: Mapping[str, Tensor], uniform: Tensor
+    ) -> tuple[dict[str, Tensor], Tensor]:
         """Fill each column's gaps. Returns values (rows, particles) and their log-density.
 
         Shapes: inputs (rows, features), each column (rows,), uniform (rows or 1, particles, nodes).
@@ -55,7 +57,9 @@ class Proposal(nn.Module):
             if name in self.counts:
                 value = value.round().clamp_min(0)
                 upper, lower = (value + 0.5 - location) / scale, (value - 0.5 - location) / scale
-                own = F.logsigmoid(upper) + (value > 0) * (F.logsigmoid(-lower) + (-(-1 / scale).expm1()).log())
+                own = F.logsigmoid(upper) + (value > 0) * (
+                    F.logsigmoid(-lower) + (-(-1 / scale).expm1()).log()
+                )
             else:
                 standard = (value - location) / scale
                 own = F.logsigmoid(standard) + F.logsigmoid(-standard) - scale.log()

@@ -30,7 +30,11 @@ def nearest(latents: Tensor, means: Tensor, potential: Tensor | float = 0.0) -> 
 @torch.no_grad()
 def nearest_mahalanobis(latents: Tensor, means: Tensor, log_variances: Tensor) -> Tensor:
     """argmin (z − μ)ᵀ Σ⁻¹ (z − μ) for diagonal Σ. Shapes: (..., D), (K, D), (K, D) -> (...)."""
-    points, means, precisions = latents.flatten(0, -2).double(), means.double(), (-log_variances.double()).exp()
+    points, means, precisions = (
+        latents.flatten(0, -2).double(),
+        means.double(),
+        (-log_variances.double()).exp(),
+    )
     norms = points.square() @ precisions.T + (means.square() * precisions).sum(-1)
     # The expansion cancels at tiny variances, so it only shortlists, with its rounding error forgiven.
     lower_bounds = norms * (1 - 1e-13) - 2 * points @ (means * precisions).T
@@ -55,7 +59,9 @@ class Centroids(nn.Module):
         super().__init__()
         means = small_means(n_codes).detach()
         if sample is not None:
-            members = torch.from_numpy(cluster(sample.numpy(), n_codes, int(torch.randint(2**31, ())))).float()
+            members = torch.from_numpy(
+                cluster(sample.numpy(), n_codes, int(torch.randint(2**31, ())))
+            ).float()
             means = torch.where(members.any(0).unsqueeze(-1), F.normalize(members.T, p=1) @ sample, means)
         self.register_buffer("means", means)
         self.register_buffer("shares", torch.full((n_codes,), 1 / n_codes))

@@ -24,13 +24,19 @@ class Codec(nn.Module):
         super().__init__()
         self.encoder, self.decoder = encoder, decoder
         self.register_buffer("means", means.detach())
-        shapes = {"log_variances": means.shape, "potential": means.shape[:1], "curvature": (CODE_SIZE, CODE_SIZE)}
+        shapes = {
+            "log_variances": means.shape,
+            "potential": means.shape[:1],
+            "curvature": (CODE_SIZE, CODE_SIZE),
+        }
         for name, shape in shapes.items():
             self.register_buffer(name, given.get(name, means.new_zeros(shape)).detach())
 
     @torch.no_grad()
     def encode(self, images: Tensor) -> Tensor:
-        return _in_equal_blocks(self._encode, images, images[0, ::STRIDE, ::STRIDE, 0].numel(), self.means.device)
+        return _in_equal_blocks(
+            self._encode, images, images[0, ::STRIDE, ::STRIDE, 0].numel(), self.means.device
+        )
 
     @torch.no_grad()
     def decode(self, codes: Tensor) -> Tensor:
@@ -58,13 +64,20 @@ class Codec(nn.Module):
         for sweep in range(_SEARCH_SWEEPS + 1):
             with torch.enable_grad():
                 latents = self.means[codes].requires_grad_()
-                cost = (self.decoder.run(latents).clamp(-0.5, 0.5) - pixels).square().sum((1, 2, 3)).view(-1, 1, 1)
+                cost = (
+                    (self.decoder.run(latents).clamp(-0.5, 0.5) - pixels)
+                    .square()
+                    .sum((1, 2, 3))
+                    .view(-1, 1, 1)
+                )
             best, least = torch.where(cost < least, codes, best), torch.minimum(cost, least)
             if sweep < _SEARCH_SWEEPS:
                 (gradient,) = torch.autograd.grad(cost, latents, torch.ones_like(cost))
                 offered = (slice(None), slice(sweep % 2, None, 2), slice((sweep + sweep // 2) % 2, None, 2))
                 codes = codes.clone()
-                codes[offered] = ((gradient[offered] - 2 * pulled[codes[offered]]) @ self.means.T + sizes).argmin(-1)
+                codes[offered] = (
+                    (gradient[offered] - 2 * pulled[codes[offered]]) @ self.means.T + sizes
+                ).argmin(-1)
         return best
 
 
@@ -78,7 +91,9 @@ def decoder_curvature(decoder: Decoder, latents: Tensor) -> Tensor:
     return gradients.T @ gradients / len(gradients)
 
 
-def _in_equal_blocks(function: Callable[[Tensor], Tensor], items: Tensor, positions: int, device: torch.device) -> Tensor:
+def _in_equal_blocks(
+    function: Callable[[Tensor], Tensor], items: Tensor, positions: int, device: torch.device
+) -> Tensor:
     """Kernels round differently at different batch sizes, so every block is padded to the same size."""
     size, answers = max(1, _POSITIONS_PER_BLOCK // positions), []
     for block in items.split(size):

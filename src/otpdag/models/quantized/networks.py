@@ -16,7 +16,10 @@ def to_pixels(images: Tensor) -> Tensor:
 class Residual(nn.Sequential):
     def __init__(self, width: int) -> None:
         super().__init__(
-            nn.ReLU(), nn.Conv2d(width, _RESIDUAL_WIDTH, 3, padding=1), nn.ReLU(), nn.Conv2d(_RESIDUAL_WIDTH, width, 1)
+            nn.ReLU(),
+            nn.Conv2d(width, _RESIDUAL_WIDTH, 3, padding=1),
+            nn.ReLU(),
+            nn.Conv2d(_RESIDUAL_WIDTH, width, 1),
         )
 
     def forward(self, hidden: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """`otp` for LDA: an exact entropic coupling of tokens and topics."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from otpdag.core.costs import log_loss
 from otpdag.core.coupling import Atoms, Coupling, barycentres

@@ -60,7 +60,10 @@ class TokenReader(nn.Module):
     def forward(self, documents: Documents) -> Tensor:
         """A bag of words has no order, so its tokens are read in a random one."""
         repeats, lengths = documents.counts.long(), documents.lengths.long()
-        tokens, owners = documents.words.repeat_interleave(repeats), documents.owners.repeat_interleave(repeats)
+        tokens, owners = (
+            documents.words.repeat_interleave(repeats),
+            documents.owners.repeat_interleave(repeats),
+        )
         order = (owners + torch.rand(len(owners), dtype=torch.float64, device=owners.device)).argsort()
         padded = nn.utils.rnn.pad_sequence(list(tokens[order].split(lengths.tolist())), batch_first=True)
         states, _ = self.lstm(self.gate_inputs(padded))

@@ -18,7 +18,10 @@ def random_topics(counts: sparse.csr_array, n_topics: int, seed: int) -> np.ndar
 def document_clusters(counts: sparse.csr_array, n_topics: int, seed: int) -> np.ndarray:
     """The words of k-means clusters of documents: right where a document has few topics."""
     sample = _sample(counts, 1000 + 100 * n_topics, seed)
-    membership = cluster(normalize(sample.sqrt()), n_topics, seed, n_init=4)
+    points = normalize(sample.sqrt())
+    # With K centres, k-means often leaves one topic without any. Twice as many miss none, and are then merged.
+    fine = cluster(points, 2 * n_topics, seed)
+    membership = fine @ cluster(normalize((points.T @ fine).T), n_topics, seed, 10, fine.sum(0) + 1e-6)
     background = normalize(counts.sum(0)[None] + 1.0, "l1")
     return (1 - _BLUR) * normalize((sample.T @ membership).T, "l1") + _BLUR * background
 

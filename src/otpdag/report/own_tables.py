@@ -1,0 +1,106 @@
+"""Tables that the paper does not have: general graphs, the ablation, the benchmark and any sweep."""
+
+from itertools import groupby
+
+from otpdag.report.groups import Group, varied
+from otpdag.report.table import DATA, METHOD, RUN_COLUMNS, Column, Panel, Table, measured_rows
+
+_BOOKKEEPING = {"steps", "epochs", "seconds", "score_is_exact", "test_images"}
+_ABLATED = {
+    "bars": ("kl", "recovered", "alpha_error"),
+    "topics": ("coherence", "diversity", "held_out_perplexity"),
+    "poisson": ("l1", "found"),
+    "chorales": ("test_nats",),
+    "images": ("psnr", "perplexity"),
+    "network": ("gap", "probability_error"),
+}
+
+
+def _metric_columns(groups: list[Group]) -> list[Column]:
+    keys = dict.fromkeys(key for group in groups for record in group.complete for key in record.metrics)
+    return [Column(key, key, 4) for key in keys if key not in _BOOKKEEPING]
+
+
+def networks(groups: list[Group]) -> Table:
+    rows = measured_rows(groups)
+    for row, group in zip(rows, groups, strict=True):
+        row["score"] = (
+            ("exact" if all(group.values("score_is_exact")) else "bound") if group.complete else None
+        )
+    scores = (
+        Column("held_out_log_likelihood", "held-out log-likelihood", 3),
+        Column("score", "which is"),
+        Column("gap", "gap to the truth", 4),
+        Column("probability_error", "worst probability", 3),
+        Column("mean_error", "worst mean, in sd", 3),
+        Column("moment_error", "worst moment", 3),
+    )
+    sizes = ", ".join(sorted({f"{group.first.task['n_rows']:,}" for group in groups}))
+    note = (
+        f"Each seed draws its own {sizes} training rows, and as many to test on. Likelihoods are nats per row. "
+        "Parameters are scored for the coin and the mixture, which are identified up to a relabelling. Those of "
+        "the Figure 1 graph, child and alarm are not, and the factor's sign is not, so those graphs, with cancer "
+        "and asia, are scored by the observed distribution. batch_em does not apply where an unknown is continuous."
+    )
+    return Table("General graphs", [Panel("", (DATA, METHOD, *scores, *RUN_COLUMNS), rows, note)])
+
+
+def ablation(groups: list[Group]) -> Table:
+    panels = []
+    for task, members in groupby(groups, lambda group: group.first.task["name"]):
+        rows = measured_rows(list(members), lambda group: {"ablation": group.first.config.get("ablation")})
+        scores = (Column(key, key, 4) for key in _ABLATED[task])
+        rows.sort(key=lambda row: (row["data"], row["ablation"] != "the full method", str(row["ablation"])))
+        panels.append(
+            Panel(task, (DATA, METHOD, Column("ablation", "ablation"), *scores, *RUN_COLUMNS), rows)
+        )
+    note = "An exact coupling runs ε = 0 as the limit 0.01. Without a polish, η keeps its first value to the end."
+    return Table(
+        "Ablation of otp", panels, [f"{note} For images, ε is always 0 and the polish is the code search."]
+    )
+
+
+def bench(groups: list[Group]) -> Table:
+    panels = []
+    for _, members in groupby(groups, lambda group: group.first.data):
+        block = list(members)
+        scores = [column for column in _metric_columns(block) if column.key != "peak_mb"]
+        columns = (
+            METHOD,
+            *scores,
+            Column("seconds", "seconds"),
+            Column("peak_mb", "peak MB", 0),
+            RUN_COLUMNS[0],
+        )
+        panels.append(
+            Panel(
+                block[0].first.data_label,
+                columns,
+                measured_rows(block),
+                block[0].first.details.get("note", ""),
+            )
+        )
+    return Table("Benchmark", panels, ["Peak memory is the growth of the process during the fit."])
+
+
+def sweep(groups: list[Group]) -> Table:
+    """One panel per task. A setting is shown if it varied within a method, and not just between methods."""
+    panels = []
+    for task, members in groupby(groups, lambda group: group.first.task["name"]):
+        block = list(members)
+        by_method = [
+            [group for group in block if group.first.method == name]
+            for name in {g.first.method for g in block}
+        ]
+        keys = sorted({key for same in by_method for key in varied(same)} - {"data", "data checksum"})
+        rows = measured_rows(
+            block, lambda group, keys=keys: {key: str(group.settings().get(key)) for key in keys}
+        )  # type: ignore[misc]
+        panels.append(
+            Panel(
+                task,
+                (DATA, METHOD, *(Column(key, key) for key in keys), *_metric_columns(block), *RUN_COLUMNS),
+                rows,
+            )
+        )
+    return Table("Runs, by the settings that varied", panels)

@@ -1,0 +1,139 @@
+"""A table of several panels, and its Markdown, CSV and LaTeX forms."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from otpdag.escaping import latex, markdown, write_csv
+from otpdag.files import write_text
+from otpdag.report.groups import Group, Stat, varied
+
+Row = dict[str, Any]  # by column key: text, a `Stat`, or nothing
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str
+    title: str
+    digits: int = 2
+
+
+RUN_COLUMNS = (Column("seeds", "seeds"), Column("epochs", "epochs", 1), Column("seconds", "seconds", 1))
+DATA, METHOD = Column("data", "data"), Column("method", "method")
+
+
+@dataclass
+class Panel:
+    title: str
+    columns: Sequence[Column]
+    rows: list[Row]
+    note: str = ""
+
+    def __post_init__(self) -> None:
+        columns = [*self.columns, Column("variant", "differs in")]
+        self.columns = [
+            column for column in columns if any(row.get(column.key) is not None for row in self.rows)
+        ]
+
+    def cells(self) -> list[list[str]]:
+        """The header, and then each row."""
+        body = [[_text(row.get(column.key), column) for column in self.columns] for row in self.rows]
+        return [[column.title for column in self.columns], *body]
+
+
+@dataclass
+class Table:
+    title: str
+    panels: list[Panel]
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.panels = [panel for panel in self.panels if panel.rows]
+
+    def to_markdown(self) -> str:
+        blocks = [f"# {markdown(self.title)}", *map(markdown, self.notes)]
+        for panel in self.panels:
+            head, *body = (f"| {' | '.join(map(markdown, line))} |" for line in panel.cells())
+            grid = "\n".join([head, "|" + " --- |" * len(panel.columns), *body])
+            blocks += [panel.title and f"## {markdown(panel.title)}", grid, markdown(panel.note)]
+        return "\n\n".join(filter(None, blocks)) + "\n"
+
+    def to_latex(self) -> str:
+        blocks = [r"% Needs \usepackage{booktabs}."]
+        for panel in self.panels:
+            head, *body = (" & ".join(map(latex, line)) + r" \\" for line in panel.cells())
+            caption = latex(
+                " ".join(
+                    filter(
+                        None, [f"{self.title}.", panel.title and f"{panel.title}.", *self.notes, panel.note]
+                    )
+                )
+            )
+            blocks += [
+                rf"\begin{{table}}\centering\scriptsize\caption{{{caption}}}",
+                rf"\begin{{tabular}}{{{'l' * len(panel.columns)}}}\toprule",
+                *(head, r"\midrule", *body),
+                r"\bottomrule\end{tabular}\end{table}",
+            ]
+        return "\n".join(blocks) + "\n"
+
+    def to_frame(self) -> pd.DataFrame:
+        """Numbers in full, with each standard deviation in a column of its own."""
+        lines = []
+        for panel in self.panels:
+            for row in panel.rows:
+                line = {"panel": panel.title, "budget": row.get("budget")}
+                for column in panel.columns:
+                    value = row.get(column.key)
+                    line.update(
+                        {column.key: value.mean, f"{column.key}_sd": value.sd}
+                        if isinstance(value, Stat)
+                        else {column.key: value}
+                    )
+                lines.append(line)
+        return pd.DataFrame(lines).dropna(axis=1, how="all")
+
+    def write(self, folder: Path, name: str) -> None:
+        write_text(folder / f"{name}.md", self.to_markdown())
+        write_text(folder / f"{name}.tex", self.to_latex())
+        write_csv(folder / f"{name}.csv", self.to_frame())
+
+
+def _text(value: Any, column: Column) -> str:
+    return value.text(column.digits) if isinstance(value, Stat) else "" if value is None else str(value)
+
+
+def measured_rows(groups: Sequence[Group], labels: Callable[[Group], Row] = lambda group: {}) -> list[Row]:
+    """A row for each group, with every metric. Rows that would look alike say how they differ."""
+    names = [{"data": g.first.data_label, "method": g.first.method, **labels(g)} for g in groups]
+    rows = []
+    for group, name in zip(groups, names, strict=True):
+        metrics = {
+            key: group.stat(key) or "not measured" for record in group.complete for key in record.metrics
+        }
+        if epochs := group.stat("epochs"):
+            metrics["epochs"] = Stat(epochs.mean)
+        twins = [other for other, other_name in zip(groups, names, strict=True) if other_name == name]
+        variant = ", ".join(f"{key}={group.settings().get(key)}" for key in varied(twins)) or None
+        rows.append(
+            {**metrics, **name, "seeds": group.seeds(), "budget": group.first.budget, "variant": variant}
+        )
+    return rows
+
+
+def published_rows(labels: Row, values: Mapping[str, Sequence[Any]], keys: Sequence[str]) -> list[Row]:
+    """`values` gives, by the paper's name for a method, a number or a (mean, sd) pair for each key."""
+    return [
+        {
+            **labels,
+            "method": f"{method} (published)",
+            **{
+                key: Stat(*each) if isinstance(each, tuple) else Stat(each)
+                for key, each in zip(keys, numbers, strict=True)
+            },
+        }
+        for method, numbers in values.items()
+    ]
