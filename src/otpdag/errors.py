@@ -37,6 +37,4 @@ def import_extra(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        raise MissingExtraError(
-            f'This needs {module}. In a clone of otpdag, run: pip install ".[{extra}]"'
-        ) from error
+        raise MissingExtraError(f'This needs {module}. In a clone of otpdag, run: pip install ".[{extra}]"') from error

@@ -56,6 +56,4 @@ def read_text(path: Path, max_bytes: int) -> str:
 
 def visible_files(folder: Path) -> list[Path]:
     files = (path for path in sorted(folder.rglob("*")) if path.is_file())
-    return [
-        path for path in files if not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    ]
+    return [path for path in files if not any(part.startswith(".") for part in path.relative_to(folder).parts)]

@@ -22,9 +22,7 @@ class OTPDAG(AbstractModel):
         super().__init__()
         # OCTIS accepts a search space only over names that are already here.
         defaults = {
-            name: value
-            for name, value in TopicModel(**settings).get_params().items()
-            if name != "n_components"
+            name: value for name, value in TopicModel(**settings).get_params().items() if name != "n_components"
         }
         self.hyperparameters, self.use_partitions = {**defaults, "num_topics": num_topics}, use_partitions
 
@@ -36,19 +34,14 @@ class OTPDAG(AbstractModel):
     ) -> dict[str, Any]:
         self.hyperparameters.update(hyperparameters or {})
         settings = {
-            "n_components" if name == "num_topics" else name: value
-            for name, value in self.hyperparameters.items()
+            "n_components" if name == "num_topics" else name: value for name, value in self.hyperparameters.items()
         }
-        parts = (self.use_partitions and dataset.get_partitioned_corpus(use_validation=False)) or [
-            dataset.get_corpus()
-        ]
+        parts = (self.use_partitions and dataset.get_partitioned_corpus(use_validation=False)) or [dataset.get_corpus()]
         vocabulary = list(dataset.get_vocabulary())
         train, *test = map(CountVectorizer(analyzer=list, vocabulary=vocabulary).transform, parts)
         model = TopicModel(**settings).fit(train)
         output = {
-            "topics": [
-                [vocabulary[index] for index in row[:top_words]] for row in (-model.components_).argsort(1)
-            ],
+            "topics": [[vocabulary[index] for index in row[:top_words]] for row in (-model.components_).argsort(1)],
             "topic-word-matrix": model.components_,
             "topic-document-matrix": model.transform(train).T,
         }

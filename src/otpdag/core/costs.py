@@ -36,9 +36,7 @@ def noisy_smooth_l1(value: Tensor, law: Distribution) -> Tensor:
 
 def concrete_binary_cross_entropy(value: Tensor, law: Bernoulli, tau: float) -> Tensor:
     """Cross-entropy of bits against a Bin-Concrete draw (C.2)."""
-    return F.binary_cross_entropy_with_logits(
-        binary_concrete_logits(law.logits, tau), value, reduction="none"
-    )
+    return F.binary_cross_entropy_with_logits(binary_concrete_logits(law.logits, tau), value, reduction="none")
 
 
 def concrete_cross_entropy(value: Tensor, law: Categorical, tau: float) -> Tensor:

@@ -81,9 +81,7 @@ class Table(nn.Module, ABC):
     def row_mass(self, atoms: Atoms) -> Tensor:
         """The weight that `atoms` put on each row, broadcastable to the parameters."""
         index, weight = self.row_index(atoms.parents), atoms.weight.detach()
-        if self.natural.ndim == 2 and not isinstance(
-            self, CategoricalTable
-        ):  # each feature has its own weight
+        if self.natural.ndim == 2 and not isinstance(self, CategoricalTable):  # each feature has its own weight
             return torch.zeros_like(self.natural).index_add_(0, index, weight)
         index, weight = torch.broadcast_tensors(index, weight)
         mass = self.natural.new_zeros(len(self.natural)).index_add_(0, index.flatten(), weight.flatten())

@@ -92,9 +92,7 @@ def standard_corpus(name: str) -> Corpus:
     if name not in _CORPORA:
         raise unknown("corpus", name, [*_CORPORA, "file"])
     label, folder, checksum = _CORPORA[name]
-    download = Download(
-        f"octis/{folder}/corpus.tsv", f"{_OCTIS}/preprocessed_datasets/{folder}/corpus.tsv", checksum
-    )
+    download = Download(f"octis/{folder}/corpus.tsv", f"{_OCTIS}/preprocessed_datasets/{folder}/corpus.tsv", checksum)
     if not find(download.relative) and (rebuilt := find(f"octis/{folder}-rebuilt/corpus.tsv")):
         return read_octis(rebuilt, Source.of_files(f"{label} (rebuilt, not official)", rebuilt))
     (path,), source = fetch_all(label, download)
@@ -147,6 +145,4 @@ def _file_documents(path: Path, column: str | None) -> dict[object, str]:
 
 def warn_of_new_words(corpus: Corpus, vocabulary: Sequence[str]) -> None:
     if new := sorted({word for text in corpus.texts for word in text}.difference(vocabulary)):
-        warnings.warn(
-            f"Ignored {len(new)} words that the model does not know: {', '.join(new[:10])}", stacklevel=1
-        )
+        warnings.warn(f"Ignored {len(new)} words that the model does not know: {', '.join(new[:10])}", stacklevel=1)

@@ -64,9 +64,7 @@ class Download:
         """The local file. A read-only `$OTPDAG_DATA` is searched, and downloads go to the user's cache."""
         if found := find(self.relative):
             return found
-        root = next(
-            (root for root in _roots() if not root.exists() or os.access(root, os.W_OK)), _roots()[-1]
-        )
+        root = next((root for root in _roots() if not root.exists() or os.access(root, os.W_OK)), _roots()[-1])
         path = root / self.relative
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{path}.lock"):

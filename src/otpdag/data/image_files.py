@@ -46,16 +46,12 @@ def read_images(path: Path, size: int | list[int] | None, channels: int | None =
             _check_total(path, len(images) * shape[0] * shape[1] * channels)
             pictures = (Image.fromarray(each.squeeze(-1) if each.shape[-1] == 1 else each) for each in images)
             images = np.stack([_fitted(picture, shape, channels) for picture in pictures])
-    return Images(
-        images, images[:0], Source.of_bytes(path.name, repr(names).encode() + images.tobytes()), names
-    )
+    return Images(images, images[:0], Source.of_bytes(path.name, repr(names).encode() + images.tobytes()), names)
 
 
 def _check_total(path: Path, n_bytes: int) -> None:
     if n_bytes > MAX_BYTES:
-        raise InputError(
-            f"The images of {path} would take {n_bytes >> 30} GiB; the limit is {MAX_BYTES >> 30}."
-        )
+        raise InputError(f"The images of {path} would take {n_bytes >> 30} GiB; the limit is {MAX_BYTES >> 30}.")
 
 
 def _image_files(folder: Path) -> list[Path]:
@@ -65,9 +61,7 @@ def _image_files(folder: Path) -> list[Path]:
     if not images:
         raise InputError(f"The folder {folder} holds no image files.")
     if others := [file.name for file in files if file.suffix.lower() not in readable]:
-        warnings.warn(
-            f"Skipped {len(others)} files that are not images: {', '.join(others[:10])}", stacklevel=1
-        )
+        warnings.warn(f"Skipped {len(others)} files that are not images: {', '.join(others[:10])}", stacklevel=1)
     return images
 
 
@@ -91,9 +85,7 @@ def _fitted(image: Image.Image, shape: tuple[int, ...], channels: int) -> np.nda
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     if channels in (1, 3):
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(ImageOps.fit(image.convert(_MODES[channels]), (shape[1], shape[0]))).reshape(
-        *shape, channels
-    )
+    return np.asarray(ImageOps.fit(image.convert(_MODES[channels]), (shape[1], shape[0]))).reshape(*shape, channels)
 
 
 def _read_array(path: Path) -> np.ndarray:
@@ -102,20 +94,12 @@ def _read_array(path: Path) -> np.ndarray:
         with zipfile.ZipFile(path) as archive:
             _check_total(path, sum(member.file_size for member in archive.infolist()))
         with np.load(path) as content:
-            found = (
-                [content["images"]]
-                if "images" in content
-                else [each for each in content.values() if each.ndim > 2]
-            )
+            found = [content["images"]] if "images" in content else [each for each in content.values() if each.ndim > 2]
     except (zipfile.BadZipFile, ValueError, MemoryError) as error:
         raise InputError(f"{path} must be a folder of images or an .npz of plain arrays: {error}") from error
     if len(found) != 1:
-        raise InputError(
-            f"{path} must hold one array of images, or one called 'images'; it holds {len(found)}."
-        )
+        raise InputError(f"{path} must hold one array of images, or one called 'images'; it holds {len(found)}.")
     images = found[0][..., None] if found[0].ndim == 3 else found[0]
     if images.dtype != np.uint8 or images.ndim != 4 or images.shape[-1] > 4 or not images.size:
-        raise InputError(
-            f"The images in {path} must be uint8 (N, H, W, C), not {images.dtype} {images.shape}."
-        )
+        raise InputError(f"The images in {path} must be uint8 (N, H, W, C), not {images.dtype} {images.shape}.")
     return images

@@ -64,16 +64,10 @@ def cifar10() -> Images:
 def mnist() -> Images:
     paths, source = fetch_all("MNIST", *_MNIST)
     digits = (
-        np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=16).reshape(-1, 28, 28)
-        for path in paths
+        np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=16).reshape(-1, 28, 28) for path in paths
     )
     train, test = (
-        np.stack(
-            [
-                np.asarray(Image.fromarray(digit).resize((32, 32), Image.Resampling.BILINEAR))
-                for digit in split
-            ]
-        )
+        np.stack([np.asarray(Image.fromarray(digit).resize((32, 32), Image.Resampling.BILINEAR)) for digit in split])
         for split in digits
     )
     return Images(train[..., None], test[..., None], source)

@@ -15,7 +15,9 @@ from otpdag.models.network.dag import DAG
 from otpdag.models.network.families import Bernoulli, Categorical, Normal, Poisson
 from otpdag.models.network.graph_files import read_bif
 
-_BNLEARN = "https://raw.githubusercontent.com/pgmpy/pgmpy/2e8c6a64918d17e87c08e726db8db89b9f213341/pgmpy/utils/example_models"
+_BNLEARN = (
+    "https://raw.githubusercontent.com/pgmpy/pgmpy/2e8c6a64918d17e87c08e726db8db89b9f213341/pgmpy/utils/example_models"
+)
 # Hidden nodes, and the SHA-256 of the unpacked file.
 _STANDARD = {
     "cancer": (["Cancer"], "05d4ea00a758450eed6fe68ea6de4da05ce0e3e919bd3e8ff7f0bc80a1db4b48"),
@@ -42,9 +44,7 @@ def _generated(label: str) -> Source:
     return Source(label, f"generated: {label}")
 
 
-def _discrete(
-    nodes: dict[str, dict[str, Any]], source: Source, truth: Mapping[str, Any] | None = None
-) -> Benchmark:
+def _discrete(nodes: dict[str, dict[str, Any]], source: Source, truth: Mapping[str, Any] | None = None) -> Benchmark:
     true_dag = DAG._from_nodes(nodes)
 
     def draw(n_rows: int, rng: np.random.Generator) -> pd.DataFrame:
@@ -52,9 +52,7 @@ def _discrete(
         for node in true_dag._graph():
             probs = np.asarray(nodes[node.name]["probs"])[tuple(states[parent] for parent in node.parents)]
             states[node.name] = (rng.random((n_rows, 1)) > probs.cumsum(-1)[..., :-1]).sum(-1)
-        return pd.DataFrame(
-            {name: np.array(node["categories"])[states[name]] for name, node in nodes.items()}
-        )
+        return pd.DataFrame({name: np.array(node["categories"])[states[name]] for name, node in nodes.items()})
 
     free = DAG._from_nodes({name: {**node, "probs": None} for name, node in nodes.items()})
     return Benchmark(free, draw, source, truth or {}, true_dag)
@@ -99,9 +97,7 @@ def mixture() -> Benchmark:
         return pd.DataFrame(rng.normal(means.T[rng.choice(3, n_rows, p=weights)], sds), columns=["x", "y"])
 
     def log_density(frame: pd.DataFrame) -> np.ndarray:
-        return np.log(
-            weights @ [multivariate_normal(mean, sds**2).pdf(frame[["x", "y"]]) for mean in means.T]
-        )
+        return np.log(weights @ [multivariate_normal(mean, sds**2).pdf(frame[["x", "y"]]) for mean in means.T])
 
     columns = {name: {"mean": mean, "sd": sd} for name, mean, sd in zip("xy", means, sds, strict=True)}
     truth = {"z": {"weights": weights}, **columns}
@@ -122,18 +118,11 @@ def factor() -> Benchmark:
     def draw(n_rows: int, rng: np.random.Generator) -> pd.DataFrame:
         return pd.DataFrame(rng.normal(means + rng.normal(size=(n_rows, 1)) * loadings, noise), columns=names)
 
-    return Benchmark(
-        dag, draw, _generated("linear factor model"), log_density=lambda frame: law.logpdf(frame[names])
-    )
+    return Benchmark(dag, draw, _generated("linear factor model"), log_density=lambda frame: law.logpdf(frame[names]))
 
 
 def mixed() -> Benchmark:
-    dag = (
-        DAG()
-        .hidden("disease", Categorical(3))
-        .observed("age", Normal())
-        .observed("visits", Poisson(), ["disease"])
-    )
+    dag = DAG().hidden("disease", Categorical(3)).observed("age", Normal()).observed("visits", Poisson(), ["disease"])
     dag.observed("fever", Normal(), ["disease", "age"]).observed("cough", Bernoulli(), ["disease"])
     dag.observed("admitted", Bernoulli(), ["fever", "visits"])
 
@@ -145,9 +134,7 @@ def mixed() -> Benchmark:
         )
         cough = rng.binomial(1, np.array([0.1, 0.6, 0.8])[disease])
         admitted = rng.binomial(1, expit(1.2 * (fever - 38.5) + 0.2 * visits))
-        return pd.DataFrame(
-            {"age": age, "visits": visits, "fever": fever, "cough": cough, "admitted": admitted}
-        )
+        return pd.DataFrame({"age": age, "visits": visits, "fever": fever, "cough": cough, "admitted": admitted})
 
     return Benchmark(dag, draw, _generated("mixed families, a fifth missing"), missing=0.2)
 
@@ -155,13 +142,9 @@ def mixed() -> Benchmark:
 def standard_network(name: str) -> Benchmark:
     """A network of the bnlearn repository (Scutari 2010; CC BY-SA 3.0), with some nodes hidden."""
     hidden, checksum = _STANDARD[name]
-    download = Download(
-        f"networks/{name}.bif", f"{_BNLEARN}/{name}.bif.gz", f"sha256:{checksum}", gzipped=True
-    )
+    download = Download(f"networks/{name}.bif", f"{_BNLEARN}/{name}.bif.gz", f"sha256:{checksum}", gzipped=True)
     (path,), source = fetch_all(f"{name} ({', '.join(hidden)} hidden)", download)
-    return _discrete(
-        {node: {**each, "hidden": node in hidden} for node, each in read_bif(path).items()}, source
-    )
+    return _discrete({node: {**each, "hidden": node in hidden} for node, each in read_bif(path).items()}, source)
 
 
 BENCHMARKS: dict[str, Callable[[], Benchmark]] = {

@@ -45,9 +45,7 @@ class Series:
 
 
 def _single(counts: np.ndarray, source: Source, rates: tuple[float, ...]) -> Series:
-    return Series(
-        {"train": (counts.reshape(-1, 1).astype(float), np.array([counts.size]))}, ["count"], source, rates
-    )
+    return Series({"train": (counts.reshape(-1, 1).astype(float), np.array([counts.size]))}, ["count"], source, rates)
 
 
 def generated_counts(seed: int) -> Series:
@@ -74,9 +72,7 @@ def earthquakes() -> Series:
     else:
         path = _EARTHQUAKES.fetch()
         counts = np.loadtxt(path)[:, -1]
-    return _single(
-        counts, _known_by_mean("earthquakes 1900-2006", path, counts, 107, 19.364), EARTHQUAKE_RATES
-    )
+    return _single(counts, _known_by_mean("earthquakes 1900-2006", path, counts, 107, 19.364), EARTHQUAKE_RATES)
 
 
 def _count_column(path: Path) -> np.ndarray:
@@ -102,14 +98,10 @@ def read_piano_rolls(path: Path, source: Source, known_notes: list[int] | None =
     try:
         content = json.loads(read_text(path, MAX_BYTES))
         content = (
-            {"train": content}
-            if isinstance(content, list)
-            else {key.lower(): each for key, each in content.items()}
+            {"train": content} if isinstance(content, list) else {key.lower(): each for key, each in content.items()}
         )
         pieces = {
-            "valid" if key.startswith("val") else key: [
-                [_notes(step) for step in piece] for piece in split if piece
-            ]
+            "valid" if key.startswith("val") else key: [[_notes(step) for step in piece] for piece in split if piece]
             for key, split in content.items()
             if split
         }
@@ -127,9 +119,7 @@ def read_piano_rolls(path: Path, source: Source, known_notes: list[int] | None =
         )
         for key, split in pieces.items()
     }
-    new = sorted(
-        {note for split in pieces.values() for piece in split for step in piece for note in step} - set(notes)
-    )
+    new = sorted({note for split in pieces.values() for piece in split for step in piece for note in step} - set(notes))
     lengths = splits["train"][1]
     steps = pd.DataFrame(
         {
@@ -137,11 +127,7 @@ def read_piano_rolls(path: Path, source: Source, known_notes: list[int] | None =
             "step": np.concatenate(list(map(np.arange, lengths))),
         }
     )
-    note = (
-        f"Notes that training lacks are left out of every score: MIDI {', '.join(map(str, new))}."
-        if new
-        else ""
-    )
+    note = f"Notes that training lacks are left out of every score: MIDI {', '.join(map(str, new))}." if new else ""
     return Series(splits, notes, source, steps=steps, note=note)
 
 

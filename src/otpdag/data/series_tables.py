@@ -50,19 +50,13 @@ def read_series(
             )
     steps = frame[[name for name in (sequence, time) if name]].copy()
     steps.insert(0, "row", frame.index, allow_duplicates=True)
-    return Series(
-        {"train": (values, np.bincount(groups))}, features, Source.of_files(path.name, path), steps=steps
-    )
+    return Series({"train": (values, np.bincount(groups))}, features, Source.of_files(path.name, path), steps=steps)
 
 
 def _is_bits(row: Row) -> bool:
     """A header may hold numbers too, such as MIDI notes; data has mostly 0 and 1."""
-    bits = sum(
-        _WORDS.get(cell.lower(), cell) in ("0", "1", "0.0", "1.0", "0,0", "1,0", "nan") for cell in row
-    )
-    return bits >= max(1, sum(map(bool, row)) - 2) and row != [
-        str(index) for index in range(max(3, len(row)))
-    ]
+    bits = sum(_WORDS.get(cell.lower(), cell) in ("0", "1", "0.0", "1.0", "0,0", "1,0", "nan") for cell in row)
+    return bits >= max(1, sum(map(bool, row)) - 2) and row != [str(index) for index in range(max(3, len(row)))]
 
 
 def _time_order(frame: pd.DataFrame, time: str | None, groups: np.ndarray) -> np.ndarray:
@@ -81,11 +75,7 @@ def _time_order(frame: pd.DataFrame, time: str | None, groups: np.ndarray) -> np
 def _column(path: Path, cells: pd.Series, binary: bool) -> np.ndarray:
     words = cells.str.lower().replace(_WORDS)
     values = pd.to_numeric(words, "coerce").to_numpy(float, na_value=np.nan)
-    valid = (
-        np.isin(values, (0, 1))
-        if binary
-        else np.isfinite(values) & (values >= 0) & (values == np.floor(values))
-    )
+    valid = np.isin(values, (0, 1)) if binary else np.isfinite(values) & (values >= 0) & (values == np.floor(values))
     wrong = cells[~valid & words.notna() & (words != "nan")]
     if len(wrong):
         raise InputError(

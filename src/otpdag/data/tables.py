@@ -27,9 +27,7 @@ def has_number(row: Row) -> bool:
     return any(_NUMBER.fullmatch(cell) for cell in row)
 
 
-def read_table(
-    path: Path, names: Sequence[str] = (), is_data: Callable[[Row], bool] = has_number
-) -> pd.DataFrame:
+def read_table(path: Path, names: Sequence[str] = (), is_data: Callable[[Row], bool] = has_number) -> pd.DataFrame:
     """The rows that are not empty, indexed by their row number in the file; a blank cell is NaN.
 
     The header is the first row that holds all of `names`, in any letter case. Without names it is the
@@ -83,14 +81,10 @@ def _layout(
 ) -> tuple[str, int]:
     """The separator, and the index of the first row of data."""
     separator = max(probes, key=lambda each: _rows_of_usual_width(probes[each]))
-    candidates = [
-        (each, index, row) for each in (separator, *probes) for index, row in enumerate(probes[each])
-    ]
+    candidates = [(each, index, row) for each in (separator, *probes) for index, row in enumerate(probes[each])]
     if names:
         wanted = {name.casefold() for name in names}
-        each, index, row = max(
-            candidates, key=lambda found: len(wanted & {cell.casefold() for cell in found[2]})
-        )
+        each, index, row = max(candidates, key=lambda found: len(wanted & {cell.casefold() for cell in found[2]}))
         for name in names:
             if name.casefold() not in {cell.casefold() for cell in row}:
                 raise InputError(f"{path}: {unknown('column', name, row)}")
@@ -103,9 +97,7 @@ def _layout(
 
 
 def _rows_of_usual_width(rows: list[Row]) -> int:
-    width, count = (
-        Counter(len(row) for row in rows if any(row)).most_common(1)[0] if any(map(any, rows)) else (0, 0)
-    )
+    width, count = Counter(len(row) for row in rows if any(row)).most_common(1)[0] if any(map(any, rows)) else (0, 0)
     return count if width > 1 else 0
 
 
@@ -123,9 +115,7 @@ def _without_blanks(path: Path, frame: pd.DataFrame) -> pd.DataFrame:
     if filled.empty:
         raise InputError(f"{path} has a header but no rows.")
     if skipped := filled.index[-1] - filled.index[0] + 1 - len(filled):
-        warnings.warn(
-            f"Skipped {skipped} empty rows of {path}. To keep a row as missing, write NA.", stacklevel=1
-        )
+        warnings.warn(f"Skipped {skipped} empty rows of {path}. To keep a row as missing, write NA.", stacklevel=1)
     return filled
 
 

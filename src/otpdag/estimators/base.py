@@ -43,9 +43,7 @@ def draw_seed(random_state: Any) -> int:
 
 def check_size(name: str, value: int, n_parameters: int) -> None:
     if n_parameters > MAX_PARAMETERS:
-        raise InputError(
-            f"{name}={value} needs {n_parameters:,} parameters; the limit is {MAX_PARAMETERS:,}."
-        )
+        raise InputError(f"{name}={value} needs {n_parameters:,} parameters; the limit is {MAX_PARAMETERS:,}.")
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

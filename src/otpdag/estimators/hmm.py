@@ -53,9 +53,7 @@ class _HMM(Estimator):
     def score(self, X: Any, lengths: Any = None) -> float:
         """The total log-likelihood."""
         sequences = self._sequences(X, lengths)
-        return float(
-            recursions.log_likelihood(*self._trellis(sequences)).sum() + self._emission.log_base(sequences)
-        )
+        return float(recursions.log_likelihood(*self._trellis(sequences)).sum() + self._emission.log_base(sequences))
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """One sequence (steps, features) and its states."""
@@ -86,16 +84,10 @@ class _HMM(Estimator):
 
     def _trellis(self, sequences: Sequences) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         check_is_fitted(self)
-        start, transition, means = (
-            torch.tensor(as_floats(getattr(self, name), name)) for name in self._arrays
-        )
+        start, transition, means = (torch.tensor(as_floats(getattr(self, name), name)) for name in self._arrays)
         if sequences.values.shape[1] != means.shape[1]:
-            raise InputError(
-                f"X has {sequences.values.shape[1]} features, but the model has {means.shape[1]}."
-            )
-        log_start, log_transition = (
-            each.log().clamp_min(recursions.LOG_ZERO) for each in (start, transition)
-        )
+            raise InputError(f"X has {sequences.values.shape[1]} features, but the model has {means.shape[1]}.")
+        log_start, log_transition = (each.log().clamp_min(recursions.LOG_ZERO) for each in (start, transition))
         log_kernel = self._emission.log_kernel(self._emission.to_natural(means), sequences)
         return log_start, log_transition, log_kernel, sequences.lengths
 
@@ -117,9 +109,7 @@ class _HMM(Estimator):
                 if settings.init == "random"
                 else starting_means(emission, sequences, n_states, rng, window)
             )
-            starts.append(
-                CoupledHMM(emission, self._start_at(emission.to_natural(means), transitions), sequences)
-            )
+            starts.append(CoupledHMM(emission, self._start_at(emission.to_natural(means), transitions), sequences))
         if self.method == "otp":
             sampled_steps = min(2 * settings.race_steps, (settings.max_steps or 0) // 2)
             return OTPModule(starts, WindowsFirst(sequences, sampled_steps, seed), settings)
@@ -129,9 +119,7 @@ class _HMM(Estimator):
         learner.validation = None if validation is None else self._sequences(*validation)
         return learner
 
-    def _start_at(
-        self, natural: Tensor, transitions: Tensor, fixed: tuple[bool, bool] = (False, False)
-    ) -> Start:
+    def _start_at(self, natural: Tensor, transitions: Tensor, fixed: tuple[bool, bool] = (False, False)) -> Start:
         """`fixed` holds the transitions and the start even where the user gave none."""
         n_states = self.n_components
         start = torch.full((1, n_states), 1 / n_states, dtype=torch.float64)
@@ -147,9 +135,7 @@ class _HMM(Estimator):
         natural = self._emission.paper_start((self.n_components, sequences.values.shape[1]))
         concentration = sticky_concentration(self.n_components)
         if isinstance(self._emission, BernoulliEmission):
-            return self._start_at(
-                natural, torch.distributions.Dirichlet(concentration).sample(), (True, True)
-            )
+            return self._start_at(natural, torch.distributions.Dirichlet(concentration).sample(), (True, True))
         return self._start_at(natural, concentration / concentration.sum(-1, keepdim=True), (False, True))
 
     def _adopt(self, model: Any) -> None:

@@ -49,9 +49,7 @@ class ImageCodec(Estimator):
         check_is_fitted(self)
         pixels = _as_images(images)
         if pixels.shape[-1] != self.n_channels_:
-            raise InputError(
-                f"The images have {pixels.shape[-1]} channels, but the codec has {self.n_channels_}."
-            )
+            raise InputError(f"The images have {pixels.shape[-1]} channels, but the codec has {self.n_channels_}.")
         return self._codec.to(torch_device(self.device)).encode(pixels).numpy()
 
     def decode(self, codes: Any) -> np.ndarray:
@@ -59,16 +57,10 @@ class ImageCodec(Estimator):
         check_is_fitted(self)
         codes, n_codes = np.asarray(codes), len(self.codebook_)
         if codes.dtype.kind not in "iu" or codes.ndim != 3 or codes.size == 0:
-            raise InputError(
-                f"Codes must be integers of shape (N, H/4, W/4), not {codes.dtype} {codes.shape}."
-            )
+            raise InputError(f"Codes must be integers of shape (N, H/4, W/4), not {codes.dtype} {codes.shape}.")
         if codes.min() < 0 or codes.max() >= n_codes:
-            raise InputError(
-                f"Codes must be in the range 0 to {n_codes - 1}, not {codes.min()} to {codes.max()}."
-            )
-        return (
-            self._codec.to(torch_device(self.device)).decode(torch.from_numpy(codes.astype(np.int64))).numpy()
-        )
+            raise InputError(f"Codes must be in the range 0 to {n_codes - 1}, not {codes.min()} to {codes.max()}.")
+        return self._codec.to(torch_device(self.device)).decode(torch.from_numpy(codes.astype(np.int64))).numpy()
 
     def _presets(self) -> Mapping[str, Settings]:
         return PRESETS
@@ -95,9 +87,7 @@ class ImageCodec(Estimator):
         centroids = Centroids(self.n_codes, sample if settings.init == "data" else None)
         if self.method == "vqvae_ema":
             return VQVAE([Autoencoder(*networks, centroids)], batches, settings)
-        return OTPModule(
-            [CoupledCodec(*networks, centroids, search=bool(settings.polish))], batches, settings
-        )
+        return OTPModule([CoupledCodec(*networks, centroids, search=bool(settings.polish))], batches, settings)
 
     def _adopt(self, model: Any) -> None:
         self._keep(to_arrays(model.codec()))
@@ -128,9 +118,7 @@ def _as_images(images: Any) -> Tensor:
     if array.dtype != np.uint8:
         raise InputError(f"Images must have dtype uint8, in the range 0 to 255, not {array.dtype}.")
     if array.ndim != 4 or array.size == 0 or array.shape[-1] > 4:
-        raise InputError(
-            f"Images must have shape (N, H, W, C), with 1 to 4 channels last; got {array.shape}."
-        )
+        raise InputError(f"Images must have shape (N, H, W, C), with 1 to 4 channels last; got {array.shape}.")
     if array.shape[1] % STRIDE or array.shape[2] % STRIDE:
         raise InputError(f"Height and width must be multiples of {STRIDE}; got shape {array.shape}.")
     return torch.from_numpy(np.require(array, requirements=["C", "W"]))

@@ -58,9 +58,7 @@ class BayesianNetwork(Estimator):
         """Mean log-likelihood per row. Warns where that is a bound and not exact."""
         rows = self._rows(frame)
         if not queries.is_exact(self._network, rows):
-            warnings.warn(
-                "This score is a Monte Carlo lower bound: not every unknown can be enumerated.", stacklevel=2
-            )
+            warnings.warn("This score is a Monte Carlo lower bound: not every unknown can be enumerated.", stacklevel=2)
         return float(queries.log_likelihoods(self._network, rows).mean())
 
     def score_is_exact(self, frame: pd.DataFrame) -> bool:
@@ -74,10 +72,7 @@ class BayesianNetwork(Estimator):
         with seeded(draw_seed(self.random_state if random_state is None else random_state)):
             values, variables = self._network.sample(n_samples), self._network.variables
         return pd.DataFrame(
-            {
-                name: decode(each, variables[name], values[name].numpy())
-                for name, each in self.dag._declared.items()
-            }
+            {name: decode(each, variables[name], values[name].numpy()) for name, each in self.dag._declared.items()}
         )
 
     def to_bif(self, path: str | os.PathLike[str]) -> None:
@@ -133,8 +128,7 @@ class BayesianNetwork(Estimator):
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         variables = {
-            name: {**asdict(each), "labels": list(each.labels)}
-            for name, each in self._network.variables.items()
+            name: {**asdict(each), "labels": list(each.labels)} for name, each in self._network.variables.items()
         }
         custom = [name for name, each in self.dag._declared.items() if each.mechanism is not None]
         dag = {"nodes": self.dag._to_nodes(), "variables": variables, "custom": custom}

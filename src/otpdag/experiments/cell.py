@@ -54,9 +54,7 @@ def build_cell(config: dict[str, Any]) -> Cell:
         )
     task = kind(config["task"], config["data"], config["seed"], saved)
     own = {name: value for name, value in task.parameters().items() if value is not None}
-    estimator = saved or kind.estimator(
-        method=record.method, random_state=config["seed"], **own, **_tuning(config)
-    )
+    estimator = saved or kind.estimator(method=record.method, random_state=config["seed"], **own, **_tuning(config))
     parameters, trainer = estimator.get_params(deep=False), config["trainer"]
     record.config = {
         "task": {name: parameters.get(name, value) for name, value in config["task"].items()},

@@ -17,9 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 from otpdag.errors import InputError, MissingExtraError
 
 _PACKAGE = Path(__file__).parents[1]
-CONF = (
-    _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
-)  # a wheel, or a clone
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"  # a wheel, or a clone
 
 _MENDABLE = (
     InputError,
@@ -48,9 +46,7 @@ def job(config: DictConfig) -> str:
     if not in_sweep and record.status == "complete":
         for name, value in record.metrics.items():
             print(f"{name}: {'not measured' if value is None else format(value, '.6g')}")
-        print(
-            f"{'Already run. ' if skipped else ''}Files are in {run_folder(record, Path(plain['results']))}"
-        )
+        print(f"{'Already run. ' if skipped else ''}Files are in {run_folder(record, Path(plain['results']))}")
     return "skipped" if skipped else record.status
 
 
@@ -72,11 +68,7 @@ def main() -> None:
         if show_traceback:
             raise
         message = str(error).split("Config search path")[0].split("To append to your config")[0].strip()
-        hint = (
-            "\nRun `otpdag --help` for the keys and their options."
-            if isinstance(error, HydraException)
-            else ""
-        )
+        hint = "\nRun `otpdag --help` for the keys and their options." if isinstance(error, HydraException) else ""
         sys.exit(f"error: {message}{hint}")
     finally:
         if not show_traceback:

@@ -33,12 +33,9 @@ def publish(name: str, results: Path, budget: str | None, logger: Mapping[str, A
 
 def workspace(entity: str, project: str) -> Any:
     """Built without the network; its `save()` needs the server."""
-    spaces, panels = (
-        import_extra(f"wandb_workspaces.{each}", "wandb") for each in ("workspaces", "reports.v2")
-    )
+    spaces, panels = (import_extra(f"wandb_workspaces.{each}", "wandb") for each in ("workspaces", "reports.v2"))
     terms = [
-        panels.LinePlot(y=[f"objective/{term}"])
-        for term in ("loss", "reconstruction", "information", "push_forward")
+        panels.LinePlot(y=[f"objective/{term}"]) for term in ("loss", "reconstruction", "information", "push_forward")
     ]
     sections = [
         spaces.Section(

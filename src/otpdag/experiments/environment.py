@@ -16,9 +16,7 @@ def _commit() -> str | None:
     checkout = Path(__file__).parents[3]
     if (checkout / ".git").exists():
         with suppress(OSError, subprocess.CalledProcessError):
-            return subprocess.check_output(
-                ["git", "describe", "--always", "--dirty"], cwd=checkout, text=True
-            ).strip()
+            return subprocess.check_output(["git", "describe", "--always", "--dirty"], cwd=checkout, text=True).strip()
     return None
 
 

@@ -59,22 +59,16 @@ def claim(trainer: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     kind, options = torch_device(trainer["accelerator"]).type, {"precision": trainer["precision"]}
     if n_processes(trainer) > 1:
         if kind == "cuda" and trainer["devices"] > torch.cuda.device_count():
-            raise InputError(
-                f"trainer.devices={trainer['devices']}, but torch sees {torch.cuda.device_count()} GPUs."
-            )
+            raise InputError(f"trainer.devices={trainer['devices']}, but torch sees {torch.cuda.device_count()} GPUs.")
         # Lightning's default launcher runs the command again, and so would replay a whole sweep.
-        strategy = DDPStrategy(
-            start_method="popen" if _launched_by_cluster() else "spawn", find_unused_parameters=True
-        )
+        strategy = DDPStrategy(start_method="popen" if _launched_by_cluster() else "spawn", find_unused_parameters=True)
         sizes = {name: trainer[name] for name in ("devices", "num_nodes")}
         yield kind, {**options, **sizes, "accelerator": kind, "strategy": strategy}
     elif kind == "cpu":
         yield kind, {**options, **device_options(kind)}
     else:
         # By UUID, since every job may see its GPUs under different numbers.
-        gpus = [
-            str(torch.cuda.get_device_properties(index).uuid) for index in range(torch.cuda.device_count())
-        ]
+        gpus = [str(torch.cuda.get_device_properties(index).uuid) for index in range(torch.cuda.device_count())]
         with claim_slot(gpus, user_cache_path("otpdag") / "gpus") as index:
             yield f"cuda:{index}", {**options, **device_options(f"cuda:{index}")}
             torch.cuda.empty_cache()

@@ -101,9 +101,7 @@ class Job:
             self.folder.mkdir(parents=True, exist_ok=True)
             return FileLock(self.folder / ".lock").acquire()
         except OSError as error:
-            raise InputError(
-                f"Cannot write checkpoints to the folder {self.folder}: {error.strerror}."
-            ) from error
+            raise InputError(f"Cannot write checkpoints to the folder {self.folder}: {error.strerror}.") from error
 
     def execute(self) -> None:
         record = self.cell.record
@@ -150,9 +148,7 @@ class Job:
         task.announce(device)
         for name, data in ({} if task.saved else task.training_sets()).items():
             watchers = (
-                [Snapshots(task), *([Monitor(tracker, task, fitted)] if tracker else [])]
-                if name == "main"
-                else []
+                [Snapshots(task), *([Monitor(tracker, task, fitted)] if tracker else [])] if name == "main" else []
             )
             learners[name] = self._train(fitted, name, data, options, watchers)
             models[name] = clone(fitted)._finish(learners[name])
@@ -164,9 +160,7 @@ class Job:
             metrics.update(steps=progress.step, epochs=progress.epochs, seconds=progress.seconds)
             record.details.update(progress.notes)
         if isinstance(model, Model):
-            record.details.update(
-                graph=[asdict(node) for node in model.graph], backward_arcs=model.backward_arcs()
-            )
+            record.details.update(graph=[asdict(node) for node in model.graph], backward_arcs=model.backward_arcs())
         record.metrics = {name: None if value is None else float(value) for name, value in metrics.items()}
         for name, value in record.metrics.items():
             if value is not None and not math.isfinite(value):

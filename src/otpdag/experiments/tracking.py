@@ -32,9 +32,7 @@ def start_run(logger: Mapping[str, Any], results: Path, **identity: Any) -> Any:
     results.mkdir(parents=True, exist_ok=True)
     for mode in dict.fromkeys([logger["mode"] or os.environ.get("WANDB_MODE", "online"), "offline"]):
         with _harmless(f"start in {mode} mode"):
-            settings = wandb.Settings(
-                init_timeout=logger["timeout"], finish_timeout=logger["timeout"], console="off"
-            )
+            settings = wandb.Settings(init_timeout=logger["timeout"], finish_timeout=logger["timeout"], console="off")
             where = {"project": logger["project"], "entity": logger["entity"], "dir": results}
             return wandb.init(mode=mode, settings=settings, **where, **identity)
     return None
@@ -84,11 +82,7 @@ class Monitor(pl.Callback):
                 entries.update({f"objective/{name}": float(value) for name, value in learner.terms.items()})
             if due(_PICTURE_POINTS):
                 fitted, image = clone(self.estimator)._finish(learner), import_extra("wandb", "wandb").Image
-                entries.update(
-                    {f"validation/{name}": value for name, value in self.task.validate(fitted).items()}
-                )
-                entries.update(
-                    {f"pictures/{name}": image(each) for name, each in self.task.pictures(fitted).items()}
-                )
+                entries.update({f"validation/{name}": value for name, value in self.task.validate(fitted).items()})
+                entries.update({f"pictures/{name}": image(each) for name, each in self.task.pictures(fitted).items()})
             if entries:
                 self.run.log(entries, step=step)

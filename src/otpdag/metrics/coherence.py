@@ -11,9 +11,7 @@ TOP_WORDS = 10
 
 def top_words(topic_word: np.ndarray, vocabulary: Sequence[str], count: int = TOP_WORDS) -> list[list[str]]:
     """Each topic's most probable words: all of them, in a smaller vocabulary."""
-    return [
-        [vocabulary[index] for index in row[:count]] for row in np.argsort(-topic_word, axis=1, kind="stable")
-    ]
+    return [[vocabulary[index] for index in row[:count]] for row in np.argsort(-topic_word, axis=1, kind="stable")]
 
 
 def diversity(topics: Sequence[Sequence[str]]) -> float:
@@ -25,9 +23,7 @@ def npmi(topics: Sequence[Sequence[str]], texts: Sequence[Sequence[str]]) -> flo
     """gensim's `c_npmi`: pairs of top words in a sliding window of 10 tokens."""
     dictionary = import_extra("gensim.corpora", "topics").Dictionary(texts)
     for word in {word for topic in topics for word in topic}.difference(dictionary.token2id):
-        raise InputError(
-            f"The top word {word!r} is not in the reference corpus."
-        )  # gensim would drop it silently
+        raise InputError(f"The top word {word!r} is not in the reference corpus.")  # gensim would drop it silently
     model = import_extra("gensim.models.coherencemodel", "topics").CoherenceModel(
         topics=topics,
         texts=texts,

@@ -15,9 +15,7 @@ _MAX_PSNR = 100.0  # for an exact copy
 PairScore = Callable[[Tensor, Tensor], Tensor]
 
 
-def unit_batches(
-    images: np.ndarray, batch_size: int, size: int | None, device: torch.device
-) -> Iterator[Tensor]:
+def unit_batches(images: np.ndarray, batch_size: int, size: int | None, device: torch.device) -> Iterator[Tensor]:
     """Floats in [0, 1], (B, C, H, W), resized bilinearly to `size` if that is given."""
     for batch in torch.tensor(images).split(batch_size):
         pixels = batch.to(device).permute(0, 3, 1, 2) / 255
@@ -34,16 +32,12 @@ def mean_score(
     device: torch.device | None = None,
 ) -> float:
     """The mean over images of a score per image."""
-    batches = (
-        unit_batches(each, batch_size, size, device or torch.device("cpu")) for each in (copies, originals)
-    )
+    batches = (unit_batches(each, batch_size, size, device or torch.device("cpu")) for each in (copies, originals))
     return float(torch.cat([score(*pair).flatten() for pair in zip(*batches, strict=True)]).double().mean())
 
 
 def psnr(copies: Tensor, originals: Tensor) -> Tensor:
-    return peak_signal_noise_ratio(copies, originals, 1.0, reduction="none", dim=(1, 2, 3)).clamp_max(
-        _MAX_PSNR
-    )
+    return peak_signal_noise_ratio(copies, originals, 1.0, reduction="none", dim=(1, 2, 3)).clamp_max(_MAX_PSNR)
 
 
 def ssim(copies: Tensor, originals: Tensor, uniform_window: bool = False) -> Tensor:

@@ -8,9 +8,7 @@ import numpy as np
 import pandas as pd
 
 
-def parameter_errors(
-    truth: Mapping[str, Mapping[Any, Any]], fitted: Mapping[str, pd.DataFrame]
-) -> dict[str, float]:
+def parameter_errors(truth: Mapping[str, Mapping[Any, Any]], fitted: Mapping[str, pd.DataFrame]) -> dict[str, float]:
     """The worst errors, under the best relabelling of the one hidden node, whose truth is its "weights".
 
     Means are in units of the true standard deviation.
@@ -24,9 +22,7 @@ def parameter_errors(
                 shift = (fitted[name]["mean"].to_numpy()[order] - columns["mean"]) / columns["sd"]
                 found.setdefault("mean_error", []).append(shift)
             elif name != hidden:
-                found["probability_error"] += [
-                    fitted[name][key].to_numpy()[order] - p for key, p in columns.items()
-                ]
+                found["probability_error"] += [fitted[name][key].to_numpy()[order] - p for key, p in columns.items()]
         return {name: float(np.abs(values).max()) for name, values in found.items()}
 
     candidates = (errors(list(order)) for order in permutations(range(len(truth[hidden]["weights"]))))

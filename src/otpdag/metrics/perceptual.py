@@ -13,7 +13,9 @@ from otpdag.errors import import_extra
 from otpdag.metrics.images import PairScore, unit_batches
 
 ALEXNET_URL = "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth"
-INCEPTION_URL = "https://github.com/toshas/torch-fidelity/releases/download/v0.2.0/weights-inception-2015-12-05-6726825d.pth"
+INCEPTION_URL = (
+    "https://github.com/toshas/torch-fidelity/releases/download/v0.2.0/weights-inception-2015-12-05-6726825d.pth"
+)
 DINO_MODEL, DINO_SIZE = "facebook/dinov2-small", 84
 
 Features = Callable[[Tensor], Tensor]
@@ -35,9 +37,7 @@ def load_lpips(folder: Path | None, device: torch.device) -> PairScore:
     with warnings.catch_warnings(action="ignore"):  # lpips calls torchvision in a deprecated way
         model = import_extra("lpips", "images").LPIPS(net="alex", pnet_rand=True, verbose=False)
     # lpips keeps torchvision's layer numbers, as "slice2.3.weight" for "features.3.weight". All must be there.
-    model.net.load_state_dict(
-        {key: weights[f"features.{key.split('.', 1)[1]}"] for key in model.net.state_dict()}
-    )
+    model.net.load_state_dict({key: weights[f"features.{key.split('.', 1)[1]}"] for key in model.net.state_dict()})
     model.to(device).eval()
     return lambda copies, originals: model(_rgb(copies), _rgb(originals), normalize=True)
 
@@ -45,23 +45,15 @@ def load_lpips(folder: Path | None, device: torch.device) -> PairScore:
 def load_inception(folder: Path | None, device: torch.device) -> Features:
     """The pool features of the FID reference, which resizes to 299×299 itself."""
     path = weights_file(INCEPTION_URL, folder)
-    extractor = import_extra(
-        "torch_fidelity.feature_extractor_inceptionv3", "images"
-    ).FeatureExtractorInceptionV3
-    model = (
-        extractor("inception-v3-compat", ["2048"], feature_extractor_weights_path=str(path)).to(device).eval()
-    )
+    extractor = import_extra("torch_fidelity.feature_extractor_inceptionv3", "images").FeatureExtractorInceptionV3
+    model = extractor("inception-v3-compat", ["2048"], feature_extractor_weights_path=str(path)).to(device).eval()
     return lambda pixels: model((_rgb(pixels) * 255).round().byte().contiguous())[0]
 
 
 def load_dino(device: torch.device) -> Features:
     """The class token of DINOv2, for pixels at `DINO_SIZE`."""
-    model: Any = (
-        import_extra("transformers", "images").Dinov2Model.from_pretrained(DINO_MODEL).to(device).eval()
-    )
-    mean, spread = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=device)[
-        ..., None, None
-    ]
+    model: Any = import_extra("transformers", "images").Dinov2Model.from_pretrained(DINO_MODEL).to(device).eval()
+    mean, spread = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], device=device)[..., None, None]
     return lambda pixels: model(pixel_values=(_rgb(pixels) - mean) / spread).pooler_output
 
 

@@ -38,10 +38,7 @@ def released_metric(truth: np.ndarray, estimate: np.ndarray) -> dict[str, float]
     middle = (truth + estimate) / 2
     return {
         "released_kl": rel_entr(estimate, softmax(truth, 1)).sum(1).mean(),
-        "released_js": (rel_entr(middle, softmax(estimate, 1)) + rel_entr(middle, softmax(truth, 1)))
-        .sum(1)
-        .mean()
-        / 2,
+        "released_js": (rel_entr(middle, softmax(estimate, 1)) + rel_entr(middle, softmax(truth, 1))).sum(1).mean() / 2,
         "released_hellinger": float(np.linalg.norm(np.sqrt(estimate) - np.sqrt(truth)) / np.sqrt(2)),
     }
 

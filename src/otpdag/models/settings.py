@@ -52,9 +52,7 @@ class Settings:
         for name in ("learning_rate", "tau", "eta", "epsilon"):
             value, may_be_zero = getattr(self, name), name in ("eta", "epsilon")
             if value is not None and not (
-                isinstance(value, Real)
-                and math.isfinite(value)
-                and (value > 0 or (may_be_zero and value == 0))
+                isinstance(value, Real) and math.isfinite(value) and (value > 0 or (may_be_zero and value == 0))
             ):
                 raise InputError(f"{name} must be a number {'>=' if may_be_zero else '>'} 0, not {value!r}.")
         if self.init not in (None, "data", "random"):

@@ -22,9 +22,7 @@ def draw_graph(nodes: Nodes, backward: Arcs = ()) -> Figure:
 
 def draw_graphs(panels: Mapping[str, tuple[Nodes, Arcs]]) -> Figure:
     laid_out = {title: _layout(*panel) for title, panel in panels.items()}
-    spans = (
-        np.array([np.ptp(list(positions.values()), axis=0) for _, _, positions in laid_out.values()]) + 1.6
-    )
+    spans = np.array([np.ptp(list(positions.values()), axis=0) for _, _, positions in laid_out.values()]) + 1.6
     widths = np.maximum(spans[:, 0], 2.8)
     figure, axes = canvas(1, len(panels), widths.sum(), 0.8 * spans[:, 1].max() + 0.3, width_ratios=widths)
     for panel, (title, drawing) in zip(axes.flat, laid_out.items(), strict=True):
@@ -38,10 +36,7 @@ def with_noise(nodes: Nodes) -> Nodes:
     noise = [{"name": f"U{node['name'].removeprefix('X')}", "parents": [], "noise": True} for node in nodes]
     return [
         *noise,
-        *(
-            {**node, "parents": [*node["parents"], own["name"]]}
-            for node, own in zip(nodes, noise, strict=True)
-        ),
+        *({**node, "parents": [*node["parents"], own["name"]]} for node, own in zip(nodes, noise, strict=True)),
     ]
 
 
@@ -54,9 +49,7 @@ def _layout(nodes: Nodes, backward: Arcs) -> tuple[Nodes, Arcs, dict[str, tuple[
     positions: dict[str, tuple[float, float]] = {}
     for height, layer in enumerate(nx.topological_generations(graph.reverse())):
         layer.sort(key=lambda name: (np.mean([positions[child][0] for child in graph[name]] or [0]), name))
-        positions.update(
-            {name: (spacing * (i - (len(layer) - 1) / 2), height) for i, name in enumerate(layer)}
-        )
+        positions.update({name: (spacing * (i - (len(layer) - 1) / 2), height) for i, name in enumerate(layer)})
     if not any(node.get("lagged") for node in nodes):
         return nodes, backward, positions
     unrolled = [
@@ -72,11 +65,7 @@ def _layout(nodes: Nodes, backward: Arcs) -> tuple[Nodes, Arcs, dict[str, tuple[
     return (
         unrolled,
         [[f"{name}({step})" for name in arc] for arc in backward for step in _UNROLLED],
-        {
-            f"{name}({step})": (x + 1.2 * i, y)
-            for name, (x, y) in positions.items()
-            for i, step in enumerate(_UNROLLED)
-        },
+        {f"{name}({step})": (x + 1.2 * i, y) for name, (x, y) in positions.items() for i, step in enumerate(_UNROLLED)},
     )
 
 
@@ -100,9 +89,7 @@ def _draw(panel: Any, nodes: Nodes, backward: Arcs, positions: Mapping[str, tupl
             skips_a_layer = abs(positions[tail][1] - positions[head][1]) > 1
             curve = f"arc3,rad={bend or 0.3 * skips_a_layer}"
             ends = {"patchA": boxes[tail], "patchB": boxes[head], "arrowstyle": "-|>", "mutation_scale": 11}
-            panel.add_patch(
-                FancyArrowPatch(positions[tail], positions[head], connectionstyle=curve, **ends, **style)
-            )
+            panel.add_patch(FancyArrowPatch(positions[tail], positions[head], connectionstyle=curve, **ends, **style))
     for plate in {node.get("plate") for node in nodes} - {None}:
         inside = np.array([positions[node["name"]] for node in nodes if node.get("plate") == plate])
         corner, size = inside.min(0) - 0.4, np.ptp(inside, axis=0) + 0.8

@@ -14,9 +14,7 @@ from otpdag.report.verify import verify
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(
-        prog="otpdag-report", description="Render tables and figures from run records."
-    )
+    parser = argparse.ArgumentParser(prog="otpdag-report", description="Render tables and figures from run records.")
     parser.add_argument(
         "names",
         nargs="*",
@@ -28,9 +26,7 @@ def main(arguments: list[str] | None = None) -> None:
         "--results", type=Path, default=Path("results"), help="the folder of records (default: results)"
     )
     parser.add_argument("--budget", help="smoke, cpu or paper (default: the one last run)")
-    parser.add_argument(
-        "--reference", type=Path, default=Path("results/reference"), help="what `verify` compares with"
-    )
+    parser.add_argument("--reference", type=Path, default=Path("results/reference"), help="what `verify` compares with")
     options = parser.parse_args(arguments)
     try:
         for name in options.names:
@@ -46,9 +42,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _write(name: str, results: Path, budget: str | None) -> None:
-    table, figures = (
-        (verdicts(results), {}) if name == "verdicts" else render(item_named(name), results, budget)
-    )
+    table, figures = (verdicts(results), {}) if name == "verdicts" else render(item_named(name), results, budget)
     if not table and not figures:
         scope = f" at budget {budget}" if budget else ""
         raise InputError(

@@ -26,9 +26,7 @@ def _label(record: Record, separator: str = "\n") -> str:
 
 
 def _stamped(figure: Figure, record: Record, what: str = "") -> Figure:
-    figure.suptitle(
-        literal(f"{what or record.data_label}; budget {record.budget}, seed {record.seed}"), fontsize=10
-    )
+    figure.suptitle(literal(f"{what or record.data_label}; budget {record.budget}, seed {record.seed}"), fontsize=10)
     return figure
 
 
@@ -70,17 +68,13 @@ def figure3(groups: list[Group]) -> Figures:
 
 def figure4(groups: list[Group]) -> Figures:
     records = [record for record in _having(groups, "snapshots") if record.method.startswith("otp")]
-    rows = {
-        f"{r.method}\nstep {step}": topics for r in records for step, topics in r.details["snapshots"].items()
-    }
+    rows = {f"{r.method}\nstep {step}": topics for r in records for step, topics in r.details["snapshots"].items()}
     return {"figure4": _stamped(topic_grids(rows), records[0])} if rows else {}
 
 
 def figure5a(groups: list[Group]) -> Figures:
     records = [
-        r
-        for r in _having(groups, "backward")
-        if r.method.startswith("otp") and r.task["stay_probability"] == 0.95
+        r for r in _having(groups, "backward") if r.method.startswith("otp") and r.task["stay_probability"] == 0.95
     ]
     panels = {
         f"{_label(record, ', ')}: {title}": np.array(record.details[key])
@@ -138,9 +132,7 @@ def image_figures(groups: list[Group]) -> Figures:
 
 
 def quality_against_time(groups: list[Group]) -> Figures:
-    blocks = [
-        list(block) for _, block in groupby((g for g in groups if g.complete), lambda group: group.first.data)
-    ]
+    blocks = [list(block) for _, block in groupby((g for g in groups if g.complete), lambda group: group.first.data)]
     if not blocks:
         return {}
     n_rows = math.ceil(len(blocks) / 3)
@@ -150,9 +142,7 @@ def quality_against_time(groups: list[Group]) -> Figures:
     for panel, block in zip(axes.flat, blocks, strict=False):
         quality = block[0].first.details["quality"]
         for group in block:
-            (points,) = panel.semilogx(
-                group.values("seconds"), group.values(quality), "o", label=group.first.method
-            )
+            (points,) = panel.semilogx(group.values("seconds"), group.values(quality), "o", label=group.first.method)
             for record in group.complete:
                 if curve := record.details.get("curve"):
                     panel.plot(*zip(*curve, strict=True), color=points.get_color(), alpha=0.4)

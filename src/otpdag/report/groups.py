@@ -40,9 +40,7 @@ class Group:
     def stat(self, metric: str) -> Stat | None:
         values = self.values(metric)
         return (
-            Stat(float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else None)
-            if values
-            else None
+            Stat(float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else None) if values else None
         )
 
     def seeds(self) -> str:
@@ -63,9 +61,7 @@ class Group:
 def group_records(records: Iterable[Record]) -> list[Group]:
     by_config = defaultdict(list)
     for record in sorted(records, key=lambda each: each.seed):
-        by_config[json.dumps([record.budget, record.config, record.data_checksum], sort_keys=True)].append(
-            record
-        )
+        by_config[json.dumps([record.budget, record.config, record.data_checksum], sort_keys=True)].append(record)
     return sorted(map(Group, by_config.values()), key=_order)
 
 

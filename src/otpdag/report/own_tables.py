@@ -24,9 +24,7 @@ def _metric_columns(groups: list[Group]) -> list[Column]:
 def networks(groups: list[Group]) -> Table:
     rows = measured_rows(groups)
     for row, group in zip(rows, groups, strict=True):
-        row["score"] = (
-            ("exact" if all(group.values("score_is_exact")) else "bound") if group.complete else None
-        )
+        row["score"] = ("exact" if all(group.values("score_is_exact")) else "bound") if group.complete else None
     scores = (
         Column("held_out_log_likelihood", "held-out log-likelihood", 3),
         Column("score", "which is"),
@@ -51,13 +49,9 @@ def ablation(groups: list[Group]) -> Table:
         rows = measured_rows(list(members), lambda group: {"ablation": group.first.config.get("ablation")})
         scores = (Column(key, key, 4) for key in _ABLATED[task])
         rows.sort(key=lambda row: (row["data"], row["ablation"] != "the full method", str(row["ablation"])))
-        panels.append(
-            Panel(task, (DATA, METHOD, Column("ablation", "ablation"), *scores, *RUN_COLUMNS), rows)
-        )
+        panels.append(Panel(task, (DATA, METHOD, Column("ablation", "ablation"), *scores, *RUN_COLUMNS), rows))
     note = "An exact coupling runs ε = 0 as the limit 0.01. Without a polish, η keeps its first value to the end."
-    return Table(
-        "Ablation of otp", panels, [f"{note} For images, ε is always 0 and the polish is the code search."]
-    )
+    return Table("Ablation of otp", panels, [f"{note} For images, ε is always 0 and the polish is the code search."])
 
 
 def bench(groups: list[Group]) -> Table:
@@ -89,13 +83,10 @@ def sweep(groups: list[Group]) -> Table:
     for task, members in groupby(groups, lambda group: group.first.task["name"]):
         block = list(members)
         by_method = [
-            [group for group in block if group.first.method == name]
-            for name in {g.first.method for g in block}
+            [group for group in block if group.first.method == name] for name in {g.first.method for g in block}
         ]
         keys = sorted({key for same in by_method for key in varied(same)} - {"data", "data checksum"})
-        rows = measured_rows(
-            block, lambda group, keys=keys: {key: str(group.settings().get(key)) for key in keys}
-        )  # type: ignore[misc]
+        rows = measured_rows(block, lambda group, keys=keys: {key: str(group.settings().get(key)) for key in keys})  # type: ignore[misc]
         panels.append(
             Panel(
                 task,

@@ -19,9 +19,7 @@ def _embedded(figure: Figure) -> str:
 
 
 def page(results: Path, budget: str | None) -> str:
-    sections = [
-        {"name": "verdicts", "command": "otpdag-report verdicts", "table": verdicts(results), "figures": {}}
-    ]
+    sections = [{"name": "verdicts", "command": "otpdag-report verdicts", "table": verdicts(results), "figures": {}}]
     missing, own = (
         {},
         {folder.name for folder in results.glob("records/*")} - {item.experiment for item in ITEMS.values()},

@@ -62,8 +62,7 @@ def table1(groups: list[Group]) -> Table:
         scored = max(block, key=lambda group: len(group.complete)).complete
         for name in scored[0].details["controls"] if scored else ():
             means = {
-                c.key: Stat(sum(r.details["controls"][name][c.key] for r in scored) / len(scored))
-                for c in _RELEASED
+                c.key: Stat(sum(r.details["controls"][name][c.key] for r in scored) / len(scored)) for c in _RELEASED
             }
             rows.append({"data": scored[0].data_label, "method": f"control: {name}", **means})
     note = (
@@ -115,25 +114,17 @@ def _rate_rows(block: list[Group], stay: Any) -> list[Row]:
 
 def table3(groups: list[Group]) -> Table:
     rows = []
-    for (data, stay), block in _blocks(
-        groups, lambda each: (each.first.data, each.first.task["stay_probability"])
-    ):
+    for (data, stay), block in _blocks(groups, lambda each: (each.first.data, each.first.task["stay_probability"])):
         for row, group in zip(_rate_rows(block, stay), block, strict=True):
             rows.append({**row, "found": f"{sum(group.values('found')):.0f} of {len(group.complete)}"})
-        values = {
-            name: (*rates, published.l1_error(rates))
-            for name, rates in published.TABLE3.get(stay, {}).items()
-        }
+        values = {name: (*rates, published.l1_error(rates)) for name, rates in published.TABLE3.get(stay, {}).items()}
         if data == "paper_counts":
             rows += published_rows(
                 {"data": "the paper's series", "p": str(stay)}, values, [*(c.key for c in _RATES), "l1"]
             )
-    truths = {
-        g.first.data_label: g.first.details["true_rates"] for g in groups if g.first.details.get("true_rates")
-    }
+    truths = {g.first.data_label: g.first.details["true_rates"] for g in groups if g.first.details.get("true_rates")}
     note = " ".join(
-        f"Reference rates for {name}: {', '.join(f'{rate:.5g}' for rate in rates)}."
-        for name, rates in truths.items()
+        f"Reference rates for {name}: {', '.join(f'{rate:.5g}' for rate in rates)}." for name, rates in truths.items()
     )
     note += " L1 is the mean absolute error of the matched rates. A seed finds them if all are within 10%."
     columns = (
@@ -180,15 +171,11 @@ def table4(groups: list[Group]) -> Table:
 
     shared = Column("rfid", "rFID", 1), Column("perplexity", "perplexity", 1)
     keys = [column.key for column in (*scores("_256"), *shared)]
-    resized = [
-        row for _, block in _blocks(groups) for row in _beside_published(block, published.TABLE4, keys)
-    ]
+    resized = [row for _, block in _blocks(groups) for row in _beside_published(block, published.TABLE4, keys)]
     native = measured_rows(groups)
     for row, group in zip(native, groups, strict=True):
         if group.complete:
-            row.update(
-                {key: f"{group.first.metrics[key]:.0f}" for key in ("test_images", "steps") if key in row}
-            )
+            row.update({key: f"{group.first.metrics[key]:.0f}" for key in ("test_images", "steps") if key in row})
     size = next((record.details["dino_size"] for group in groups for record in group.complete), "")
     extra = (
         Column("fd_dinov2", "FD-DINOv2", 1),

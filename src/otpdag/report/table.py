@@ -34,9 +34,7 @@ class Panel:
 
     def __post_init__(self) -> None:
         columns = [*self.columns, Column("variant", "differs in")]
-        self.columns = [
-            column for column in columns if any(row.get(column.key) is not None for row in self.rows)
-        ]
+        self.columns = [column for column in columns if any(row.get(column.key) is not None for row in self.rows)]
 
     def cells(self) -> list[list[str]]:
         """The header, and then each row."""
@@ -66,11 +64,7 @@ class Table:
         for panel in self.panels:
             head, *body = (" & ".join(map(latex, line)) + r" \\" for line in panel.cells())
             caption = latex(
-                " ".join(
-                    filter(
-                        None, [f"{self.title}.", panel.title and f"{panel.title}.", *self.notes, panel.note]
-                    )
-                )
+                " ".join(filter(None, [f"{self.title}.", panel.title and f"{panel.title}.", *self.notes, panel.note]))
             )
             blocks += [
                 rf"\begin{{table}}\centering\scriptsize\caption{{{caption}}}",
@@ -111,16 +105,12 @@ def measured_rows(groups: Sequence[Group], labels: Callable[[Group], Row] = lamb
     names = [{"data": g.first.data_label, "method": g.first.method, **labels(g)} for g in groups]
     rows = []
     for group, name in zip(groups, names, strict=True):
-        metrics = {
-            key: group.stat(key) or "not measured" for record in group.complete for key in record.metrics
-        }
+        metrics = {key: group.stat(key) or "not measured" for record in group.complete for key in record.metrics}
         if epochs := group.stat("epochs"):
             metrics["epochs"] = Stat(epochs.mean)
         twins = [other for other, other_name in zip(groups, names, strict=True) if other_name == name]
         variant = ", ".join(f"{key}={group.settings().get(key)}" for key in varied(twins)) or None
-        rows.append(
-            {**metrics, **name, "seeds": group.seeds(), "budget": group.first.budget, "variant": variant}
-        )
+        rows.append({**metrics, **name, "seeds": group.seeds(), "budget": group.first.budget, "variant": variant})
     return rows
 
 

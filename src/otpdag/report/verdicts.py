@@ -37,9 +37,7 @@ class _Evidence:
         self.groups: dict[str, Group] = {
             group.first.method: group
             for budget in ("cpu", "paper")
-            for group in sorted(
-                group_records(read_records(results, experiment, budget)), key=lambda g: len(g.complete)
-            )
+            for group in sorted(group_records(read_records(results, experiment, budget)), key=lambda g: len(g.complete))
             if group.complete and group.first.data == data and task.items() <= group.first.task.items()
         }
 
@@ -64,10 +62,7 @@ class _Evidence:
         ours = {method: self.text(method, metrics) for method in ("otp_paper", "otp")}
         row = {"claim": claim, "published": figure, **ours}
         row["baselines"] = "; ".join(f"{method}: {self.text(method, metrics)}" for method in baselines)
-        if (
-            not {"otp_paper", *baselines} <= self.groups.keys()
-            or self.groups["otp_paper"].first.budget != "paper"
-        ):
+        if not {"otp_paper", *baselines} <= self.groups.keys() or self.groups["otp_paper"].first.budget != "paper":
             return {
                 **row,
                 "verdict": "not tested here",
@@ -143,9 +138,7 @@ def _topics(results: Path) -> list[Row]:
                 metrics,
                 baselines,
                 "each at most two published sd below the published mean",
-                lambda mean, floors=floors: [
-                    mean("otp_paper", key) >= floor for key, floor in floors.items()
-                ],  # type: ignore[misc]
+                lambda mean, floors=floors: [mean("otp_paper", key) >= floor for key, floor in floors.items()],  # type: ignore[misc]
             )
         )
     return rows
@@ -204,6 +197,4 @@ def _images(results: Path) -> list[Row]:
 
 def verdicts(results: Path) -> Table:
     rows = [row for part in (_theorems, _topics, _chains, _images) for row in part(results)]
-    return Table(
-        "Verdicts", [Panel("", _COLUMNS, rows)], ["Each figure is a mean over n seeds, with its epochs."]
-    )
+    return Table("Verdicts", [Panel("", _COLUMNS, rows)], ["Each figure is a mean over n seeds, with its epochs."])

@@ -25,9 +25,7 @@ def verify(results: Path, reference: Path) -> tuple[int, int, list[str]]:
     fresh, expected = _groups(results), _groups(reference)
     shared, differences = fresh.keys() & expected.keys(), []
     if not shared:
-        raise InputError(
-            f"No run under {results} has the config and data of one under {reference}. Try `make table1`."
-        )
+        raise InputError(f"No run under {results} has the config and data of one under {reference}. Try `make table1`.")
     for key in sorted(shared):
         record = fresh[key].first
         for metric in expected[key].first.metrics:

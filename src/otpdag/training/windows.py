@@ -19,9 +19,7 @@ class WindowsFirst(Batches):
     def __init__(self, sequences: Sequences, n_steps: int, seed: int) -> None:
         super().__init__(sequences, None, seed)
         windows, total = sequences.windows(_WINDOW), len(sequences.values)
-        self.windows = Batches(
-            windows, even_size(len(windows), max(1, len(windows) * _STEPS_PER_BATCH // total)), seed
-        )
+        self.windows = Batches(windows, even_size(len(windows), max(1, len(windows) * _STEPS_PER_BATCH // total)), seed)
         self.n_steps = n_steps if total > 2 * _STEPS_PER_BATCH else 0
 
     def share(self, step: int) -> float:

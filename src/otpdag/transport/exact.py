@@ -55,7 +55,5 @@ def _check_optimal(cost: np.ndarray, plan: np.ndarray, u: np.ndarray, v: np.ndar
     """The potentials must certify the plan; rounding against huge costs can leave a worse one."""
     slack = cost - u[:, None] - v
     tolerance = 1e-6 * (plan * cost).sum()
-    if max(np.abs(u).max(), np.abs(v).max()) * 1e-15 > tolerance or (
-        (plan * slack).sum() - slack.min() > tolerance
-    ):
+    if max(np.abs(u).max(), np.abs(v).max()) * 1e-15 > tolerance or ((plan * slack).sum() - slack.min() > tolerance):
         raise TransportError(f"Costs up to {cost.max():.3g} span too wide a range to solve exactly.")

@@ -18,9 +18,7 @@ class Bars(Task):
 
     def load(self) -> None:
         self.on_grid = self.data["name"] != "uneven"
-        n_topics, n_documents, length, seed = (
-            self.data[key] for key in ("n_topics", "n_documents", "length", "seed")
-        )
+        n_topics, n_documents, length, seed = (self.data[key] for key in ("n_topics", "n_documents", "length", "seed"))
         self.corpus = (corpora.bars if self.on_grid else corpora.uneven)(n_topics, n_documents, length, seed)
         label = f"{'bars' if self.on_grid else 'uneven topics'} K={n_topics}, M={n_documents:,}, N={length}"
         self.source = Source.of_bytes(label, self.corpus.counts.data.astype(np.int64).tobytes())
@@ -38,11 +36,7 @@ class Bars(Task):
         return {**self.validate(fitted), **released_metric(self.corpus.topic_word, fitted.components_)}
 
     def pictures(self, fitted: TopicModel) -> dict[str, Figure]:
-        return (
-            {"topics": topic_grids({fitted.method: self._matched(fitted.components_)})}
-            if self.on_grid
-            else {}
-        )
+        return {"topics": topic_grids({fitted.method: self._matched(fitted.components_)})} if self.on_grid else {}
 
     def snapshot(self, model: Any) -> Any:
         if self.seed == 0 and self.data["name"] == "bars10":

@@ -31,9 +31,7 @@ class Task(ABC):
         self.own_data = data["name"] == "file"
         self.inputs: dict[str, Any] = dict(getattr(saved, "inputs_", {}))
         if data["name"] not in self.data_sets:
-            raise InputError(
-                f"task={options['name']} takes data={', '.join(self.data_sets)}; not {data['name']}."
-            )
+            raise InputError(f"task={options['name']} takes data={', '.join(self.data_sets)}; not {data['name']}.")
         self.load()
 
     @abstractmethod
@@ -91,8 +89,6 @@ class Task(ABC):
         if not (isinstance(share, int | float) and 0 <= share < 1) or (
             share and not 0 < round(share * n_items) < n_items
         ):
-            raise InputError(
-                f"data.holdout={share} must be a share that splits {n_items} items in two, such as 0.2."
-            )
+            raise InputError(f"data.holdout={share} must be a share that splits {n_items} items in two, such as 0.2.")
         order = np.arange(n_items)[::-1] if last else np.random.default_rng(0).permutation(n_items)
         return order < round(share * n_items)

@@ -60,9 +60,7 @@ class _Chain(Task, ABC):
         values, lengths = self.series.splits["train"]
         states = pd.DataFrame({"state": fitted.predict(values, lengths)}, self.series.steps.index)
         return {
-            name: pd.DataFrame(means, columns=self.series.features).reset_index(
-                names="state", allow_duplicates=True
-            ),
+            name: pd.DataFrame(means, columns=self.series.features).reset_index(names="state", allow_duplicates=True),
             "transitions.csv": pd.DataFrame(fitted.transmat_).add_prefix("to ").reset_index(names="state"),
             "states.csv": pd.concat([self.series.steps, states], axis=1).sort_index(),
         }
@@ -101,9 +99,7 @@ class PoissonSeries(_Chain):
             rates = match_rates(truth, fitted.lambdas_[:, 0])
             errors = np.abs(rates - truth)
             metrics.update({f"rate_{index}": rate for index, rate in enumerate(rates, 1)})
-            metrics.update(
-                l1=errors.mean(), worst_error=errors.max(), found=(errors < _FOUND_WITHIN * truth).all()
-            )
+            metrics.update(l1=errors.mean(), worst_error=errors.max(), found=(errors < _FOUND_WITHIN * truth).all())
         return metrics
 
     def pictures(self, fitted: PoissonHMM) -> dict[str, Figure]:
@@ -121,9 +117,7 @@ class PoissonSeries(_Chain):
                 else fitted.predict_proba(values, lengths).argmax(-1)
             )
             paths = {"backward": backward, "viterbi": fitted.predict(values, lengths)}
-            details.update(
-                {name: rates[path].tolist() for name, path in paths.items()}, counts=values[:, 0].tolist()
-            )
+            details.update({name: rates[path].tolist() for name, path in paths.items()}, counts=values[:, 0].tolist())
         return details
 
     def outputs(self, fitted: PoissonHMM) -> dict[str, Any]:

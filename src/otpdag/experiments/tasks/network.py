@@ -65,17 +65,14 @@ class Network(Task):
         return {"log_likelihood": _score(fitted, self.train[:500])}
 
     def evaluate(self, fitted: BayesianNetwork) -> Metrics:
-        name, scored = (
-            ("held_out_log_likelihood", self.test) if len(self.test) else ("log_likelihood", self.train)
-        )
+        name, scored = ("held_out_log_likelihood", self.test) if len(self.test) else ("log_likelihood", self.train)
         metrics = {name: _score(fitted, scored), "score_is_exact": fitted.score_is_exact(scored)}
         if self.own_data:
             return metrics
         benchmark = self.benchmark
         if benchmark.true_dag is not None:
             metrics["gap"] = (
-                _score(BayesianNetwork(benchmark.true_dag, max_steps=1, n_init=1).fit(scored), scored)
-                - metrics[name]
+                _score(BayesianNetwork(benchmark.true_dag, max_steps=1, n_init=1).fit(scored), scored) - metrics[name]
             )
         elif benchmark.log_density is not None:
             metrics["gap"] = benchmark.log_density(scored).mean() - metrics[name]

@@ -31,9 +31,7 @@ class Topics(Task):
         else:
             self.corpus = standard_corpus(self.data["name"])
         if self.saved and "vocabulary" not in self.inputs:
-            raise InputError(
-                "This model was fitted on counts in Python, so it has no vocabulary to read text with."
-            )
+            raise InputError("This model was fitted on counts in Python, so it has no vocabulary to read text with.")
         if self.saved:
             warn_of_new_words(self.corpus, self.inputs["vocabulary"])
         else:

@@ -59,9 +59,7 @@ class Emission(ABC):
 
     def log_kernel(self, natural: Tensor, sequences: Sequences) -> Tensor:
         """log p(xₜ | k) less its base measure, with missing features marginalised: (T, K)."""
-        return torch.addmm(
-            sequences.values @ natural.T, sequences.seen, self.log_partition(natural).T, alpha=-1
-        )
+        return torch.addmm(sequences.values @ natural.T, sequences.seen, self.log_partition(natural).T, alpha=-1)
 
 
 class PoissonEmission(Emission):

@@ -119,9 +119,7 @@ def _doubling_scan(log_start: Tensor, transfers: Tensor, lengths: Tensor, produc
     return prefixes[:, 0]
 
 
-def log_likelihood(
-    log_start: Tensor, log_transition: Tensor, log_emission: Tensor, lengths: Tensor
-) -> Tensor:
+def log_likelihood(log_start: Tensor, log_transition: Tensor, log_emission: Tensor, lengths: Tensor) -> Tensor:
     """The forward pass: log p(x) of each sequence, differentiable."""
     forward = predictions(log_start, log_transition, log_emission, lengths) + log_emission
     return forward[lengths.cumsum(0) - 1].logsumexp(-1)
@@ -139,9 +137,7 @@ class Posterior:
 def smooth(log_start: Tensor, log_transition: Tensor, log_emission: Tensor, lengths: Tensor) -> Posterior:
     """The forward-backward algorithm. Backward messages are the predictions of the reversed chain."""
     predicted = predictions(log_start, log_transition, log_emission, lengths)
-    backward = predictions(
-        torch.zeros_like(log_start), log_transition.T, log_emission.flip(0), lengths.flip(0)
-    )
+    backward = predictions(torch.zeros_like(log_start), log_transition.T, log_emission.flip(0), lengths.flip(0))
     forward, ends = predicted + log_emission, lengths.cumsum(0)
     states = (forward + backward.flip(0)).softmax(-1)
     arriving = states.index_fill(0, ends - lengths, 0)[1:]

@@ -20,9 +20,7 @@ from otpdag.models.network.variables import Variable
 class Network(Model, ABC):
     """Batches are rows as `variables.encode` makes them. Terms are per row."""
 
-    def __init__(
-        self, dag: DAG, variables: Mapping[str, Variable], n_rows: int, costs: Mapping[str, Cost]
-    ) -> None:
+    def __init__(self, dag: DAG, variables: Mapping[str, Variable], n_rows: int, costs: Mapping[str, Cost]) -> None:
         graph, declared = dag._graph(), dag._declared
         mechanisms: dict[str, nn.Module] = {}
         self.arguments: dict[str, list[str]] = {}  # parents, in the order that the mechanism takes them
@@ -50,9 +48,7 @@ class Network(Model, ABC):
         return dict(zip(self.variables, rows.T.contiguous(), strict=True))
 
     def features(self, columns: Mapping[str, Tensor], names: list[str]) -> Tensor:
-        return torch.cat(
-            [features(columns[name], self.variables[name], name in self.counts) for name in names], -1
-        )
+        return torch.cat([features(columns[name], self.variables[name], name in self.counts) for name in names], -1)
 
     def known(self, name: str, column: Tensor) -> Tensor:
         """A column as mechanisms take it, with a valid placeholder in its gaps."""

@@ -43,9 +43,7 @@ class Simulated(Distribution):
 class Custom(nn.Module):
     """Gives a copy of the user's module its parents in the user's units, and standardises its answer."""
 
-    def __init__(
-        self, declared: Declaration, variable: Variable, parents: list[tuple[Declaration, Variable]]
-    ) -> None:
+    def __init__(self, declared: Declaration, variable: Variable, parents: list[tuple[Declaration, Variable]]) -> None:
         super().__init__()
         assert declared.mechanism is not None
         self.module = deepcopy(declared.mechanism).double()
@@ -66,9 +64,7 @@ class Custom(nn.Module):
     def forward(self, *parents: Tensor) -> Distribution:
         centre, scale = self.variable.centre, self.variable.scale
         if self.simulates:
-            return Simulated(
-                (self.module(*self._arguments(parents, (N_DRAWS,))) - centre) / scale, self.training
-            )
+            return Simulated((self.module(*self._arguments(parents, (N_DRAWS,))) - centre) / scale, self.training)
         law = self.module(*self._arguments(parents, ()))
         if isinstance(law, Bernoulli):
             return Categorical(logits=torch.stack([torch.zeros_like(law.logits), law.logits], -1))
@@ -81,9 +77,7 @@ class Custom(nn.Module):
             if not variable.size:
                 points.append((value * variable.scale + variable.centre).unsqueeze(-1))
                 continue
-            point = (
-                value if value.is_floating_point() else nn.functional.one_hot(value, variable.size).double()
-            )
+            point = value if value.is_floating_point() else nn.functional.one_hot(value, variable.size).double()
             points.append(point[..., 1:] if isinstance(declared.family, families.Bernoulli) else point)
         shape = (*leading, *torch.broadcast_shapes(*(point.shape[:-1] for point in points)))
         return [

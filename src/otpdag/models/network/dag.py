@@ -82,9 +82,7 @@ class DAG:
             raise InputError(f"The mechanism of {name!r} must be a torch.nn.Module.")
         if len(set(_names(parents))) < len(_names(parents)):
             raise InputError(f"Node {name!r} lists a parent twice.")
-        if isinstance(family, Categorical) and (
-            isinstance(family.categories, Integral | float) or not observed
-        ):
+        if isinstance(family, Categorical) and (isinstance(family.categories, Integral | float) or not observed):
             listed = isinstance(family.categories, Sequence)
             check_whole(f"The number of categories of {name!r}", 1 if listed else family.categories)
         self._declared[name] = Declaration(Node(name, _names(parents), observed), family, mechanism)

@@ -54,15 +54,9 @@ class CoupledNetwork(Network):
         super().__init__(dag, variables, n_rows, dict.fromkeys(variables, log_loss))
         graph = self.graph
         self.leaves = {name for name in graph.observed if not graph.arcs[name]}
-        self.proposed = [
-            name for name, each in variables.items() if not each.size and name not in self.leaves
-        ]
+        self.proposed = [name for name, each in variables.items() if not each.size and name not in self.leaves]
         self.balances = Mechanisms(
-            {
-                name: Balance(variables[name].size, torch.float64)
-                for name in graph.hidden
-                if variables[name].size
-            }
+            {name: Balance(variables[name].size, torch.float64) for name in graph.hidden if variables[name].size}
         )
         n_features = sum(variables[name].size or 2 for name in graph.observed)
         proposed = {name: variables[name] for name in self.proposed}
@@ -74,18 +68,14 @@ class CoupledNetwork(Network):
         unknown = tuple(name for name, gap in gaps if gap and name not in self.leaves)
         if unknown not in self._plans:
             sizes = {name: self.variables[name].size for name in unknown if self.variables[name].size}
-            scopes = {
-                n.name: tuple(each for each in (*n.parents, n.name) if each in sizes) for n in self.graph
-            }
+            scopes = {n.name: tuple(each for each in (*n.parents, n.name) if each in sizes) for n in self.graph}
             order, largest = elimination_order(list(scopes.values()), sizes)
             if largest > MAX_JOINT_STATES:
                 raise NotApplicableError(
                     f"The hidden or missing nodes {', '.join(sizes)} cannot be enumerated: they need a table "
                     f"of {largest:,} joint states per row, and the limit is {MAX_JOINT_STATES:,}."
                 )
-            self._plans[unknown] = Plan(
-                scopes, order, largest, [name for name in unknown if name not in sizes]
-            )
+            self._plans[unknown] = Plan(scopes, order, largest, [name for name in unknown if name not in sizes])
         return self._plans[unknown]
 
     def posterior(self, rows: Tensor, epsilon: float = 1.0, uniform: Tensor | None = None) -> Posterior:
@@ -110,9 +100,7 @@ class CoupledNetwork(Network):
             logs = [-log_proposal.detach(), *(factor.log_values for factor in factors.values())]
             logs = [each.expand(*log_proposal.shape, *each.shape[2:]).requires_grad_() for each in logs]
             scopes = [(), *(factor.scope for factor in factors.values())]
-            log_weights = log_partition(
-                [Factor(*pair) for pair in zip(scopes, logs, strict=True)], plan.order
-            )
+            log_weights = log_partition([Factor(*pair) for pair in zip(scopes, logs, strict=True)], plan.order)
             log_evidence = log_weights.logsumexp(1) - math.log(log_weights.shape[1])
             particles, *marginals = torch.autograd.grad(log_evidence.sum(), logs)
         log_density = -log_evidence.detach().sum()
@@ -121,9 +109,7 @@ class CoupledNetwork(Network):
             log_density += (marginal * factor.log_values).sum()
         # Zero in value; its gradient fits the proposal to the weighted particles (reweighted wake-sleep).
         log_density = log_density - (particles * (log_proposal - log_proposal.detach())).sum()
-        return Posterior(
-            atoms, log_evidence.detach(), log_density, [name for name in atoms if name not in factors]
-        )
+        return Posterior(atoms, log_evidence.detach(), log_density, [name for name in atoms if name not in factors])
 
     def _grid(self, name: str, scope: Scope, values: Mapping[str, Tensor], column: Tensor) -> Atoms:
         """The family's values, with an axis for each enumerated member; missing leaves weigh nothing."""
@@ -153,8 +139,7 @@ class CoupledNetwork(Network):
         posterior = self.posterior(rows, weights.epsilon)
         atoms = {name: self._merged(name, each, len(rows)) for name, each in posterior.atoms.items()}
         usage = {
-            name: posterior.atoms[name].weight.flatten(0, -2).sum(0) / len(rows)
-            for name, _ in self.balances.items()
+            name: posterior.atoms[name].weight.flatten(0, -2).sum(0) / len(rows) for name, _ in self.balances.items()
         }
         return Coupling(atoms, posterior.log_density / len(rows), usage)
 

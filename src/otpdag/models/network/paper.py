@@ -38,12 +38,7 @@ class PaperNetwork(Network):
                 for name, hidden in self.groups.items()
             }
         )
-        needed = {
-            each
-            for hidden in self.groups.values()
-            for h in hidden
-            for each in (h, *nx.ancestors(graph.arcs, h))
-        }
+        needed = {each for hidden in self.groups.values() for h in hidden for each in (h, *nx.ancestors(graph.arcs, h))}
         self.drawn = [node.name for node in graph if node.name in needed]
 
     def _width(self, name: str) -> int:
@@ -60,9 +55,7 @@ class PaperNetwork(Network):
             values = {each: self.known(each, columns[each]) for each in shown}
             if name in self.groups:
                 hidden = self.groups[name]
-                outputs = self.maps[name](self.features(columns, [name])).split(
-                    list(map(self._width, hidden)), -1
-                )
+                outputs = self.maps[name](self.features(columns, [name])).split(list(map(self._width, hidden)), -1)
                 for parent, output in zip(hidden, outputs, strict=True):
                     values[parent] = (
                         gumbel_softmax(output, self.tau)
@@ -86,8 +79,6 @@ class PaperNetwork(Network):
                 else continuous_draw(law, shape)
             )
         return {
-            name: wasserstein(
-                coupling.marginals[name], torch.column_stack([draws[parent] for parent in hidden])
-            )
+            name: wasserstein(coupling.marginals[name], torch.column_stack([draws[parent] for parent in hidden]))
             for name, hidden in self.groups.items()
         }

@@ -57,9 +57,7 @@ class Proposal(nn.Module):
             if name in self.counts:
                 value = value.round().clamp_min(0)
                 upper, lower = (value + 0.5 - location) / scale, (value - 0.5 - location) / scale
-                own = F.logsigmoid(upper) + (value > 0) * (
-                    F.logsigmoid(-lower) + (-(-1 / scale).expm1()).log()
-                )
+                own = F.logsigmoid(upper) + (value > 0) * (F.logsigmoid(-lower) + (-(-1 / scale).expm1()).log())
             else:
                 standard = (value - location) / scale
                 own = F.logsigmoid(standard) + F.logsigmoid(-standard) - scale.log()

@@ -30,9 +30,7 @@ def log_likelihoods(network: CoupledNetwork, rows: Tensor) -> Tensor:
         total = posterior.log_evidence
         for name in posterior.settled:
             atoms = posterior.atoms[name]
-            total = (
-                total + (network.mechanisms[name](*atoms.parents).log_prob(atoms.value) * atoms.weight)[:, 0]
-            )
+            total = total + (network.mechanisms[name](*atoms.parents).log_prob(atoms.value) * atoms.weight)[:, 0]
         parts.append(total)
     columns = network.columns(rows)
     jacobian = sum(

@@ -20,9 +20,7 @@ def initialise(network: Network, rows: Tensor, from_data: bool) -> None:
     rows, graph = rows[torch.randperm(len(rows))[:_MAX_ROWS]], network.graph
     columns, clusters = network.columns(rows), {}
     for name in graph.hidden:
-        layers = (
-            [each for each in layer if graph[each].observed] for layer in nx.bfs_layers(graph.arcs, name)
-        )
+        layers = ([each for each in layer if graph[each].observed] for layer in nx.bfs_layers(graph.arcs, name))
         nearest = next(filter(None, layers), [])
         if from_data and nearest and network.variables[name].size:
             points, seed = network.features(columns, nearest).numpy(), int(torch.randint(2**31, ()))
@@ -40,9 +38,7 @@ def initialise(network: Network, rows: Tensor, from_data: bool) -> None:
         table.natural.copy_(overall.expand_as(table.natural))
         for parent, states in zip(arguments, table.row_parents(), strict=False):
             if parent in clusters and graph[name].observed:
-                table.natural += (
-                    _natural_by_group(network, name, columns[name], clusters[parent]) - overall
-                )[states]
+                table.natural += (_natural_by_group(network, name, columns[name], clusters[parent]) - overall)[states]
         if any(not graph[each].observed for each in arguments):
             clustered = graph[name].observed and any(each in clusters for each in arguments)
             table.natural += torch.randn_like(table.natural) * (0.05 if clustered else 0.7)

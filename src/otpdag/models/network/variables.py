@@ -80,9 +80,7 @@ def _check_frame(frame: pd.DataFrame, columns: list[str]) -> None:
         raise InputError("The data must be a pandas DataFrame with at least one row.")
     for name in columns:
         if name not in frame.columns:
-            raise InputError(
-                f"The observed node {name!r} has no column. {unknown('column', name, frame.columns)}"
-            )
+            raise InputError(f"The observed node {name!r} has no column. {unknown('column', name, frame.columns)}")
         if isinstance(frame[name], pd.DataFrame):
             raise InputError(f"The data has more than one column called {name!r}.")
 
@@ -96,11 +94,7 @@ def _variable(declared: Declaration, column: pd.Series | None) -> Variable:
     if column is None:
         return Variable() if isinstance(family, Normal) else Variable(centre=3.0, scale=2.0)
     values = pd.Series(_numbers(column, counts=isinstance(family, Poisson))).dropna()
-    return (
-        Variable(centre=float(values.mean()), scale=float(values.std(ddof=0)) or 1.0)
-        if len(values)
-        else Variable()
-    )
+    return Variable(centre=float(values.mean()), scale=float(values.std(ddof=0)) or 1.0) if len(values) else Variable()
 
 
 def _labels(name: str, categories: Any, column: pd.Series | None) -> Sequence[Any]:
@@ -111,12 +105,8 @@ def _labels(name: str, categories: Any, column: pd.Series | None) -> Sequence[An
         return listed.tolist()
     if column is None:
         return range(categories)
-    present = (
-        column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column.dropna().unique()
-    )
-    found = {
-        _key(each): _tidy(each) for each in pd.Index(present) if _key(each).lower() not in _MISSING_WORDS
-    }
+    present = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column.dropna().unique()
+    found = {_key(each): _tidy(each) for each in pd.Index(present) if _key(each).lower() not in _MISSING_WORDS}
     if categories is not None and all(key.isdecimal() and int(key) < categories for key in found):
         return range(categories)
     if not found or categories not in (None, len(found)):
@@ -125,11 +115,7 @@ def _labels(name: str, categories: Any, column: pd.Series | None) -> Sequence[An
             f"declares {categories}. List them, as in Categorical(['low', 'high'])."
         )
     ordered = isinstance(column.dtype, pd.CategoricalDtype)
-    return (
-        list(found.values())
-        if ordered
-        else sorted(found.values(), key=lambda each: (isinstance(each, str), each))
-    )
+    return list(found.values()) if ordered else sorted(found.values(), key=lambda each: (isinstance(each, str), each))
 
 
 def _tidy(value: Any) -> Any:
@@ -154,9 +140,7 @@ def _indices(column: pd.Series, labels: Sequence[Any], bits: bool) -> np.ndarray
     codes, present = pd.factorize(column)
     indices = [exact.get(key, known.get(key.lower())) for key in map(_key, present)]
     if None in indices:
-        raise InputError(
-            f"Column {column.name!r}: {unknown('value', _tidy(present[indices.index(None)]), labels)}"
-        )
+        raise InputError(f"Column {column.name!r}: {unknown('value', _tidy(present[indices.index(None)]), labels)}")
     return np.array([*indices, np.nan])[codes]
 
 

@@ -59,9 +59,7 @@ class Centroids(nn.Module):
         super().__init__()
         means = small_means(n_codes).detach()
         if sample is not None:
-            members = torch.from_numpy(
-                cluster(sample.numpy(), n_codes, int(torch.randint(2**31, ())))
-            ).float()
+            members = torch.from_numpy(cluster(sample.numpy(), n_codes, int(torch.randint(2**31, ())))).float()
             means = torch.where(members.any(0).unsqueeze(-1), F.normalize(members.T, p=1) @ sample, means)
         self.register_buffer("means", means)
         self.register_buffer("shares", torch.full((n_codes,), 1 / n_codes))

@@ -34,9 +34,7 @@ class Codec(nn.Module):
 
     @torch.no_grad()
     def encode(self, images: Tensor) -> Tensor:
-        return _in_equal_blocks(
-            self._encode, images, images[0, ::STRIDE, ::STRIDE, 0].numel(), self.means.device
-        )
+        return _in_equal_blocks(self._encode, images, images[0, ::STRIDE, ::STRIDE, 0].numel(), self.means.device)
 
     @torch.no_grad()
     def decode(self, codes: Tensor) -> Tensor:
@@ -64,20 +62,13 @@ class Codec(nn.Module):
         for sweep in range(_SEARCH_SWEEPS + 1):
             with torch.enable_grad():
                 latents = self.means[codes].requires_grad_()
-                cost = (
-                    (self.decoder.run(latents).clamp(-0.5, 0.5) - pixels)
-                    .square()
-                    .sum((1, 2, 3))
-                    .view(-1, 1, 1)
-                )
+                cost = (self.decoder.run(latents).clamp(-0.5, 0.5) - pixels).square().sum((1, 2, 3)).view(-1, 1, 1)
             best, least = torch.where(cost < least, codes, best), torch.minimum(cost, least)
             if sweep < _SEARCH_SWEEPS:
                 (gradient,) = torch.autograd.grad(cost, latents, torch.ones_like(cost))
                 offered = (slice(None), slice(sweep % 2, None, 2), slice((sweep + sweep // 2) % 2, None, 2))
                 codes = codes.clone()
-                codes[offered] = (
-                    (gradient[offered] - 2 * pulled[codes[offered]]) @ self.means.T + sizes
-                ).argmin(-1)
+                codes[offered] = ((gradient[offered] - 2 * pulled[codes[offered]]) @ self.means.T + sizes).argmin(-1)
         return best
 
 

@@ -65,9 +65,7 @@ class CoupledCodec(Model):
         spare = torch.searchsorted(cumulative, torch.rand_like(self.potential) * cumulative[-1])
         self.centroids.update(latents, coupling.marginals["c"], latents[spare.clamp_max(len(latents) - 1)])
         if weights.eta > 0:
-            shortfall = (-_BALANCE * (self.centroids.shares * n_codes).log()).clamp(
-                -_MAX_POTENTIAL, _MAX_POTENTIAL
-            )
+            shortfall = (-_BALANCE * (self.centroids.shares * n_codes).log()).clamp(-_MAX_POTENTIAL, _MAX_POTENTIAL)
             self.potential.lerp_(shortfall * mean_over_ranks(costs.mean()), _DUAL_RATE)
 
     def codec(self) -> Codec:

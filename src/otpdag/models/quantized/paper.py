@@ -37,9 +37,7 @@ class PaperCodec(Model):
         """ψ(Z, μ) decodes both the latent and its code, and pays for both."""
         pixels = to_pixels(images)
         latents = self.encoder(pixels)
-        quantised = copy_gradient(
-            latents, self.means[nearest_mahalanobis(latents, self.means, self.log_variances)]
-        )
+        quantised = copy_gradient(latents, self.means[nearest_mahalanobis(latents, self.means, self.log_variances)])
         both = torch.cat([quantised, latents])
         atoms = Atoms(pixels.repeat(2, 1, 1, 1), (both,), pixels.new_full((), 1 / pixels.numel()))
         return Coupling({"X": atoms}, marginals={"Z": latents.flatten(1, 2).transpose(0, 1)})

@@ -33,9 +33,7 @@ class CoupledLDA(Model):
 
     def __init__(self, topic_word: Tensor, n_tokens: float) -> None:
         n_topics, n_words = topic_word.shape
-        words = CategoricalTable(
-            topic_word.log(), [n_topics], 0, _WORD_PSEUDO_COUNT * n_words / n_tokens, 1 / n_words
-        )
+        words = CategoricalTable(topic_word.log(), [n_topics], 0, _WORD_PSEUDO_COUNT * n_words / n_tokens, 1 / n_words)
         super().__init__(LDA_GRAPH, {"W": words}, {"W": log_loss})
         self.balance = Balance(n_topics)
         self.register_buffer("alpha", torch.full((n_topics,), 1 / n_topics))

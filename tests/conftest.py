@@ -1,0 +1,74 @@
+import os
+import sys
+
+os.environ["OMP_NUM_THREADS"] = "1"  # the tests run in parallel, and their tensors are small
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import settings
+
+from otpdag.data.corpora import bars
+from otpdag.data.images import waves
+from otpdag.experiments import cli
+from otpdag.records import read_record
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    """Each test has its own folder, data cache and random state."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OTPDAG_DATA", str(tmp_path / "data"))
+    monkeypatch.setattr("otpdag.data.downloads.user_cache_path", lambda name: tmp_path / "cache")
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def otpdag_cli(monkeypatch):
+    """Runs the command in this process; a failure raises SystemExit with its message."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["otpdag", *" ".join(arguments).split()])
+        cli.main()
+
+    return run
+
+
+@pytest.fixture
+def records(tmp_path):
+    return lambda folder="results": [read_record(path) for path in sorted(tmp_path.glob(f"{folder}/records/*/*.json"))]
+
+
+@pytest.fixture(scope="session")
+def small_bars():
+    return bars(6, 300, 40, seed=0)
+
+
+@pytest.fixture(scope="session")
+def pictures():
+    return waves(0).train[:48, :16, :16].copy()
+
+
+@pytest.fixture(scope="session")
+def clinic():
+    """A graph of every family, and 1,500 rows from it."""
+    from otpdag import DAG, Bernoulli, Categorical, Normal, Poisson
+
+    rng = np.random.default_rng(0)
+    disease, age = rng.choice(2, 1500, p=[0.7, 0.3]), rng.normal(5e8, 1e3, 1500)
+    frame = pd.DataFrame(
+        {
+            "age": age,
+            "fever": rng.normal(37 + 2 * disease + 2e-4 * (age - 5e8), 0.3),
+            "visits": rng.poisson(1 + 5 * disease),
+            "cough": rng.random(1500) < 0.1 + 0.7 * disease,
+            "ward": np.where(rng.random(1500) < 0.2 + 0.6 * disease, "north", "None"),
+        }
+    )
+    dag = DAG().hidden("disease", Categorical(2)).observed("age", Normal())
+    dag.observed("fever", Normal(), ["age", "disease"]).observed("visits", Poisson(), ["disease"])
+    return dag.observed("cough", Bernoulli(), ["disease"]).observed("ward", Categorical(2), ["disease"]), frame

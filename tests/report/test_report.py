@@ -1,0 +1,76 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from otpdag.records import Record, mark_last_run, read_record
+from otpdag.report.cli import main
+from otpdag.report.verdicts import verdicts
+
+RESULTS = Path("results")
+
+
+def write(seed, kl, method="otp", budget="cpu", eta=1, label="bars", experiment="uneven", results=RESULTS):
+    config = {"task": {"name": "bars"}, "data": {"name": "bars10"}, "method": {"name": method, "eta": eta}}
+    metrics = {"kl": kl, "alpha_error": 0.5, "epochs": 3, "seconds": seed}
+    record = Record(experiment, budget, seed, config, label, "checksum", "complete", metrics=metrics)
+    record.write(results)
+    mark_last_run(results, record)
+
+
+def test_only_seeds_are_averaged_and_the_last_budget_is_shown():
+    write(0, 9.0, budget="smoke"), write(0, 1.0), write(1, 3.0), write(0, 7.0, eta=2)
+    write(2, 99.0, results=RESULTS / "reference")
+    main(["uneven"])
+    table = pd.read_csv("results/tables/uneven.csv")
+    assert table[["kl", "seeds", "variant"]].to_numpy().tolist() == [[2, 2, "method.eta=1"], [7, 1, "method.eta=2"]]
+    assert table["kl_sd"][0] == pytest.approx(2**0.5)
+    main(["uneven", "--budget", "smoke"])
+    assert "9.0000" in Path("results/tables/uneven.md").read_text()
+
+
+def test_users_words_stay_text_in_every_format():
+    write(0, 1.0, label=r"=1+1 <b>|\input{x}_%", experiment="sweep")
+    main(["sweep", "html"])
+    for name, escaped in {
+        "tables/sweep.csv": "'=1+1",
+        "tables/sweep.md": r"\<b\>\|\\input",
+        "tables/sweep.tex": r"\textbackslash{}input\{x\}\_\%",
+        "report.html": "&lt;b&gt;",
+    }.items():
+        assert escaped in (RESULTS / name).read_text()
+    assert "make table4" in (RESULTS / "report.html").read_text()
+
+
+def test_verify_allows_the_spread_and_names_what_differs():
+    for seed, kl in enumerate([1.0, 1.1, 1.2]):
+        write(seed, kl, results=RESULTS / "reference")
+    with pytest.raises(SystemExit, match="No run"):
+        main(["verify"])
+    write(0, 1.3)
+    main(["verify"])
+    write(0, 2.0)
+    with pytest.raises(SystemExit, match="1 scores differ"):
+        main(["verify"])
+
+
+@pytest.mark.parametrize(
+    ("budget", "kl", "verdict"),
+    [
+        ("cpu", 0.1, "not tested here"),
+        ("paper", 0.1, "reproduced"),
+        ("paper", 1.5, "partly"),
+        ("paper", 3.0, "not reproduced"),
+    ],
+)
+def test_a_verdict_follows_the_records_and_needs_the_papers_epochs(budget, kl, verdict):
+    write(0, 1.0, "batch_em", experiment="table1"), write(0, 2.0, "svi", experiment="table1")
+    write(0, kl, "otp_paper", budget, experiment="table1")
+    assert (
+        next(row for row in verdicts(RESULTS).panels[0].rows if "K=10; matched" in row["claim"])["verdict"] == verdict
+    )
+
+
+def test_a_record_of_format_1_still_opens_under_its_key():
+    (path,) = (Path(__file__).parents[1] / "stored/v1/records").glob("*.json")
+    assert read_record(path).key == path.stem
