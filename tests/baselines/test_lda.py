@@ -5,11 +5,23 @@ from sklearn.decomposition import LatentDirichletAllocation
 from otpdag import TopicModel
 
 
+class EvenDocuments(np.random.RandomState):
+    """scikit-learn draws its topics first, as we do, and then a start for each document, which we leave even."""
+
+    drawn = False
+
+    def gamma(self, shape, scale, size):
+        first, self.drawn = not self.drawn, True
+        return super().gamma(shape, scale, size) if first else np.ones(size)
+
+
 @pytest.mark.parametrize(("method", "peer_method"), [("batch_em", "batch"), ("svi", "online")])
 def test_agrees_with_scikit_learn_from_the_same_start(small_bars, method, peer_method):
     ours = TopicModel(6, method=method, epochs=8, random_state=3)
     learner, counts = ours._start(small_bars.counts), small_bars.counts
-    peer = LatentDirichletAllocation(6, learning_method=peer_method, max_iter=8, total_samples=300, random_state=3)
+    peer = LatentDirichletAllocation(
+        6, learning_method=peer_method, max_iter=8, total_samples=300, random_state=EvenDocuments(3)
+    )
     if method == "batch_em":
         peer.fit(counts)
     else:  # the same batches in the same order
@@ -19,5 +31,5 @@ def test_agrees_with_scikit_learn_from_the_same_start(small_bars, method, peer_m
             dense[batch.owners, batch.words] = batch.counts
             peer.partial_fit(dense)
     np.testing.assert_allclose(
-        ours.fit(counts).components_, peer.components_ / peer.components_.sum(1)[:, None], atol=0.02
+        ours.fit(counts).components_, peer.components_ / peer.components_.sum(1)[:, None], atol=2e-3
     )

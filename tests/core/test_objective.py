@@ -176,4 +176,4 @@ def test_eta_scales_the_gradients_of_alpha_and_pi(small_bars, pictures, name):
     (parameter,) = (each for key, each in model.named_parameters() if key.endswith(name))
     full, tenth = (torch.autograd.grad(evaluate(model, batch, eta=eta)[0].total, parameter)[0] for eta in (1.0, 0.1))
     assert full.any()
-    assert_close(tenth * 10, full, rtol=1e-3, atol=1e-5)
+    assert_close(tenth * 10, full, rtol=1e-3, atol=1e-4)  # π's KL is weighted by 1000, in float32

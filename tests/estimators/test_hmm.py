@@ -1,3 +1,4 @@
+import hmmlearn.hmm
 import numpy as np
 import pytest
 
@@ -9,10 +10,14 @@ METHODS = ["otp", "otp_paper", "map", "batch_em"]
 
 
 @pytest.mark.parametrize("method", ["otp", "map", "batch_em"])
-def test_finds_the_segment_means(method):
+def test_finds_the_optimum_that_hmmlearn_reaches_from_the_truth(method):
     series = generated_counts(1)
-    model = PoissonHMM(4, method=method, random_state=0).fit(*series.splits["train"])
-    np.testing.assert_allclose(np.sort(model.lambdas_[:, 0]), sorted(series.true_rates), atol=0.5)
+    counts = series.splits["train"][0].astype(int)
+    peer = hmmlearn.hmm.PoissonHMM(4, n_iter=100, init_params="")
+    peer.startprob_, peer.transmat_ = np.full(4, 0.25), 0.96 * np.eye(4) + 0.01
+    peer.lambdas_ = np.sort(series.true_rates)[:, None]
+    model = PoissonHMM(4, method=method, random_state=0).fit(counts)
+    np.testing.assert_allclose(np.sort(model.lambdas_, 0), peer.fit(counts).lambdas_, atol=0.1)
 
 
 def test_low_rates_are_unbiased_despite_gaps():

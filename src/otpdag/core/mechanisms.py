@@ -170,7 +170,7 @@ class NormalTable(Table):
         variance, shift = (2 * self.log_scale).exp(), torch.zeros_like(self.natural)
         if self.natural.grad is not None:
             shift = -step * variance * self.natural.grad / term_weight
-            self.natural += shift
+            self.natural.add_(shift)
         if self.log_scale.grad is not None:
             variance = variance * (1 - step * self.log_scale.grad / term_weight) - shift.square()
             self.log_scale.copy_((variance.clamp_min(0).log() / 2).clamp_min(self.MIN_LOG_SCALE + 1e-6))

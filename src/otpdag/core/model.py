@@ -32,7 +32,7 @@ class Mechanisms(nn.Module):
     def __getitem__(self, name: str) -> Any:
         return self.members[self.position[name]]
 
-    def items(self) -> list[tuple[str, nn.Module]]:
+    def items(self) -> list[tuple[str, Any]]:
         return list(zip(self.position, self.members, strict=True))
 
 

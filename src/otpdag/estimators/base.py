@@ -66,6 +66,7 @@ class Estimator(BaseEstimator, ABC):
     polish: bool | None = None
 
     _arrays: ClassVar[tuple[str, ...]] = ()  # the fitted attributes that define the model
+    _automatic: ClassVar[tuple[str, ...]] = ()  # the settings whose default, for `otp`, depends on the data
 
     @abstractmethod
     def _presets(self) -> Mapping[str, Settings]: ...
@@ -79,7 +80,8 @@ class Estimator(BaseEstimator, ABC):
         """Set the fitted attributes from a trained model."""
 
     def _settings(self) -> Settings:
-        return resolve(self._presets(), self.method, {name: getattr(self, name) for name in TUNABLE})
+        overrides = {name: getattr(self, name) for name in TUNABLE}
+        return resolve(self._presets(), self.method, overrides, self._automatic if self.method == "otp" else ())
 
     def _start(self, *data: Any) -> Learner:
         began, seed = time.perf_counter(), draw_seed(self.random_state)

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -42,6 +42,8 @@ class BayesianNetwork(Estimator):
     """
 
     dag: DAG
+
+    _automatic: ClassVar = ("batch_size",)
 
     def fit(self, frame: pd.DataFrame, y: None = None) -> Self:
         return self._fit(frame)

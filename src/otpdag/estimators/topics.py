@@ -43,6 +43,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     paper_model: str = "bars"
 
     _arrays: ClassVar = ("components_", "alpha_")
+    _automatic: ClassVar = ("batch_size",)
 
     def fit(self, X: Any, y: None = None) -> Self:
         return self._fit(X)

@@ -57,7 +57,7 @@ def code_perplexity(usage: np.ndarray) -> float:
 def frechet_distance(features: np.ndarray, others: np.ndarray) -> float:
     """Between Gaussians fitted to two samples (n, D)."""
     first, second = (
-        np.linalg.qr((each - each.mean(0)) / np.sqrt(len(each) - 1), mode="r")
+        np.linalg.qr((each - each.mean(0)) / np.sqrt(len(each) - 1))[1]
         for each in (features.astype(float), others.astype(float))
     )
     # With Σ = RᵀR, tr √(Σ₁Σ₂) is the nuclear norm of R₁R₂ᵀ, which holds for singular covariances too.

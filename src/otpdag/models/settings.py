@@ -1,10 +1,11 @@
 """How a method trains. Each task lists one preset per method, and that is where its defaults live."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from otpdag.core.model import Weights
 from otpdag.errors import InputError, check_whole, unknown
@@ -52,7 +53,9 @@ class Settings:
         for name in ("learning_rate", "tau", "eta", "epsilon"):
             value, may_be_zero = getattr(self, name), name in ("eta", "epsilon")
             if value is not None and not (
-                isinstance(value, Real) and math.isfinite(value) and (value > 0 or (may_be_zero and value == 0))
+                isinstance(value, int | float | np.number)
+                and math.isfinite(value)
+                and (value > 0 or (may_be_zero and value == 0))
             ):
                 raise InputError(f"{name} must be a number {'>=' if may_be_zero else '>'} 0, not {value!r}.")
         if self.init not in (None, "data", "random"):
@@ -66,13 +69,18 @@ class Settings:
         return Weights(self.epsilon or 0.0, (self.eta or 0.0) * remaining)
 
 
-def resolve(presets: Mapping[str, Settings], method: str, overrides: Mapping[str, Any]) -> Settings:
-    """The method's preset, changed by each override that is not None."""
+def resolve(
+    presets: Mapping[str, Settings], method: str, overrides: Mapping[str, Any], automatic: Collection[str] = ()
+) -> Settings:
+    """The method's preset, changed by each override that is not None.
+
+    `automatic` names settings that the method has although its preset is None, since it takes them from the data.
+    """
     if method not in presets:
         raise unknown("method", method, presets)
     given = {name: value for name, value in overrides.items() if value is not None}
     for name in given:
-        if name not in ("max_steps", "epochs") and getattr(presets[method], name) is None:
+        if name not in ("max_steps", "epochs", *automatic) and getattr(presets[method], name) is None:
             raise InputError(f"Method {method!r} has no setting {name!r}; leave it unset.")
     if "epochs" in given:
         given.setdefault("max_steps", None)

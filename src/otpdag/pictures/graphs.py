@@ -81,6 +81,7 @@ def _draw(panel: Any, nodes: Nodes, backward: Arcs, positions: Mapping[str, tupl
         text.set_fontsize(9)
         boxes[node["name"]] = text.get_bbox_patch()
     forward = [(parent, node["name"]) for node in nodes for parent in node["parents"]]
+    style: dict[str, Any]
     for arcs, bend, style in (
         (forward, 0.0, {"color": "0.3"}),
         (backward, 0.45, {"color": "#D55E00", "linestyle": "--"}),

@@ -20,7 +20,7 @@ def main(arguments: list[str] | None = None) -> None:
         nargs="*",
         default=["sweep"],
         metavar="NAME",
-        help=f"{', '.join(ITEMS)}; verdicts, html or verify; sweep (the default) for your own runs, or their experiment_name",
+        help=f"{', '.join(ITEMS)}; verdicts, html, verify; for your own runs, sweep (default) or their name",
     )
     parser.add_argument(
         "--results", type=Path, default=Path("results"), help="the folder of records (default: results)"

@@ -63,6 +63,7 @@ class Task(ABC):
 
     def snapshot(self, model: Any) -> Any:
         """What to keep of the model at a few steps of training."""
+        return None
 
     def details(self, fitted: Any, model: Any) -> dict[str, Any]:
         """What the report's figures need. `model` is the trained module, or None for a saved estimator."""

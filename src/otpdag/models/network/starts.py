@@ -38,10 +38,12 @@ def initialise(network: Network, rows: Tensor, from_data: bool) -> None:
         table.natural.copy_(overall.expand_as(table.natural))
         for parent, states in zip(arguments, table.row_parents(), strict=False):
             if parent in clusters and graph[name].observed:
-                table.natural += (_natural_by_group(network, name, columns[name], clusters[parent]) - overall)[states]
+                table.natural.add_(
+                    (_natural_by_group(network, name, columns[name], clusters[parent]) - overall)[states]
+                )
         if any(not graph[each].observed for each in arguments):
             clustered = graph[name].observed and any(each in clusters for each in arguments)
-            table.natural += torch.randn_like(table.natural) * (0.05 if clustered else 0.7)
+            table.natural.add_(torch.randn_like(table.natural), alpha=0.05 if clustered else 0.7)
 
 
 def _natural_by_group(network: Network, name: str, column: Tensor, members: Tensor) -> Tensor:

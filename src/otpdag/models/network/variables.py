@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -98,7 +97,7 @@ def _variable(declared: Declaration, column: pd.Series | None) -> Variable:
 
 
 def _labels(name: str, categories: Any, column: pd.Series | None) -> Sequence[Any]:
-    if categories is not None and not isinstance(categories, Integral):
+    if np.iterable(categories):
         listed = pd.Index(list(categories))
         if listed.empty or listed.has_duplicates:
             raise InputError(f"The categories of {name!r} must be distinct, and at least one.")

@@ -1,0 +1,1 @@
+"""`otp` beside the tools that people use today: same data, same cores, same run."""

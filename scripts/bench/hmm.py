@@ -1,0 +1,79 @@
+"""Poisson HMMs against hmmlearn."""
+
+import logging
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from hmmlearn import hmm
+
+from otpdag import PoissonHMM
+from otpdag.metrics.recovery import match_rates
+from scripts.bench.measure import Comparison, Meter, Scores
+
+logging.getLogger("hmmlearn").setLevel(logging.ERROR)
+
+
+def sticky_series(
+    rates: np.ndarray, stay: float, n_steps: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Counts (steps, 1) and their states."""
+    states = ((rng.random(n_steps) > stay) * rng.integers(1, len(rates), n_steps)).cumsum() % len(rates)
+    return rng.poisson(rates[states])[:, None], states
+
+
+def _peer(n_states: int, seed: int, tolerance: float) -> Any:
+    return hmm.PoissonHMM(n_states, n_iter=200, tol=tolerance, implementation="scaling", random_state=seed)
+
+
+def hard_problems(seed: int, smoke: bool) -> Comparison:
+    rng, problems = np.random.default_rng(seed), []
+    for _ in range(2 if smoke else 50):
+        rates = rng.uniform(2, 15) * rng.uniform(1.25, 1.8, rng.integers(4, 8)).cumprod()
+        counts, states = sticky_series(rates, rng.uniform(0.9, 0.97), 1000, rng)
+        problems.append((counts, np.array([counts[states == state].mean() for state in np.unique(states)])))
+
+    def found(models: list[Any]) -> Scores:
+        pairs = zip(models, problems, strict=True)
+        return {"found": np.mean([np.allclose(match_rates(t, m.lambdas_[:, 0]), t, rtol=0.1) for m, (_, t) in pairs])}
+
+    def ours(meter: Meter, _: object) -> Scores:
+        with meter:
+            models = [PoissonHMM(len(truth), random_state=seed).fit(counts) for counts, truth in problems]
+        return found(models)
+
+    def theirs(meter: Meter, earlier: dict[str, Scores]) -> Scores:
+        models = []
+        for index, (counts, truth) in enumerate(problems, 1):
+            fits: list[tuple[float, Any]] = []
+            while not fits or meter.seconds < earlier["otp"]["seconds"] * index / len(problems):
+                with meter, suppress(ValueError):  # a start can lose a state
+                    model = _peer(len(truth), int(rng.integers(2**31)), 1e-2).fit(counts)
+                    fits.append((np.nan_to_num(model.score(counts), nan=-np.inf), model))
+            models.append(max(fits, key=lambda fit: fit[0])[1])
+        return found(models)
+
+    note = (
+        "1,000 steps, 4 to 7 states, neighbouring rates 25% to 80% apart. Found: the share of problems with every "
+        "rate within 10% of its state's mean count. hmmlearn restarts for as long as otp took."
+    )
+    return Comparison(f"Poisson HMM, {len(problems)} hard problems", "found", {"otp": ours, "hmmlearn": theirs}, note)
+
+
+def long_series(seed: int, smoke: bool) -> Comparison:
+    counts, _ = sticky_series(np.arange(1.0, 9) ** 2 + 1, 0.98, 2000 if smoke else 10**6, np.random.default_rng(seed))
+
+    def side(model: Any, meter: Meter) -> Scores:
+        with meter:
+            model.fit(counts)
+        return {"log_likelihood": model.score(counts) / len(counts)}
+
+    return Comparison(
+        f"Poisson HMM, {len(counts):,} steps, K=8",
+        "log_likelihood",
+        {
+            "otp": lambda meter, _: side(PoissonHMM(8, random_state=seed), meter),
+            "hmmlearn": lambda meter, _: side(_peer(8, seed, 1e-6 * len(counts)), meter),
+        },
+        "Nats per step. hmmlearn runs one start, with its faster scaling recursion and the same tolerance as otp.",
+    )

@@ -1,0 +1,58 @@
+"""Image codes against vector-quantize-pytorch, on the same networks, batches and schedule."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from vector_quantize_pytorch import VectorQuantize
+
+from otpdag import ImageCodec
+from otpdag.data import images
+from otpdag.metrics.images import mean_score, psnr
+from otpdag.models.quantized.codec import Codec
+from otpdag.models.quantized.networks import CODE_SIZE, Decoder, Encoder, to_pixels
+from otpdag.models.quantized.presets import PRESETS
+from otpdag.training.batches import Batches
+from otpdag.training.learner import Learner
+from otpdag.training.loop import device_options, train
+from scripts.bench.measure import Comparison, Meter, Scores
+
+
+class PeerLearner(Learner):
+    def update(self, models: Sequence[nn.ModuleList], batch: Tensor) -> list[dict[str, Tensor]]:
+        (encoder, quantiser, decoder), pixels = models[0], to_pixels(batch)
+        latents = encoder(pixels)
+        quantised, _, commitment = quantiser(latents.flatten(1, 2))
+        loss = (decoder(quantised.view_as(latents)).mean - pixels).square().mean() + commitment.sum()
+        self.descend(loss)
+        return [{"loss": loss}]
+
+
+def cifar(seed: int, smoke: bool) -> Comparison:
+    data, steps = (images.waves(0), 3) if smoke else (images.cifar10(), 2000)
+    test = data.test[:1000]
+
+    def theirs(meter: Meter, _: object) -> Scores:
+        torch.manual_seed(seed)
+        # With its threshold of 2, half an even share here, the peer would revive codes that are in good use.
+        options = {"decay": 0.9, "kmeans_init": True, "threshold_ema_dead_code": 0.5, "rotation_trick": False}
+        encoder, decoder = Encoder(3, 64), Decoder(3, 64)
+        quantiser = VectorQuantize(CODE_SIZE, 512, commitment_weight=0.25, **options)
+        batches, settings = Batches(torch.tensor(data.train), 32, seed), replace(PRESETS["vqvae_ema"], max_steps=steps)
+        with meter:
+            train(
+                PeerLearner([nn.ModuleList([encoder, quantiser, decoder])], batches, settings), **device_options("cpu")
+            )
+        codec = Codec(encoder, decoder, quantiser.codebook)
+        return {"psnr": mean_score(psnr, test, np.asarray(codec.decode(codec.encode(torch.tensor(test)))))}
+
+    def ours(meter: Meter, _: object) -> Scores:
+        with meter:
+            codec = ImageCodec(random_state=seed, max_steps=steps).fit(data.train)
+            codes = codec.encode(test)
+        return {"psnr": mean_score(psnr, test, codec.decode(codes))}
+
+    note = f"{steps:,} steps each. The time of otp includes its code search on the {len(test):,} test images."
+    return Comparison(data.source.label, "psnr", {"vector-quantize-pytorch": theirs, "otp": ours}, note)

@@ -1,0 +1,85 @@
+"""Timing one side of a comparison in a process of its own."""
+
+import multiprocessing
+import resource
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import pytorch_lightning as pl
+from sklearn.base import clone
+
+from otpdag.training.loop import device_options, train
+
+Scores = dict[str, Any]
+
+
+class Meter:
+    """Adds up the time spent inside `with meter:`, so that scoring costs a side nothing."""
+
+    def __init__(self) -> None:
+        self.seconds, self.peak_mb, self._base = 0.0, 0.0, _peak_mb()
+        self.curve: list[tuple[float, float]] = []
+
+    def __enter__(self) -> None:
+        self._began = time.perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        self.seconds += time.perf_counter() - self._began
+        self.peak_mb = _peak_mb() - self._base
+
+    def point(self, quality: float) -> None:
+        self.curve.append((self.seconds, float(quality)))
+
+    def first_time(self, good_enough: Callable[[float], bool]) -> float | None:
+        return next((seconds for seconds, quality in self.curve if good_enough(quality)), None)
+
+    def fit(self, estimator: Any, *data: Any, quality: Callable[[Any], float]) -> Any:
+        """Fit one of our estimators, noting its quality at steps 1, 2, 3, 4, 6, 8, 12, ... and the last."""
+        meter = self
+
+        class Curve(pl.Callback):
+            def on_train_batch_end(self, trainer: pl.Trainer, learner: Any, *_: Any) -> None:
+                if learner.finished or bin(learner.progress.step).rstrip("0") in ("0b1", "0b11"):
+                    meter.__exit__()
+                    meter.point(quality(clone(estimator)._finish(learner)))
+                    meter.__enter__()
+
+        with self:
+            learner = estimator._start(*data)
+            train(learner, [Curve()], **device_options("cpu"))
+            return estimator._finish(learner)
+
+
+Side = Callable[[Meter, dict[str, Scores]], Scores]  # also gets the results of the sides before it
+
+
+@dataclass(frozen=True)
+class Comparison:
+    label: str
+    quality: str  # the score to draw against time
+    sides: dict[str, Side]
+    note: str = ""
+
+
+_pending: list[Callable[[], Any]] = []  # a forked child inherits closures, which cannot be pickled
+
+
+def measure(side: Side, earlier: dict[str, Scores]) -> tuple[Scores, list[tuple[float, float]]]:
+    def run() -> Any:
+        meter = Meter()
+        return {**side(meter, earlier), "seconds": meter.seconds, "peak_mb": meter.peak_mb}, meter.curve
+
+    _pending[:] = [run]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(_run_pending).result()
+
+
+def _run_pending() -> Any:
+    return _pending[0]()
+
+
+def _peak_mb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024  # in KiB on Linux

@@ -1,0 +1,104 @@
+"""General graphs against pgmpy and Pyro."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyro
+import torch
+from pgmpy.estimators import ExpectationMaximization
+from pgmpy.models import DiscreteBayesianNetwork
+from pyro.infer.autoguide import AutoNormal
+from scipy.stats import multivariate_normal
+
+from otpdag import DAG, BayesianNetwork
+from otpdag.data import networks
+from scripts.bench.measure import Comparison, Meter, Scores
+
+
+def _splits(benchmark: networks.Benchmark, seed: int, smoke: bool) -> list[pd.DataFrame]:
+    rng = np.random.default_rng(seed)
+    return [benchmark.draw(500 if smoke else 10_000, rng)[benchmark.dag._graph().observed] for _ in range(2)]
+
+
+def alarm(seed: int, smoke: bool) -> Comparison:
+    benchmark, iterations = networks.standard_network("cancer" if smoke else "alarm"), 3
+    (train, test), graph, nodes = _splits(benchmark, seed, smoke), benchmark.dag._graph(), benchmark.dag._to_nodes()
+
+    def theirs(meter: Meter, _: object) -> Scores:
+        labels = {name: nodes[name]["categories"] for name in graph.observed}
+        sizes = {name: len(nodes[name]["categories"]) for name in graph.hidden}
+        with meter:
+            model = DiscreteBayesianNetwork(list(graph.arcs.edges), latents=set(graph.hidden))
+            tables = ExpectationMaximization(model, train, state_names=labels).get_parameters(
+                sizes, max_iter=iterations, seed=seed, n_jobs=torch.get_num_threads(), show_progress=False
+            )
+        for table in tables:
+            # Smoothed a little, as ours are, or one unseen combination would decide the score.
+            probs = np.moveaxis(table.values, 0, -1) + 1e-4
+            nodes[table.variable].update(parents=table.variables[1:], probs=probs / probs.sum(-1, keepdims=True))
+        return {"log_likelihood": BayesianNetwork(DAG._from_nodes(nodes), max_steps=1, n_init=1).fit(train).score(test)}
+
+    def ours(meter: Meter, earlier: dict[str, Scores]) -> Scores:
+        fitted = meter.fit(BayesianNetwork(benchmark.dag, random_state=seed), train, quality=lambda m: m.score(test))
+        target = earlier["pgmpy"]["log_likelihood"]
+        return {
+            "log_likelihood": fitted.score(test),
+            "seconds_to_target": meter.first_time(lambda value: value >= target),
+        }
+
+    note = f"Held-out nats per row. pgmpy's EM is capped at {iterations} iterations, and its result is the target."
+    return Comparison(benchmark.source.label, "log_likelihood", {"pgmpy": theirs, "otp": ours}, note)
+
+
+def factor(seed: int, smoke: bool) -> Comparison:
+    benchmark, steps = networks.factor(), 20 if smoke else 600
+    train, test = _splits(benchmark, seed, smoke)
+    assert benchmark.log_density is not None
+    target = benchmark.log_density(test).mean() - 0.02
+
+    def closed_form(means: np.ndarray, loadings: np.ndarray, noise: np.ndarray) -> float:
+        return float(multivariate_normal(means, np.outer(loadings, loadings) + np.diag(noise**2)).logpdf(test).mean())
+
+    def scores(meter: Meter) -> Scores:
+        return {
+            "log_likelihood": meter.curve[-1][1],
+            "seconds_to_target": meter.first_time(lambda value: value >= target),
+        }
+
+    def ours(meter: Meter, _: object) -> Scores:
+        estimator = BayesianNetwork(benchmark.dag, random_state=seed, max_steps=steps if smoke else None)
+        meter.fit(
+            estimator, train, quality=lambda m: closed_form(*pd.concat([m.parameters_[x] for x in test]).to_numpy().T)
+        )
+        return scores(meter)
+
+    def model(rows: torch.Tensor) -> None:
+        means, loadings = pyro.param("means", torch.zeros(5)), pyro.param("loadings", lambda: 0.3 * torch.randn(5))
+        noise = pyro.param("log_noise", torch.zeros(5)).exp()
+        with pyro.plate("rows", len(rows)):
+            z = pyro.sample("z", pyro.distributions.Normal(0.0, 1.0))
+            pyro.sample("x", pyro.distributions.Normal(means + z.unsqueeze(-1) * loadings, noise).to_event(1), obs=rows)
+
+    def theirs(meter: Meter, _: Any) -> Scores:
+        pyro.set_rng_seed(seed)
+        pyro.enable_validation(False)
+        centre, scale = train.mean().to_numpy(), train.std().to_numpy()
+        rows = torch.tensor((train.to_numpy() - centre) / scale).float()
+        optimiser = pyro.optim.ClippedAdam({"lr": 0.1, "lrd": 0.02 ** (1 / steps)})
+        svi = pyro.infer.SVI(model, AutoNormal(model), optimiser, pyro.infer.Trace_ELBO())
+        for _ in range(steps // 10):
+            with meter:
+                for _ in range(10):
+                    svi.step(rows)
+            means, loadings, log_noise = (
+                pyro.param(name).detach().numpy() for name in ("means", "loadings", "log_noise")
+            )
+            meter.point(closed_form(centre + scale * means, scale * loadings, scale * np.exp(log_noise)))
+        return scores(meter)
+
+    note = (
+        f"Held-out nats per row, in closed form; the target is 0.02 below the truth. Pyro runs {steps} full-batch "
+        "steps of AutoNormal on standardised columns, with Adam decaying from 0.1."
+    )
+    return Comparison(benchmark.source.label, "log_likelihood", {"otp": ours, "pyro": theirs}, note)
