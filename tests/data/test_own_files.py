@@ -52,6 +52,7 @@ def test_blank_cells_are_missing_and_sequences_are_gathered():
     values, lengths = series("sequence,a\nx,1\ny,2\nx,\ny,NA\nx,5\n")
     np.testing.assert_array_equal(values[:, 0], [1, np.nan, 5, 2, np.nan])
     assert lengths.tolist() == [3, 2]
+    np.testing.assert_array_equal(series("date,n\n2024-01-01,\n2024-01-02,3\n")[0], [[np.nan], [3]])
 
 
 @pytest.mark.parametrize("header", ["", "60,62,64\n", "C,D,E\n", "0,1,2\n"])
@@ -89,6 +90,9 @@ def test_every_row_of_an_octis_corpus_loads():
     corpus = read_corpus(Path(), None, None)
     assert corpus.texts == [["كتاب", "قلم"], ['"stray', "quote"], ["null", "nan"]]
     assert corpus.splits.tolist() == ["train", "val", "test"]
+    write("a b;train;x\n", "corpus.tsv")
+    with pytest.raises(ValueError, match="Line 1 .* a tab"):
+        read_corpus(Path(), None, None)
 
 
 def test_lines_folders_and_columns_give_the_same_tokens():

@@ -30,7 +30,7 @@ probability ( Cough | Dust, Smoker ) {
 
 
 def frozen_network(rows):
-    Path("g.bif").write_text(HEAD + "\n".join(rows) + "\n}\n")
+    Path("g.bif").write_text(HEAD + " \n".join(rows) + "\n}")
     frame = pd.DataFrame({"Dust": ["low"], "Smoker": [True], "Cough": ["None"]})
     return BayesianNetwork(DAG.from_bif("g.bif", frozen=True), max_steps=1, n_init=1).fit(frame)
 

@@ -1,5 +1,6 @@
 """Corpora: the synthetic bars, OCTIS's data sets, and users' text."""
 
+import re
 import unicodedata
 import warnings
 from collections.abc import Sequence
@@ -102,8 +103,12 @@ def standard_corpus(name: str) -> Corpus:
 def read_octis(path: Path, source: Source) -> Corpus:
     """Lines of tokens, split and label, separated by tabs. The format has no quoting."""
     texts, splits, numbers = [], [], []
-    for number, line in enumerate(read_text(path, MAX_BYTES).split("\n"), 1):
+    text = read_text(path, MAX_BYTES)
+    has_splits = re.search(r"[\t,;](train|test)\b", text)
+    for number, line in enumerate(text.split("\n"), 1):
         if line.strip():
+            if has_splits and "\t" not in line:
+                raise InputError(f"Line {number} of {path} must hold tokens, a tab, and train, val or test.")
             tokens, split, *_ = (*line.split("\t"), "")
             if (split := split.strip().lower() or "train") not in _SPLITS:
                 raise InputError(f"Line {number} of {path}: {unknown('split', split, _SPLITS)}")

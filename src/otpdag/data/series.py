@@ -106,7 +106,7 @@ def read_piano_rolls(path: Path, source: Source, known_notes: list[int] | None =
             if split
         }
         notes = known_notes or sorted({note for piece in pieces["train"] for step in piece for note in step})
-    except (ValueError, TypeError, AttributeError, KeyError, RecursionError) as error:
+    except (ValueError, TypeError, AttributeError, KeyError, OverflowError, RecursionError) as error:
         raise InputError(
             f"{path} must hold JSON pieces such as [[[60, 64], [62]], [[55]]], alone or under the key 'train': {error}"
         ) from error

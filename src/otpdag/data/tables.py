@@ -18,12 +18,13 @@ from otpdag.files import read_text
 MAX_BYTES = 2 * 2**30
 MAX_COLUMNS = 20_000
 _SEPARATORS, _PROBED_ROWS = ",;\t|", 50
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|na|nan", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|\d+[-/.]\d+[-/.]\d+.*|na|n/a|nan", re.IGNORECASE)
 
 Row = list[str]
 
 
 def has_number(row: Row) -> bool:
+    """Dates and marks for a missing value count too: they are data, not names."""
     return any(_NUMBER.fullmatch(cell) for cell in row)
 
 

@@ -13,8 +13,10 @@ from otpdag.models.network import families
 from otpdag.models.network.dag import Declaration
 from otpdag.models.network.variables import Variable
 
-N_DRAWS = 64
-_BLUR, _LEAST_BLUR = 0.5, 0.02  # of the draws' spread, and of the column's
+N_DRAWS = 128
+# In units of the draws' spread. With a narrow kernel, gaps between the draws would inflate the learned noise.
+_TRAINING_BLUR, _SCORING_BLUR = 1.0, 0.3
+_LEAST_BLUR = 0.02  # of the column's spread, for a mechanism without noise
 
 
 class Simulated(Distribution):
@@ -33,7 +35,7 @@ class Simulated(Distribution):
         return self.draws[0]
 
     def log_prob(self, value: Tensor) -> Tensor:
-        width = _BLUR * self.draws.detach().std(0) + _LEAST_BLUR
+        width = (_TRAINING_BLUR if self.blur_data else _SCORING_BLUR) * self.draws.detach().std(0) + _LEAST_BLUR
         if self.blur_data:
             value = value + width * torch.randn_like(value)
         cost = ((value - self.draws) / width).square() / 2

@@ -63,8 +63,8 @@ def _typed(name: str, node: dict[str, Any]) -> dict[str, Any]:
 def read_bif(path: Path) -> dict[str, dict[str, Any]]:
     """Tables come with one axis per parent, then the node's own."""
     text, bif = read_text(path, MAX_BYTES), import_extra("pgmpy.readwrite", "bif")
-    try:
-        reader = bif.BIFReader(string=text)
+    try:  # pgmpy finds blocks by their exact line ends
+        reader = bif.BIFReader(string="".join(f"{line.rstrip()}\n" for line in text.split("\n")))
         states, parents, tables = reader.variable_states, reader.variable_parents, reader.variable_cpds
     except Exception as error:  # pgmpy lets through whatever its parser raises
         raise InputError(f"Cannot read the BIF file {path}: {error!r}") from error

@@ -1,6 +1,7 @@
 """Between a frame's cells and the numbers that the engine works on."""
 
 import math
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -121,7 +122,7 @@ def _tidy(value: Any) -> Any:
     """A missing cell turns a column of whole numbers into floats; turn them back."""
     if isinstance(value, float) and value.is_integer():
         return int(value)
-    return value if isinstance(value, int | float) else str(value).strip()
+    return value if isinstance(value, int | float) else unicodedata.normalize("NFC", str(value).strip())
 
 
 def _key(value: Any) -> str:
