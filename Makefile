@@ -23,7 +23,7 @@ report = $(BIN)/otpdag-report $@ --results $(RESULTS) --budget $(BUDGET) || fail
 
 TABLES := table1 table2 table3 table4 uneven earthquakes networks
 FIGURES := figure1 figure2 figure3 figure4 figure5
-.PHONY: help setup test lint all $(TABLES) $(FIGURES) ablation bench report verify dashboard check-install
+.PHONY: help setup test lint all $(TABLES) $(FIGURES) ablation bench report verify reference dashboard check-install
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z].*## / {printf "  %-14s %s\n", $$1, $$2}' Makefile
@@ -90,6 +90,14 @@ report: setup ## one HTML page of whatever records exist
 
 verify: setup ## compare your records with results/reference
 	$(BIN)/otpdag-report verify --results $(RESULTS)
+
+reference: setup ## for maintainers: make your records the reference, and render it
+	rm -rf results/reference && mkdir -p results/reference && cp -r $(RESULTS)/records results/reference/
+	rm -rf results/reference/records/sweep
+	$(BIN)/otpdag-report figure1 figure2 verdicts --results results/reference >/dev/null
+	$(BIN)/otpdag-report $(TABLES) figure3 figure4 figure5 ablation bench --results results/reference --budget cpu >/dev/null
+	sed -i -e '/<!-- verdicts -->/,/<!-- .verdicts -->/{//!d}' docs/reproduction.md
+	tail -n +2 results/reference/tables/verdicts.md | sed -i '/<!-- verdicts -->/r /dev/stdin' docs/reproduction.md
 
 dashboard: setup ## save a W&B workspace with a section per table
 	$(BIN)/python scripts/dashboard.py $(ARGS)

@@ -36,8 +36,8 @@ def cifar(seed: int, smoke: bool) -> Comparison:
 
     def theirs(meter: Meter, _: object) -> Scores:
         torch.manual_seed(seed)
-        # With its threshold of 2, half an even share here, the peer would revive codes that are in good use.
-        options = {"decay": 0.9, "kmeans_init": True, "threshold_ema_dead_code": 0.5, "rotation_trick": False}
+        # The settings of `vqvae_ema`, so that the two can be compared as well.
+        options = {"decay": 0.9, "kmeans_init": True, "dead_code_threshold_ratio": 0.125, "rotation_trick": False}
         encoder, decoder = Encoder(3, 64), Decoder(3, 64)
         quantiser = VectorQuantize(CODE_SIZE, 512, commitment_weight=0.25, **options)
         batches, settings = Batches(torch.tensor(data.train), 32, seed), replace(PRESETS["vqvae_ema"], max_steps=steps)

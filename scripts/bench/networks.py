@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pyro
 import torch
-from pgmpy.estimators import ExpectationMaximization
 from pgmpy.models import DiscreteBayesianNetwork
+from pgmpy.parameter_estimator import DiscreteEM
 from pyro.infer.autoguide import AutoNormal
 from scipy.stats import multivariate_normal
 
@@ -30,9 +30,8 @@ def alarm(seed: int, smoke: bool) -> Comparison:
         sizes = {name: len(nodes[name]["categories"]) for name in graph.hidden}
         with meter:
             model = DiscreteBayesianNetwork(list(graph.arcs.edges), latents=set(graph.hidden))
-            tables = ExpectationMaximization(model, train, state_names=labels).get_parameters(
-                sizes, max_iter=iterations, seed=seed, n_jobs=torch.get_num_threads(), show_progress=False
-            )
+            options = {"max_iter": iterations, "seed": seed, "n_jobs": torch.get_num_threads(), "show_progress": False}
+            tables = DiscreteEM(labels, sizes, **options).fit(model, train).parameters_
         for table in tables:
             # Smoothed a little, as ours are, or one unseen combination would decide the score.
             probs = np.moveaxis(table.values, 0, -1) + 1e-4

@@ -15,7 +15,8 @@ _MAX_ROWS = 3000
 def initialise(network: Network, rows: Tensor, from_data: bool) -> None:
     """Start each table at its column's mean, and part the states of each hidden parent.
 
-    From the data, a state starts as a k-means cluster of the node's nearest observed descendants.
+    From the data, a state starts as a k-means cluster of the node's nearest observed descendants, and a
+    real node as a principal component of its real children.
     """
     rows, graph = rows[torch.randperm(len(rows))[:_MAX_ROWS]], network.graph
     columns, clusters = network.columns(rows), {}
@@ -44,6 +45,31 @@ def initialise(network: Network, rows: Tensor, from_data: bool) -> None:
         if any(not graph[each].observed for each in arguments):
             clustered = graph[name].observed and any(each in clusters for each in arguments)
             table.natural.add_(torch.randn_like(table.natural), alpha=0.05 if clustered else 0.7)
+    if from_data:
+        _start_factors(network, columns)
+
+
+def _start_factors(network: Network, columns: dict[str, Tensor]) -> None:
+    graph = network.graph
+    residuals = {name: columns[name].nan_to_num(0) for name in network.reals if graph[name].observed}
+    for name in graph.hidden:
+        children = [
+            each for each in graph.arcs[name] if each in residuals and isinstance(network.mechanisms[each], Table)
+        ]
+        if name not in network.reals or len(children) < 2:
+            continue
+        values = torch.stack([residuals[child] for child in children], -1)
+        variances, directions = torch.linalg.eigh(values.T @ values / len(values))
+        # Probabilistic PCA: the other directions are noise.
+        loadings = directions[:, -1] * (variances[-1] - variances[:-1].mean()).clamp_min(0.01).sqrt()
+        for child, direction, loading in zip(children, directions[:, -1], loadings, strict=True):
+            table = network.mechanisms[child]
+            table.slopes[:, network.arguments[child].index(name) - len(table.sizes)] = loading
+            residuals[child] = residuals[child] - direction * (values @ directions[:, -1])
+            if not table.sizes:
+                table.natural.zero_()  # no states to part
+            if table.log_scale.requires_grad:
+                table.log_scale.copy_((1 - table.slopes.square().sum(-1)).clamp_min(0.1).log() / 2)
 
 
 def _natural_by_group(network: Network, name: str, column: Tensor, members: Tensor) -> Tensor:
