@@ -108,6 +108,9 @@ def figure5b(groups: list[Group]) -> Figures:
     ):
         panel.set(xscale="log", xlabel="states K", ylabel=title, xticks=sizes, xticklabels=sizes)
         panel.minorticks_off()
+    axes[0, 2].set_yscale("log")  # an otp_paper that is cut short lies far above the rest
+    for place in (axes[0, 2].yaxis.set_major_formatter, axes[0, 2].yaxis.set_minor_formatter):
+        place("{x:g}")
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     figure.suptitle(
         f"{groups[0].first.data_label}; budget {groups[0].first.budget}; means over the seeds in the table",

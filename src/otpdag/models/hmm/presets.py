@@ -13,4 +13,6 @@ _SHARED = {
 }
 
 POISSON_PRESETS = {**_SHARED, "otp_paper": replace(_PAPER, epochs=20_000, eta=0.1)}
-BERNOULLI_PRESETS = {**_SHARED, "otp_paper": replace(_PAPER, epochs=5000, batch_size=200, eta=1e-4)}
+# Many features make a slow tail of tiny gains; this is the rate at which `map` gives up on its validation split.
+_SOONER = {name: replace(_SHARED[name], tolerance=3e-5) for name in ("otp", "batch_em")}
+BERNOULLI_PRESETS = {**_SHARED, **_SOONER, "otp_paper": replace(_PAPER, epochs=5000, batch_size=200, eta=1e-4)}
