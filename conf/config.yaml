@@ -16,7 +16,7 @@ model: null  # a saved model to apply or score, in place of training
 results: results
 experiment_name: sweep
 ablation: null
-verbose: false
+verbose: null  # a progress bar while training; null: for a single run in a terminal
 
 # null takes the budget's value, or else the method's default in src/otpdag/models/*/presets.py.
 method:

@@ -93,7 +93,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
                 for index in range(settings.n_init or 1)
             )
             starts = [CoupledLDA(torch.tensor(each).float(), float(counts.sum())) for each in topics]
-            size = settings.batch_size or even_size(counts.shape[0], documents_per_batch(counts))
+            size = settings.batch_size or even_size(counts.shape[0], documents_per_batch(counts, n_topics))
             return OTPModule(starts, Batches(Documents.of(counts), size, seed), settings)
         if self.method == "otp_paper":
             on_corpus = self.paper_model == "corpus"

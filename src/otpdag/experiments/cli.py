@@ -35,6 +35,8 @@ def job(config: DictConfig) -> str:
 
     in_sweep = HydraConfig.get().mode == RunMode.MULTIRUN
     plain = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
+    if plain["verbose"] is None:
+        plain["verbose"] = not in_sweep and sys.stdout.isatty()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"note: {message}", file=sys.stderr)

@@ -48,12 +48,12 @@ def _write(name: str, results: Path, budget: str | None) -> None:
         raise InputError(
             f"{results} has no records for {name!r}{scope}. Run `{item_named(name).command}`, or see --help."
         )
-    if table:
-        table.write(results / "tables", name)
-        print(f"{table.to_markdown()}\nWrote {results / 'tables' / name}.md, .csv and .tex")
     for title, figure in figures.items():
         save(figure, results / "figures" / f"{title}.png")
         print(f"Wrote {results / 'figures' / title}.png")
+    if table:
+        table.write(results / "tables", name)
+        print(f"{table.to_markdown()}\nWrote {results / 'tables' / name}.md, .csv and .tex")
 
 
 def _verify(results: Path, reference: Path) -> None:

@@ -6,7 +6,8 @@ from scipy import sparse
 
 from otpdag.models.settings import Settings
 
-_ENTRIES_PER_BATCH = 20_000
+_LEAST_ENTRIES = 20_000
+_MOST_PLAN_SIZE = 20_000_000  # entries × topics, which bounds memory
 
 _SHARED = {
     "otp": Settings(
@@ -24,6 +25,11 @@ PRESETS = {
 }
 
 
-def documents_per_batch(counts: sparse.csr_array) -> int:
-    """Batches of `otp` hold a fixed number of entries, whatever the length of the documents."""
-    return max(32, round(_ENTRIES_PER_BATCH * counts.shape[0] / counts.nnz))
+def documents_per_batch(counts: sparse.csr_array, n_topics: int) -> int:
+    """Batches of `otp` are sized in entries, whatever the length of the documents.
+
+    They grow with the corpus, so that the default steps make four passes, and with the number of parameters.
+    """
+    wanted = max(counts.nnz / 50, counts.shape[1] * n_topics / 4)
+    entries = max(_LEAST_ENTRIES, min(wanted, _MOST_PLAN_SIZE / n_topics))
+    return max(32, round(entries * counts.shape[0] / counts.nnz))
