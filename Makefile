@@ -64,9 +64,9 @@ figure1: setup ## Figure 1: a graph, its noise and its backward maps
 	$(BIN)/otpdag-report $@ --results $(RESULTS)
 
 figure2: setup ## Figure 2: the graphs of the three applications
-	$(call graph,-m task=bars)
-	$(call graph,-m task=poisson data=generated_counts)
-	$(call graph,-m task=images data=waves)
+	$(call graph,task=bars)
+	$(call graph,task=poisson data=generated_counts)
+	$(call graph,task=images data=waves)
 	$(BIN)/otpdag-report $@ --results $(RESULTS)
 
 figure3: setup ## Figure 3 and the supplement's Figure 2: topic grids
