@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import pytorch_lightning as pl
@@ -33,8 +34,10 @@ class Meter:
     def point(self, quality: float) -> None:
         self.curve.append((self.seconds, float(quality)))
 
-    def first_time(self, good_enough: Callable[[float], bool]) -> float | None:
-        return next((seconds for seconds, quality in self.curve if good_enough(quality)), None)
+    def time_to(self, good_enough: Callable[[float], bool]) -> float | None:
+        """The time from which every later point is good enough, so that a lucky step does not count."""
+        held = takewhile(lambda point: good_enough(point[1]), reversed(self.curve))
+        return min((seconds for seconds, _ in held), default=None)
 
     def fit(self, estimator: Any, *data: Any, quality: Callable[[Any], float]) -> Any:
         """Fit one of our estimators, noting its quality at steps 1, 2, 3, 4, 6, 8, 12, ... and the last."""

@@ -43,7 +43,7 @@ def alarm(seed: int, smoke: bool) -> Comparison:
         target = earlier["pgmpy"]["log_likelihood"]
         return {
             "log_likelihood": fitted.score(test),
-            "seconds_to_target": meter.first_time(lambda value: value >= target),
+            "seconds_to_target": meter.time_to(lambda value: value >= target),
         }
 
     note = f"Held-out nats per row. pgmpy's EM is capped at {iterations} iterations, and its result is the target."
@@ -62,7 +62,7 @@ def factor(seed: int, smoke: bool) -> Comparison:
     def scores(meter: Meter) -> Scores:
         return {
             "log_likelihood": meter.curve[-1][1],
-            "seconds_to_target": meter.first_time(lambda value: value >= target),
+            "seconds_to_target": meter.time_to(lambda value: value >= target),
         }
 
     def ours(meter: Meter, _: object) -> Scores:

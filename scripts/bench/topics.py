@@ -65,7 +65,7 @@ def bars(seed: int, smoke: bool) -> Comparison:
 
     def scores(meter: Meter, topics: Topics) -> Scores:
         meter.point(kl(topics))
-        return {"kl": kl(topics), "seconds_to_target": meter.first_time(lambda value: value <= _TARGET_KL)}
+        return {"kl": kl(topics), "seconds_to_target": meter.time_to(lambda value: value <= _TARGET_KL)}
 
     def ours(meter: Meter, _: object) -> Scores:
         model = meter.fit(

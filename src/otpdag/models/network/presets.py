@@ -8,7 +8,7 @@ from otpdag.models.settings import Settings
 _RACE = Settings(max_steps=600, n_init=4, init="data", race_steps=30, tolerance=1e-5)
 
 PRESETS = {
-    "otp": replace(_RACE, learning_rate=0.05, eta=1.0, epsilon=1.0, polish=True, decay_from=0.4),
+    "otp": replace(_RACE, learning_rate=0.03, eta=1.0, epsilon=1.0, polish=True, warmup_steps=30, decay_from=0.4),
     "batch_em": _RACE,
     # The paper has no settings for a general graph; these are those of its experiments with Cat-Concrete.
     "otp_paper": Settings(epochs=300, batch_size=50, learning_rate=1e-3, eta=0.1, epsilon=0.0, tau=1.0),

@@ -9,6 +9,7 @@ from otpdag.models.clustering import cluster
 from otpdag.models.network.base import Network
 
 _MAX_ROWS = 3000
+_FACTORING_ROUNDS = 15
 
 
 @torch.no_grad()
@@ -16,7 +17,7 @@ def initialise(network: Network, rows: Tensor, from_data: bool) -> None:
     """Start each table at its column's mean, and part the states of each hidden parent.
 
     From the data, a state starts as a k-means cluster of the node's nearest observed descendants, and a
-    real node as a principal component of its real children.
+    real node as the common factor of its real children.
     """
     rows, graph = rows[torch.randperm(len(rows))[:_MAX_ROWS]], network.graph
     columns, clusters = network.columns(rows), {}
@@ -51,25 +52,34 @@ def initialise(network: Network, rows: Tensor, from_data: bool) -> None:
 
 def _start_factors(network: Network, columns: dict[str, Tensor]) -> None:
     graph = network.graph
-    residuals = {name: columns[name].nan_to_num(0) for name in network.reals if graph[name].observed}
+    names = [name for name in network.reals if graph[name].observed and isinstance(network.mechanisms[name], Table)]
+    if len(names) < 2:
+        return
+    unexplained = torch.stack([columns[name].nan_to_num(0) for name in names]).cov(correction=0)
     for name in graph.hidden:
-        children = [
-            each for each in graph.arcs[name] if each in residuals and isinstance(network.mechanisms[each], Table)
-        ]
+        children = torch.tensor([index for index, each in enumerate(names) if each in graph.arcs[name]])
         if name not in network.reals or len(children) < 2:
             continue
-        values = torch.stack([residuals[child] for child in children], -1)
-        variances, directions = torch.linalg.eigh(values.T @ values / len(values))
-        # Probabilistic PCA: the other directions are noise.
-        loadings = directions[:, -1] * (variances[-1] - variances[:-1].mean()).clamp_min(0.01).sqrt()
-        for child, direction, loading in zip(children, directions[:, -1], loadings, strict=True):
-            table = network.mechanisms[child]
-            table.slopes[:, network.arguments[child].index(name) - len(table.sizes)] = loading
-            residuals[child] = residuals[child] - direction * (values @ directions[:, -1])
+        block = children.unsqueeze(-1), children
+        loadings = _principal_axis(unexplained[block])
+        unexplained[block] -= loadings.outer(loadings)
+        for index, loading in zip(children, loadings, strict=True):
+            table = network.mechanisms[names[index]]
+            table.slopes[:, network.arguments[names[index]].index(name) - len(table.sizes)] = loading
             if not table.sizes:
                 table.natural.zero_()  # no states to part
             if table.log_scale.requires_grad:
                 table.log_scale.copy_((1 - table.slopes.square().sum(-1)).clamp_min(0.1).log() / 2)
+
+
+def _principal_axis(covariance: Tensor) -> Tensor:
+    """Loadings whose products fit the covariances. Unlike a principal component, they leave out the noise."""
+    reduced = covariance.clone()
+    for _ in range(_FACTORING_ROUNDS):
+        variances, directions = torch.linalg.eigh(reduced)
+        loadings = directions[:, -1] * variances[-1].clamp_min(0.01).sqrt()
+        reduced.diagonal().copy_(loadings.square().minimum(0.9 * covariance.diagonal()))
+    return loadings
 
 
 def _natural_by_group(network: Network, name: str, column: Tensor, members: Tensor) -> Tensor:
