@@ -71,6 +71,19 @@ def test_a_verdict_follows_the_records_and_needs_the_papers_epochs(budget, kl, v
     )
 
 
+@pytest.mark.parametrize(("seconds", "verdict"), [(11, "reproduced"), (20, "partly"), (90, "not reproduced")])
+def test_constant_time_is_judged_by_the_epoch(seconds, verdict):
+    for method, size, total in [("otp_paper", 4, 1), ("otp_paper", 64, seconds), ("map", 4, 1), ("map", 64, 50)]:
+        config = {
+            "task": {"name": "chorales", "n_components": size},
+            "data": {"name": "jsb"},
+            "method": {"name": method},
+        }
+        metrics = {"seconds": total, "epochs": 10 if size == 64 else 1}
+        Record("figure5", "cpu", 0, config, "chorales", "checksum", "complete", metrics=metrics).write(RESULTS)
+    assert next(row for row in verdicts(RESULTS).panels[0].rows if "Constant" in row["claim"])["verdict"] == verdict
+
+
 def test_a_record_of_format_1_still_opens_under_its_key():
     (path,) = (Path(__file__).parents[1] / "stored/v1/records").glob("*.json")
     assert read_record(path).key == path.stem

@@ -3,6 +3,7 @@
 A claim is about `otp_paper`, so it is judged only on runs with the paper's own epochs.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,9 @@ class _Evidence:
     def mean(self, method: str, metric: str) -> float:
         return float(np.mean(self.groups[method].values(metric)))
 
+    def seconds_per_epoch(self, method: str) -> float:
+        return self.mean(method, "seconds") / self.mean(method, "epochs")
+
     def text(self, method: str, metrics: Sequence[str]) -> str:
         if method not in self.groups:
             return "not run"
@@ -68,13 +72,12 @@ class _Evidence:
                 "verdict": "not tested here",
                 "reason": "Needs otp_paper at the paper's epochs, and the baselines.",
             }
-        met = holds(self.mean)
-        verdict = "reproduced" if all(met) else "partly" if any(met) else "not reproduced"
-        return {
-            **row,
-            "verdict": verdict,
-            "reason": f"Asked of otp_paper: {rule}. Met: {sum(met)} of {len(met)}.",
-        }
+        return {**row, **_judged(rule, holds(self.mean))}
+
+
+def _judged(rule: str, met: Sequence[bool]) -> Row:
+    verdict = "reproduced" if all(met) else "partly" if any(met) else "not reproduced"
+    return {"verdict": verdict, "reason": f"Asked of otp_paper: {rule}. Met: {sum(met)} of {len(met)}."}
 
 
 def _theorems(results: Path) -> list[Row]:
@@ -168,14 +171,36 @@ def _chains(results: Path) -> list[Row]:
             lambda mean: [mean("otp_paper", "test_nats") <= mean("map", "test_nats") + 0.5],
         ),
         chorales.row(
-            "Shorter time than MAP (K=16; seconds). Figure 5b shows time against K",
+            "Shorter time than MAP (K=16; seconds)",
             "about 180 s on a GPU, at every K",
             ["seconds"],
             ["map"],
             "less time than MAP needs to stop, on the same device",
             lambda mean: [mean("otp_paper", "seconds") < mean("map", "seconds")],
         ),
+        _constant_time(results),
     ]
+
+
+def _constant_time(results: Path) -> Row:
+    """The paper's epochs are the same at every K, so the time of one epoch decides this, at any budget."""
+    few, many = (_Evidence(results, "figure5", "jsb", n_components=size) for size in (4, 64))
+    growth = {
+        method: many.seconds_per_epoch(method) / few.seconds_per_epoch(method)
+        for method in few.groups.keys() & many.groups.keys()
+    }
+    text = defaultdict(lambda: "not run", {method: f"{ratio:.2f}×" for method, ratio in growth.items()})
+    row = {
+        "claim": "Constant time in K (seconds per epoch, K=64 over K=4)",
+        "published": "flat, on a GPU",
+        **{method: text[method] for method in ("otp_paper", "otp")},
+        "baselines": f"map: {text['map']}",
+    }
+    if "otp_paper" not in growth:
+        return {**row, "verdict": "not tested here", "reason": "Needs otp_paper at K=4 and K=64."}
+    met = [growth["otp_paper"] <= 1.25, growth["otp_paper"] < growth.get("map", 0)]
+    device = many.groups["otp_paper"].first.environment.get("device")
+    return {**row, **_judged(f"at most 1.25×, and less growth than MAP (device: {device})", met)}
 
 
 def _images(results: Path) -> list[Row]:
