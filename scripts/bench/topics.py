@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import tomotopy
 import torch
+from joblib.externals.loky import get_reusable_executor
 from scipy import sparse
 from sklearn.decomposition import LatentDirichletAllocation
 from sklearn.preprocessing import normalize
@@ -24,6 +25,7 @@ def _scikit_learn(meter: Meter, counts: sparse.csr_array, n_topics: int, passes:
     peer = LatentDirichletAllocation(n_topics, max_iter=passes, n_jobs=torch.get_num_threads(), random_state=seed)
     with meter:
         peer.fit(counts)
+    get_reusable_executor(reuse=True).shutdown()  # or this process would wait five minutes for its idle workers
     return normalize(peer.components_, "l1"), np.full(n_topics, peer.doc_topic_prior_)
 
 
