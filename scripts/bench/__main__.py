@@ -49,7 +49,7 @@ def run(name: str, seed: int, budget: str, results: Path) -> None:
 
 parser = argparse.ArgumentParser(prog="python -m scripts.bench", description=__doc__)
 parser.add_argument("names", nargs="*", help=f"any of {', '.join(COMPARISONS)} (default: all)")
-parser.add_argument("--seeds", type=int, help="default: 3, or 1 at the smoke budget")
+parser.add_argument("--seeds", type=int, help="default: 5, or 1 at the smoke budget")
 parser.add_argument("--budget", default="cpu", choices=["smoke", "cpu", "paper"])
 parser.add_argument("--results", type=Path, default=Path("results"))
 options = parser.parse_args()
@@ -57,7 +57,7 @@ if unknown := set(options.names) - set(COMPARISONS):
     parser.error(f"unknown comparisons: {', '.join(unknown)}")
 
 failed = False
-for seed in range(options.seeds or (1 if options.budget == "smoke" else 3)):
+for seed in range(options.seeds or (1 if options.budget == "smoke" else 5)):
     for name in options.names or COMPARISONS:
         try:
             run(name, seed, options.budget, options.results)
