@@ -5,6 +5,7 @@ from itertools import groupby
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
 from otpdag.pictures import images
 from otpdag.pictures.canvas import METHOD_COLOURS, canvas, literal
@@ -22,7 +23,7 @@ def _having(groups: list[Group], detail: str) -> list[Record]:
 
 
 def _label(record: Record, separator: str = "\n") -> str:
-    return f"{record.method}{separator}{record.metrics.get('epochs') or 0:.3g} epochs"
+    return f"{record.method}{separator}{round(record.metrics.get('epochs') or 0, 1):,g} epochs"
 
 
 def _stamped(figure: Figure, record: Record, what: str = "") -> Figure:
@@ -150,7 +151,9 @@ def quality_against_time(groups: list[Group]) -> Figures:
                 if curve := record.details.get("curve"):
                     panel.plot(*zip(*curve, strict=True), color=points.get_color(), alpha=0.4)
         panel.set(xlabel="seconds", ylabel=quality, yscale="log" if quality == "kl" else "linear")
-        panel.tick_params(axis="x", which="both", labelsize=7)
+        soonest, latest = panel.dataLim.intervalx
+        panel.set_xlim(soonest / 2, latest * 2)  # so that equal times look equal
+        panel.xaxis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}", minor_locator=NullLocator())
         panel.set_title(literal(block[0].first.data_label), fontsize=9)
         panel.legend(frameon=False, fontsize=7)
     return {"bench": figure}
