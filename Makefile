@@ -79,7 +79,8 @@ figure5: setup ## Figure 5: the segmentation, and the chorales against K
 	$(call sweep,experiment=table3 task.stay_probability=0.95 seed=0) $(call sweep,experiment=figure5) $(report)
 
 ablation: setup ## what each part of otp adds
-	$(call sweep,experiment=ablation) $(call sweep,experiment=ablation_images) $(report)
+	$(call sweep,experiment=ablation) $(call sweep,experiment=ablation task=bars data=bars30) \
+	$(call sweep,experiment=ablation_images) $(report)
 
 bench: setup ## otp beside its peers; ARGS names comparisons (see scripts/bench/__main__.py)
 	$(BIN)/pip install --quiet --editable '.[bench]'
