@@ -52,7 +52,7 @@ class _Evidence:
         if method not in self.groups:
             return "not run"
         values = " / ".join(f"{self.mean(method, metric):.4g}" for metric in metrics)
-        return f"{values} ({self.mean(method, 'epochs'):.0f} epochs, n={len(self.groups[method].complete)})"
+        return f"{values} ({round(self.mean(method, 'epochs'), 1):,g} epochs, n={len(self.groups[method].complete)})"
 
     def row(
         self,
@@ -150,12 +150,12 @@ def _topics(results: Path) -> list[Row]:
 def _chains(results: Path) -> list[Row]:
     rows = [
         _Evidence(results, "table3", "paper_counts", stay_probability=stay).row(
-            f"Poisson rates comparable to MAP's (p={stay}; L1)",
+            f"Poisson rates comparable to MAP's (p={stay}; L1 / share of seeds that find all four)",
             "; ".join(f"{name}: {published.l1_error(rates):.2f}" for name, rates in values.items()),
-            ["l1"],
+            ["l1", "found"],
             ["map"],
-            "a mean error at most 0.5 above MAP's",
-            lambda mean: [mean("otp_paper", "l1") <= mean("map", "l1") + 0.5],
+            "a mean error at most 0.5 above MAP's, and all four rates in some seed",
+            lambda mean: [mean("otp_paper", "l1") <= mean("map", "l1") + 0.5, mean("otp_paper", "found") > 0],
         )
         for stay, values in published.TABLE3.items()
     ]
