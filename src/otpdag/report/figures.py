@@ -13,7 +13,7 @@ from otpdag.pictures.graphs import draw_graphs, with_noise
 from otpdag.pictures.series import segmentations
 from otpdag.pictures.topics import topic_grids
 from otpdag.records import Record
-from otpdag.report.groups import Group
+from otpdag.report.groups import Group, epochs_text
 
 Figures = dict[str, Figure]
 
@@ -23,7 +23,7 @@ def _having(groups: list[Group], detail: str) -> list[Record]:
 
 
 def _label(record: Record, separator: str = "\n") -> str:
-    return f"{record.method}{separator}{round(record.metrics.get('epochs') or 0, 1):,g} epochs"
+    return f"{record.method}{separator}{epochs_text(record.metrics.get('epochs') or 0)}"
 
 
 def _stamped(figure: Figure, record: Record, what: str = "") -> Figure:

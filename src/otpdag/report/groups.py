@@ -88,3 +88,8 @@ def varied(groups: Sequence[Group]) -> list[str]:
             if value is not None or group.first.data_checksum:
                 seen[key].add(json.dumps(value))
     return [key for key, values in seen.items() if len(values) > 1]
+
+
+def epochs_text(epochs: float) -> str:
+    """A run that is cut short may see a small fraction of one epoch."""
+    return f"{epochs:,.0f} epochs" if epochs >= 10 else f"{epochs:.2g} epochs"

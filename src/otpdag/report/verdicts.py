@@ -12,23 +12,12 @@ import numpy as np
 
 from otpdag.records import read_records
 from otpdag.report import published
-from otpdag.report.groups import Group, group_records
+from otpdag.report.groups import Group, epochs_text, group_records
 from otpdag.report.table import Column, Panel, Row, Table
 
 Means = Callable[[str, str], float]  # (method, metric) -> mean over seeds
 _CORPORA = {"20news": "20 Newsgroups", "bbc": "BBC News", "dblp": "DBLP"}
-_COLUMNS = [
-    Column(key, title)
-    for key, title in {
-        "claim": "claim",
-        "published": "published",
-        "otp_paper": "otp_paper",
-        "otp": "otp",
-        "baselines": "baselines",
-        "verdict": "verdict",
-        "reason": "reason",
-    }.items()
-]
+_COLUMNS = [Column(key, key) for key in ("claim", "verdict", "published", "otp_paper", "otp", "baselines", "reason")]
 
 
 class _Evidence:
@@ -52,7 +41,7 @@ class _Evidence:
         if method not in self.groups:
             return "not run"
         values = " / ".join(f"{self.mean(method, metric):.4g}" for metric in metrics)
-        return f"{values} ({round(self.mean(method, 'epochs'), 1):,g} epochs, n={len(self.groups[method].complete)})"
+        return f"{values} ({epochs_text(self.mean(method, 'epochs'))}, n={len(self.groups[method].complete)})"
 
     def row(
         self,
