@@ -81,16 +81,14 @@ def _draw(panel: Any, nodes: Nodes, backward: Arcs, positions: Mapping[str, tupl
         text.set_fontsize(9)
         boxes[node["name"]] = text.get_bbox_patch()
     forward = [(parent, node["name"]) for node in nodes for parent in node["parents"]]
-    style: dict[str, Any]
-    for arcs, bend, style in (
-        (forward, 0.0, {"color": "0.3"}),
-        (backward, 0.45, {"color": "#D55E00", "linestyle": "--"}),
-    ):
+    for arcs, bend, colour, dashes in ((forward, 0.0, "0.3", "-"), (backward, 0.45, "#D55E00", "--")):
         for tail, head in arcs:
             skips_a_layer = abs(positions[tail][1] - positions[head][1]) > 1
             curve = f"arc3,rad={bend or 0.3 * skips_a_layer}"
             ends = {"patchA": boxes[tail], "patchB": boxes[head], "arrowstyle": "-|>", "mutation_scale": 11}
-            panel.add_patch(FancyArrowPatch(positions[tail], positions[head], connectionstyle=curve, **ends, **style))
+            arrow = FancyArrowPatch(positions[tail], positions[head], connectionstyle=curve, **ends)
+            arrow.set(color=colour, linestyle=dashes)
+            panel.add_patch(arrow)
     for plate in {node.get("plate") for node in nodes} - {None}:
         inside = np.array([positions[node["name"]] for node in nodes if node.get("plate") == plate])
         corner, size = inside.min(0) - 0.4, np.ptp(inside, axis=0) + 0.8
