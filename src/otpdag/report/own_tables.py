@@ -66,10 +66,7 @@ def bench(groups: list[Group]) -> Table:
             Column("peak_mb", "peak MB", 0),
             RUN_COLUMNS[0],
         )
-        rows = measured_rows(block)
-        for row in rows:
-            if row.get("seconds_to_target") == "not measured":
-                row["seconds_to_target"] = "not reached"
+        rows = measured_rows(block, missing="not reached")  # only a time to target can be absent
         panels.append(Panel(block[0].first.data_label, columns, rows, block[0].first.details.get("note", "")))
     return Table("Benchmark", panels, ["Peak memory is the growth of the process during the fit."])
 

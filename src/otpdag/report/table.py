@@ -100,12 +100,14 @@ def _text(value: Any, column: Column) -> str:
     return value.text(column.digits) if isinstance(value, Stat) else "" if value is None else str(value)
 
 
-def measured_rows(groups: Sequence[Group], labels: Callable[[Group], Row] = lambda group: {}) -> list[Row]:
+def measured_rows(
+    groups: Sequence[Group], labels: Callable[[Group], Row] = lambda group: {}, missing: str = "not measured"
+) -> list[Row]:
     """A row for each group, with every metric. Rows that would look alike say how they differ."""
     names = [{"data": g.first.data_label, "method": g.first.method, **labels(g)} for g in groups]
     rows = []
     for group, name in zip(groups, names, strict=True):
-        metrics = {key: group.stat(key) or "not measured" for record in group.complete for key in record.metrics}
+        metrics = {key: group.stat(key) or missing for record in group.complete for key in record.metrics}
         if epochs := group.stat("epochs"):
             metrics["epochs"] = Stat(epochs.mean)
         twins = [other for other, other_name in zip(groups, names, strict=True) if other_name == name]
