@@ -53,7 +53,7 @@ hydra:
       otpdag: learn graphical models with hidden nodes by optimal transport.
 
       Tasks, and their methods:
-        bars, topics        otp, otp_paper, batch_em, svi
+        bars, topics        otp, otp_paper, batch_em, svi, batch_em_kmeans, svi_kmeans
         poisson, chorales   otp, otp_paper, batch_em, map
         images              otp, otp_paper, vqvae, vqvae_ema
         network             otp, otp_paper, batch_em

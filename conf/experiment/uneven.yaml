@@ -8,4 +8,4 @@ hydra:
     params:
       seed: range(${budget.seeds})
       data: uneven
-      method: otp,batch_em,svi
+      method: otp,batch_em,svi,batch_em_kmeans,svi_kmeans

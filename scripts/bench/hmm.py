@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from hmmlearn import hmm
+from sklearn.cluster import KMeans
 
 from otpdag import PoissonHMM
 from otpdag.metrics.recovery import match_rates
@@ -68,12 +69,22 @@ def long_series(seed: int, smoke: bool) -> Comparison:
             model.fit(counts)
         return {"log_likelihood": model.score(counts) / len(counts)}
 
+    def from_kmeans(meter: Meter, _: object) -> Scores:
+        """The start that a careful user would give it, in place of its own random one."""
+        peer = _peer(8, seed, 1e-6 * len(counts))
+        with meter:
+            centres = KMeans(8, n_init=4, random_state=seed).fit(np.sqrt(counts[::50])).cluster_centers_
+        peer.init_params, peer.lambdas_ = "", centres**2 + 0.1
+        peer.startprob_, peer.transmat_ = np.full(8, 1 / 8), 0.9 * np.eye(8) + 0.1 / 8
+        return side(peer, meter)
+
     return Comparison(
         f"Poisson HMM, {len(counts):,} steps, K=8",
         "log_likelihood",
         {
             "otp": lambda meter, _: side(PoissonHMM(8, random_state=seed), meter),
             "hmmlearn": lambda meter, _: side(_peer(8, seed, 1e-6 * len(counts)), meter),
+            "hmmlearn from k-means": from_kmeans,
         },
         "Nats per step. hmmlearn runs one start, with its faster scaling recursion and the same tolerance as otp.",
     )

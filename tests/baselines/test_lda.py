@@ -3,6 +3,8 @@ import pytest
 from sklearn.decomposition import LatentDirichletAllocation
 
 from otpdag import TopicModel
+from otpdag.data.corpora import bars
+from otpdag.metrics.recovery import topic_recovery
 
 
 class EvenDocuments(np.random.RandomState):
@@ -33,3 +35,14 @@ def test_agrees_with_scikit_learn_from_the_same_start(small_bars, method, peer_m
     np.testing.assert_allclose(
         ours.fit(counts).components_, peer.components_ / peer.components_.sum(1)[:, None], atol=2e-3
     )
+
+
+@pytest.mark.parametrize("method", ["batch_em", "svi"])
+def test_the_starts_of_otp_recover_bars_that_a_random_start_misses(method):
+    corpus = bars(20, 1500, 100, 1)
+    random, raced = (
+        topic_recovery(corpus.topic_word, corpus.alpha, fitted.components_, fitted.alpha_)["recovered"]
+        for name in (method, f"{method}_kmeans")
+        for fitted in [TopicModel(20, method=name, epochs=6, random_state=0).fit(corpus.counts)]
+    )
+    assert random < raced == 20

@@ -32,11 +32,10 @@ class VariationalTopics(nn.Module):
         """The E-step: counts (K, words), and the loss per token under the geometric-mean parameters."""
         word_topic = _geometric_mean(self.concentration).T.contiguous()
         counts, loss = torch.zeros_like(word_topic), word_topic.new_zeros(())
-        for rows in documents.blocks(word_topic.shape[1]):
-            block = documents[rows]
+        for block in documents.blocks(word_topic.shape[1]):
             proportions = _geometric_mean(self._document_posteriors(block, word_topic))
             norms = _entry_products(block, proportions, word_topic)
-            counts += block.sum_by_word(proportions[block.owners] / norms.unsqueeze(-1))
+            block.add_by_word(counts, proportions[block.owners] / norms.unsqueeze(-1))
             loss -= block.counts @ norms.log()
         return (counts * word_topic).T, loss / documents.counts.sum()
 
@@ -75,10 +74,10 @@ class BatchEM(Learner):
         return 1.0
 
     def update(self, models: Sequence[VariationalTopics], batch: Documents) -> list[dict[str, Tensor]]:
-        (model,) = models
-        counts, loss = model.expected_counts(batch)
-        model.concentration.lerp_(model.prior + counts * len(self.batches.data) / len(batch), self.rate())
-        return [{"loss": loss}]
+        expected = [model.expected_counts(batch) for model in models]
+        for model, (counts, _) in zip(models, expected, strict=True):
+            model.concentration.lerp_(model.prior + counts * len(self.batches.data) / len(batch), self.rate())
+        return [{"loss": loss} for _, loss in expected]
 
 
 class SVI(BatchEM):

@@ -31,7 +31,8 @@ from otpdag.training.otp import OTPModule
 class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """Latent Dirichlet allocation on a (documents, words) matrix of counts, sparse or dense.
 
-    method: "otp", "otp_paper", "batch_em" or "svi".
+    method: "otp", "otp_paper", "batch_em" or "svi"; or "batch_em_kmeans" and "svi_kmeans", which
+        race the starts of "otp".
     paper_model: which model `otp_paper` fits: "bars" (γ is a parameter) or "corpus" (γ ~ Dirichlet(β),
         on binarised counts).
 
@@ -87,12 +88,10 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         counts = counts[np.diff(counts.indptr) > 0]
         if counts.shape[0] == 0:
             raise InputError("Every document is empty: there are no words to learn from.")
+        n_tokens, indices = float(counts.sum()), range(settings.n_init or 0)
+        raced = [torch.tensor(starting_topics(counts, n_topics, seed, i, str(settings.init))).float() for i in indices]
         if self.method == "otp":
-            topics = (
-                starting_topics(counts, n_topics, seed, index, str(settings.init))
-                for index in range(settings.n_init or 1)
-            )
-            starts = [CoupledLDA(torch.tensor(each).float(), float(counts.sum())) for each in topics]
+            starts = [CoupledLDA(topics, n_tokens) for topics in raced]
             size = settings.batch_size or even_size(counts.shape[0], documents_per_batch(counts, n_topics))
             return OTPModule(starts, Batches(Documents.of(counts), size, seed), settings)
         if self.method == "otp_paper":
@@ -100,9 +99,11 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             model = PaperLDA(n_topics, counts.shape[1], settings.tau or 0, dirichlet_topics=on_corpus)
             documents = Documents.of(counts.sign() if on_corpus else counts)
             return OTPModule([model], Batches(documents, settings.batch_size, seed), settings)
-        start = VariationalTopics(torch.tensor(random_topics(counts, n_topics, seed)).float())
-        baseline = SVI if self.method == "svi" else BatchEM
-        return baseline([start], Batches(Documents.of(counts), settings.batch_size, seed), settings)
+        posteriors = [VariationalTopics((topics * n_tokens + 1) / n_topics) for topics in raced] or [
+            VariationalTopics(torch.tensor(random_topics(counts, n_topics, seed)).float())
+        ]
+        baseline = SVI if self.method.startswith("svi") else BatchEM
+        return baseline(posteriors, Batches(Documents.of(counts), settings.batch_size, seed), settings)
 
     def _adopt(self, model: Any) -> None:
         self.components_, self.alpha_ = (each.double().cpu().numpy() for each in model.topics())

@@ -10,7 +10,7 @@ import numpy as np
 
 from otpdag.records import Record
 
-_METHOD_ORDER = ("otp", "otp_paper", "batch_em", "svi", "map", "vqvae", "vqvae_ema")
+_METHOD_ORDER = ("otp", "otp_paper", "batch_em", "svi", "batch_em_kmeans", "svi_kmeans", "map", "vqvae", "vqvae_ema")
 
 
 @dataclass(frozen=True)

@@ -62,13 +62,17 @@ def bench(groups: list[Group]) -> Table:
         columns = (
             METHOD,
             *scores,
+            Column("reached", "seeds that reach it"),
             Column("seconds", "seconds"),
             Column("peak_mb", "peak MB", 0),
             RUN_COLUMNS[0],
         )
         rows = measured_rows(block, missing="not reached")  # only a time to target can be absent
+        for row, group in zip(rows, block, strict=True):
+            row["reached"] = len(group.values("seconds_to_target")) if "seconds_to_target" in row else None
         panels.append(Panel(block[0].first.data_label, columns, rows, block[0].first.details.get("note", "")))
-    return Table("Benchmark", panels, ["Peak memory is the growth of the process during the fit."])
+    note = "A time to target is the mean over the seeds that reach it. Peak memory is the growth of the process."
+    return Table("Benchmark", panels, [note])
 
 
 def sweep(groups: list[Group]) -> Table:

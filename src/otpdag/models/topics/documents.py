@@ -1,13 +1,19 @@
 """A bag-of-words corpus on a torch device, never dense."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import torch
 import torch.nn.functional as F
 from scipy import sparse
 from torch import Tensor
+
+# Floats in one (entries, K) array.
+CACHED_SIZE = 400_000  # a few such arrays fit a CPU's cache
+BOUNDED_SIZE = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -54,17 +60,22 @@ class Documents:
         """Σ count × value. Shapes: (entries, K) -> (documents, K)."""
         return self.gather_sum(values, torch.arange(len(values), device=self.device), self.counts)
 
+    def sum_over_others(self, values: Tensor) -> Tensor:
+        """For one token of each entry, the sum over its document's other tokens. Shape: (entries, K)."""
+        return self.sum_by_document(values).index_select(0, self.owners).sub_(values)
+
     def gather_sum(self, table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
         """Σ weight × table[row] over each document's entries."""
         return F.embedding_bag(rows, table, self.offsets[:-1], mode="sum", per_sample_weights=weights)
 
-    def sum_by_word(self, values: Tensor) -> Tensor:
-        """Σ count × value. Shapes: (entries, K) -> (words, K)."""
-        totals = values.new_zeros(self.n_words, values.shape[1])
-        return totals.index_add_(0, self.words, values * self.counts.unsqueeze(-1))
+    def add_by_word(self, totals: Tensor, values: Tensor) -> None:
+        """Add count × value (entries, K) to `totals` (words, K)."""
+        totals.index_add_(0, self.words, values * self.counts.unsqueeze(-1))
 
-    def blocks(self, n_topics: int) -> list[Tensor]:
-        """Consecutive rows, in groups whose (entries, K) arrays stay near 16 MB."""
-        block = self.offsets[:-1] * n_topics // 4_000_000
-        sizes = block.unique_consecutive(return_counts=True)[1].tolist()
-        return list(torch.arange(len(self), device=self.device).split(sizes))
+    def blocks(self, n_topics: int, size: int = BOUNDED_SIZE) -> Iterator["Documents"]:
+        """Consecutive documents, in groups whose (entries, K) arrays have about `size` elements."""
+        lengths = (self.offsets[:-1] * n_topics // size).unique_consecutive(return_counts=True)[1]
+        for first, last in pairwise([0, *lengths.cumsum(0).tolist()]):
+            offsets = self.offsets[first : last + 1]
+            entries = slice(int(offsets[0]), int(offsets[-1]))
+            yield Documents(offsets - entries.start, self.words[entries], self.counts[entries], self.n_words)

@@ -11,7 +11,7 @@ from otpdag.core.mechanisms import CategoricalTable
 from otpdag.core.model import Model, Weights
 from otpdag.core.ranks import mean_over_ranks
 from otpdag.models.topics.assignment import assign_topics
-from otpdag.models.topics.documents import Documents
+from otpdag.models.topics.documents import BOUNDED_SIZE, CACHED_SIZE, Documents
 
 LDA_GRAPH = Graph(
     [
@@ -21,7 +21,7 @@ LDA_GRAPH = Graph(
     ]
 )
 
-_SWEEPS = 5
+_SWEEPS = 3  # a fourth recovers planted topics less well
 _WORD_PSEUDO_COUNT = 0.01  # the Dirichlet prior β on topics
 
 
@@ -48,16 +48,19 @@ class CoupledLDA(Model):
     @torch.no_grad()
     def backward_map(self, documents: Documents, weights: Weights) -> Coupling:
         log_topics = self.mechanisms["W"].natural.log_softmax(-1).T
-        kernel = ((log_topics + self.balance.potential) / weights.epsilon).softmax(-1)
-        plan, prior = assign_topics(documents, kernel, self.alpha, _SWEEPS)
+        kernel = ((log_topics + self.balance.potential) / weights.epsilon).softmax(-1).clamp_min_(1e-20)
+        totals, log_evidence = torch.zeros_like(kernel), kernel.new_zeros(())
+        for block in documents.blocks(len(self.alpha), BOUNDED_SIZE if kernel.is_cuda else CACHED_SIZE):
+            plan, evidence = assign_topics(block, kernel, self.alpha, _SWEEPS)
+            block.add_by_word(totals, plan)
+            log_evidence += block.counts @ evidence.log()
         n_tokens = documents.counts.sum()
-        totals = documents.sum_by_word(plan).T / n_tokens
-        usage = totals.sum(-1)
-        log_ratio = (plan / prior * prior.sum(-1, keepdim=True)).clamp_min_(1e-30).log_()
+        totals /= n_tokens
+        usage = totals.sum(0)
         topics = torch.arange(len(usage), device=usage.device)
         return Coupling(
-            atoms={"W": Atoms(barycentres(totals, usage.unsqueeze(-1)), (topics,), usage)},
-            log_density=(documents.counts @ log_ratio.mul_(plan)).sum() / n_tokens,
+            atoms={"W": Atoms(barycentres(totals.T, usage.unsqueeze(-1)), (topics,), usage)},
+            log_density=(totals * kernel.log()).sum() - log_evidence / n_tokens,  # φ / prior = kernel / evidence
             marginals={"Z": usage, "θ": self._pair_agreement(documents)},
         )
 

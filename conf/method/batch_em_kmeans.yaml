@@ -1,0 +1,1 @@
+name: batch_em_kmeans
