@@ -87,3 +87,13 @@ def test_constant_time_is_judged_by_the_epoch(seconds, verdict):
 def test_a_record_of_format_1_still_opens_under_its_key():
     (path,) = (Path(__file__).parents[1] / "stored/v1/records").glob("*.json")
     assert read_record(path).key == path.stem
+
+
+def test_a_time_to_target_says_how_many_seeds_reached_it():
+    config = {"task": {"name": "bench"}, "data": {"name": "bars"}, "method": {"name": "otp"}}
+    for seed, seconds in enumerate([1.0, None, 3.0]):
+        metrics = {"kl": 0.1, "seconds_to_target": seconds, "seconds": 5.0}
+        Record("bench", "cpu", seed, config, "bars", "", "complete", None, metrics, {"quality": "kl"}).write(RESULTS)
+    main(["bench"])
+    table = pd.read_csv("results/tables/bench.csv")
+    assert table[["seconds_to_target", "reached", "seeds"]].to_numpy().tolist() == [[2, 2, 3]]

@@ -46,8 +46,9 @@ def _beside_published(block: list[Group], values: dict[str, Any], keys: list[str
 def recovery(groups: list[Group]) -> Table:
     note = (
         "Means over topics after Hungarian matching. KL is of the truth from the estimate. A topic is recovered "
-        "below a Hellinger distance of 0.15. The error of α is the mean relative error per topic; batch_em and "
-        "svi do not learn α but fix it at 1/K, which is the truth for bars."
+        "below a Hellinger distance of 0.15. The error of α is the mean relative error per topic; the baselines "
+        "do not learn α but fix it at 1/K, which is the truth for bars. batch_em and svi have one random start, and "
+        "their _kmeans forms race the two starts of otp."
     )
     return Table(
         "Recovery of planted topics",
