@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from scipy.stats import poisson
 
 from otpdag import BernoulliHMM, PoissonHMM
-from otpdag.models.hmm import recursions
+from otpdag.models.hmm import recursions, smoothing
 
 
 def poisson_hmm(start, transitions, rates):
@@ -56,6 +56,22 @@ def test_impossible_transitions_with_extreme_rates(start, transitions):
     assert_matches_enumeration(poisson_hmm(start, transitions, [1, 100, 1e4]), np.array([10000, 1, 0, 100, 1, 9900]))
 
 
+@pytest.mark.parametrize("leak", [0.1, 1e-43])
+@pytest.mark.parametrize("start", [[1.0, 0, 0], [0.2, 0.3, 0.5]])
+def test_barely_possible_transitions_with_extreme_rates(start, leak):
+    model = poisson_hmm(start, (1 - 3 * leak) * np.eye(3) + leak, [1, 100, 1e4])
+    assert_matches_enumeration(model, np.array([10000, 1, 0, 100, 1, 9900, 30]))
+
+
+@given(st.integers(0, 10**6), st.integers(1, 5), st.lists(st.integers(1, 300), min_size=1, max_size=6))
+def test_scaled_smoothing_matches_the_log_domain(seed, n_states, lengths):
+    rng = np.random.default_rng(seed)
+    chain = torch.tensor(rng.uniform(-rng.choice([2, 95]), 0, (n_states + 1, n_states))).log_softmax(1)
+    log_emission = torch.tensor(rng.normal(0, rng.choice([1, 1000]), (sum(lengths), n_states)))
+    trellis = chain[-1], chain[:-1], log_emission, torch.tensor(lengths)
+    torch.testing.assert_close(vars(smoothing.in_chunks(*trellis)), vars(smoothing.in_logs(*trellis)))
+
+
 @pytest.mark.parametrize("lengths", [[40], [3000], [1, 700, 17, 2500, 2], [9] * 30], ids=str)
 @pytest.mark.parametrize("sparse", [False, True])
 def test_chunked_and_doubling_scans_match_hmmlearn(lengths, sparse):
@@ -66,7 +82,7 @@ def test_chunked_and_doubling_scans_match_hmmlearn(lengths, sparse):
     assert model.score(counts, lengths) == pytest.approx(peer.score(counts, lengths))
     np.testing.assert_allclose(model.predict_proba(counts, lengths), peer.predict_proba(counts, lengths), atol=1e-8)
     np.testing.assert_array_equal(model.predict(counts, lengths), peer.predict(counts, lengths))
-    pairs = recursions.smooth(*model._trellis(model._sequences(counts, lengths))).transitions
+    pairs = smoothing.smooth(*model._trellis(model._sequences(counts, lengths))).transitions
     np.testing.assert_allclose(pairs / pairs.sum(1, keepdim=True), peer.fit(counts, lengths).transmat_, atol=1e-6)
 
 

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from otpdag.core.ranks import mean_over_ranks
 from otpdag.models.hmm.chain import HiddenMarkovModel
-from otpdag.models.hmm.recursions import smooth
 from otpdag.models.hmm.sequences import Sequences
+from otpdag.models.hmm.smoothing import smooth
 from otpdag.training.learner import Learner
 
 _STEPS_BETWEEN_VALIDATIONS, _LEAST_GAIN, _PATIENCE = 10, 1e-3, 3

@@ -20,6 +20,7 @@ from otpdag.models.hmm.otp import CoupledHMM
 from otpdag.models.hmm.paper import PaperHMM
 from otpdag.models.hmm.presets import BERNOULLI_PRESETS, POISSON_PRESETS
 from otpdag.models.hmm.sequences import Sequences
+from otpdag.models.hmm.smoothing import smooth
 from otpdag.models.hmm.starts import random_means, starting_means
 from otpdag.models.settings import Settings
 from otpdag.training.batches import Batches
@@ -48,7 +49,7 @@ class _HMM(Estimator):
 
     def predict_proba(self, X: Any, lengths: Any = None) -> np.ndarray:
         """P(state | its whole sequence), (steps, states)."""
-        return recursions.smooth(*self._trellis(self._sequences(X, lengths))).states.numpy()
+        return smooth(*self._trellis(self._sequences(X, lengths))).states.numpy()
 
     def score(self, X: Any, lengths: Any = None) -> float:
         """The total log-likelihood."""

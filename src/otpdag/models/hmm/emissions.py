@@ -59,7 +59,7 @@ class Emission(ABC):
 
     def log_kernel(self, natural: Tensor, sequences: Sequences) -> Tensor:
         """log p(xₜ | k) less its base measure, with missing features marginalised: (T, K)."""
-        return torch.addmm(sequences.values @ natural.T, sequences.seen, self.log_partition(natural).T, alpha=-1)
+        return (sequences.values @ natural.T).addmm_(sequences.seen, self.log_partition(natural).T, alpha=-1)
 
 
 class PoissonEmission(Emission):

@@ -8,8 +8,8 @@ from otpdag.core.divergences import Balance
 from otpdag.core.model import Weights
 from otpdag.models.hmm.chain import HiddenMarkovModel, Start
 from otpdag.models.hmm.emissions import Emission
-from otpdag.models.hmm.recursions import smooth
 from otpdag.models.hmm.sequences import Sequences
+from otpdag.models.hmm.smoothing import smooth
 
 
 class CoupledHMM(HiddenMarkovModel):
@@ -24,9 +24,9 @@ class CoupledHMM(HiddenMarkovModel):
     @torch.no_grad()
     def backward_map(self, sequences: Sequences, weights: Weights) -> Coupling:
         n_steps = len(sequences.values)
-        tilted = (self.log_kernel(sequences) + self.balance.potential) / weights.epsilon
+        tilted = self.log_kernel(sequences).add_(self.balance.potential).div_(weights.epsilon)
         posterior = smooth(*self.log_chain(), tilted, sequences.lengths)
-        plan = posterior.states / n_steps
+        plan = posterior.states.div_(n_steps)
         pairs = torch.cat([posterior.transitions, posterior.first_states.unsqueeze(0)]) / n_steps
         departures, seen = pairs.sum(-1), plan.T @ sequences.seen
         states = torch.arange(len(pairs), device=pairs.device)
@@ -36,7 +36,7 @@ class CoupledHMM(HiddenMarkovModel):
                 "X": Atoms(barycentres(plan.T @ sequences.values, seen), (states[:-1],), seen),
                 "Z": Atoms(barycentres(pairs, departures.unsqueeze(-1)), (states,), departures),
             },
-            log_density=log_prior + (plan * tilted).sum() - posterior.log_likelihood / n_steps,
+            log_density=log_prior + tilted.mul_(plan).sum() - posterior.log_likelihood / n_steps,
             marginals={"Z": plan.sum(0)},
         )
 

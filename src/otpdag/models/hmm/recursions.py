@@ -1,4 +1,4 @@
-"""Forward, backward and Viterbi recursions, in the log domain and vectorised over time.
+"""The forward and Viterbi recursions, in the log domain and vectorised over time.
 
 A long sequence is cut into chunks of up to √T steps. Each chunk's K×K transfer matrix is computed in
 parallel, a doubling scan carries the message between chunks, and then all chunks are filtered in parallel:
@@ -8,7 +8,6 @@ Many short sequences are already parallel, and are not cut.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -23,6 +22,11 @@ _DOUBLING_WORK = 5000  # entries per round beyond which longer chunks are quicke
 Product = Callable[[Tensor, Tensor], Tensor]
 
 
+def can_scale(log_transition: Tensor) -> bool:
+    """Whether every transition is possible, so that a state whose probability underflows cannot matter later."""
+    return bool(log_transition.min() > _LOG_SMALLEST_SAFE)
+
+
 def _max_product(message: Tensor, log_matrix: Tensor) -> Tensor:
     return (message.unsqueeze(-1) + log_matrix).amax(-2)
 
@@ -32,7 +36,7 @@ def _log_product(message: Tensor, log_matrix: Tensor) -> Tensor:
 
 
 def _scaled_product(message: Tensor, matrix: Tensor) -> Tensor:
-    """Exact only if every transition is possible: a state that underflows must not matter later."""
+    """Exact only where `can_scale` holds."""
     peak = message.detach().amax(-1, keepdim=True)
     return ((message - peak).clamp_min(-700).exp() @ matrix).log() + peak
 
@@ -87,7 +91,7 @@ def predictions(
     """log p(zₜ, x₁..xₜ₋₁) for every step, or its maximum over paths. Shapes: (K,), (K, K), (T, K) -> (T, K)."""
     n_steps, n_states = log_emission.shape
     general = _max_product if best_path else _log_product
-    scaled = not best_path and bool(log_transition.min() > _LOG_SMALLEST_SAFE)
+    scaled = not best_path and can_scale(log_transition)
     product, matrix = (_scaled_product, log_transition.exp()) if scaled else (general, log_transition)
 
     def advance(message: Tensor, emission: Tensor) -> Tensor:
@@ -123,32 +127,6 @@ def log_likelihood(log_start: Tensor, log_transition: Tensor, log_emission: Tens
     """The forward pass: log p(x) of each sequence, differentiable."""
     forward = predictions(log_start, log_transition, log_emission, lengths) + log_emission
     return forward[lengths.cumsum(0) - 1].logsumexp(-1)
-
-
-@dataclass(frozen=True)
-class Posterior:
-    log_likelihood: Tensor  # summed over sequences
-    states: Tensor  # (T, K)
-    first_states: Tensor  # (K,), summed over sequences
-    transitions: Tensor  # (K, K), expected counts
-
-
-@torch.no_grad()
-def smooth(log_start: Tensor, log_transition: Tensor, log_emission: Tensor, lengths: Tensor) -> Posterior:
-    """The forward-backward algorithm. Backward messages are the predictions of the reversed chain."""
-    predicted = predictions(log_start, log_transition, log_emission, lengths)
-    backward = predictions(torch.zeros_like(log_start), log_transition.T, log_emission.flip(0), lengths.flip(0))
-    forward, ends = predicted + log_emission, lengths.cumsum(0)
-    states = (forward + backward.flip(0)).softmax(-1)
-    arriving = states.index_fill(0, ends - lengths, 0)[1:]
-    if log_transition.min() > _LOG_SMALLEST_SAFE:
-        filtered, transition = forward[:-1].softmax(-1), log_transition.exp()
-        pairs = transition * (filtered.T @ (arriving / (filtered @ transition)))
-    else:
-        pairs = torch.zeros_like(log_transition)
-        for before, after in zip(forward[:-1].split(1000), arriving.split(1000), strict=True):
-            pairs += ((before.unsqueeze(-1) + log_transition).softmax(1) * after.unsqueeze(1)).sum(0)
-    return Posterior(forward[ends - 1].logsumexp(-1).sum(), states, states[ends - lengths].sum(0), pairs)
 
 
 @torch.no_grad()
