@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from otpdag.records import Record, mark_last_run, read_record
+from otpdag.report.catalogue import ITEMS, render
 from otpdag.report.cli import main
 from otpdag.report.verdicts import verdicts
 
@@ -97,3 +98,13 @@ def test_a_time_to_target_says_how_many_seeds_reached_it():
     main(["bench"])
     table = pd.read_csv("results/tables/bench.csv")
     assert table[["seconds_to_target", "reached", "seeds"]].to_numpy().tolist() == [[2, 2, 3]]
+
+
+def test_growth_is_drawn_as_mean_time_against_size_with_a_line_for_each_work():
+    for size, seed, seconds in [(1000, 0, 8.0), (1000, 1, 10.0), (200, 0, 1.0), (200, 1, 3.0)]:
+        config = {"task": {"name": "bench"}, "data": {"name": "growth"}, "method": {"name": f"rows: {size:,}"}}
+        metrics = {"size": size, "seconds": seconds}
+        Record("bench", "cpu", seed, config, "", "", "complete", None, metrics, {"quality": "size"}).write(RESULTS)
+    _, figures = render(ITEMS["bench"], RESULTS, "cpu")
+    (line,) = figures["growth"].axes[0].lines
+    assert (line.get_label(), line.get_xydata().tolist()) == ("rows", [[200, 2], [1000, 9]])

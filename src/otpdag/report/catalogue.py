@@ -6,6 +6,7 @@ from pathlib import Path
 
 from otpdag.records import read_records
 from otpdag.report import figures, own_tables, paper_tables
+from otpdag.report.bench_figures import bench_figures
 from otpdag.report.figures import Figures
 from otpdag.report.groups import Group, group_records
 from otpdag.report.table import Table
@@ -38,7 +39,7 @@ ITEMS = {
     "earthquakes": Item("make earthquakes", "earthquakes", paper_tables.earthquakes),
     "networks": Item("make networks", "networks", own_tables.networks),
     "ablation": Item("make ablation", "ablation", own_tables.ablation),
-    "bench": Item("make bench", "bench", own_tables.bench, {"bench": figures.quality_against_time}),
+    "bench": Item("make bench", "bench", own_tables.bench, {"bench": bench_figures}),
 }
 
 

@@ -1,11 +1,9 @@
-"""The paper's figures, and the benchmark's. Each returns figures by file name, or none without its records."""
+"""The paper's figures. Each returns figures by file name, or none without its records."""
 
-import math
 from itertools import groupby
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullLocator
 
 from otpdag.pictures import images
 from otpdag.pictures.canvas import METHOD_COLOURS, canvas, literal
@@ -133,27 +131,3 @@ def image_figures(groups: list[Group]) -> Figures:
         "supplement_figure3": _stamped(images.sheet(strips), records[0], "Originals and reconstructions"),
         "code_usage": _stamped(images.code_usage(usage), records[0], "Code usage on the test images"),
     }
-
-
-def quality_against_time(groups: list[Group]) -> Figures:
-    blocks = [list(block) for _, block in groupby((g for g in groups if g.complete), lambda group: group.first.data)]
-    if not blocks:
-        return {}
-    n_rows = math.ceil(len(blocks) / 3)
-    figure, axes = canvas(n_rows, 3, 12, 3 * n_rows)
-    for panel in axes.flat[len(blocks) :]:
-        panel.set_visible(False)
-    for panel, block in zip(axes.flat, blocks, strict=False):
-        quality = block[0].first.details["quality"]
-        for group in block:
-            (points,) = panel.semilogx(group.values("seconds"), group.values(quality), "o", label=group.first.method)
-            for record in group.complete:
-                if curve := record.details.get("curve"):
-                    panel.plot(*zip(*curve, strict=True), color=points.get_color(), alpha=0.4)
-        panel.set(xlabel="seconds", ylabel=quality, yscale="log" if quality == "kl" else "linear")
-        soonest, latest = panel.dataLim.intervalx
-        panel.set_xlim(soonest / 2, latest * 2)  # so that equal times look equal
-        panel.xaxis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}", minor_locator=NullLocator())
-        panel.set_title(literal(block[0].first.data_label), fontsize=9)
-        panel.legend(frameon=False, fontsize=7)
-    return {"bench": figure}

@@ -1,0 +1,58 @@
+"""The benchmark's figures: quality against time, and time against the size of the data."""
+
+import math
+from collections import defaultdict
+from itertools import groupby
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
+
+from otpdag.pictures.canvas import canvas, literal
+from otpdag.report.figures import Figures
+from otpdag.report.groups import Group
+
+
+def bench_figures(groups: list[Group]) -> Figures:
+    complete = [group for group in groups if group.complete]
+    sized = [group for group in complete if group.first.details["quality"] == "size"]
+    compared = [group for group in complete if group.first.details["quality"] != "size"]
+    figures = {"bench": _quality_against_time(compared)} if compared else {}
+    return {**figures, "growth": _time_against_size(sized)} if sized else figures
+
+
+def _quality_against_time(groups: list[Group]) -> Figure:
+    blocks = [list(block) for _, block in groupby(groups, lambda group: group.first.data)]
+    n_rows = math.ceil(len(blocks) / 3)
+    figure, axes = canvas(n_rows, 3, 12, 3.3 * n_rows)
+    for panel in axes.flat[len(blocks) :]:
+        panel.set_visible(False)
+    for panel, block in zip(axes.flat, blocks, strict=False):
+        quality = block[0].first.details["quality"]
+        for group in block:
+            (points,) = panel.semilogx(group.values("seconds"), group.values(quality), "o", label=group.first.method)
+            for record in group.complete:
+                if curve := record.details.get("curve"):
+                    panel.plot(*zip(*curve, strict=True), color=points.get_color(), alpha=0.4)
+        panel.set(xlabel="seconds", ylabel=quality, yscale="log" if quality == "kl" else "linear")
+        soonest, latest = panel.dataLim.intervalx
+        panel.set_xlim(soonest / 2, latest * 2)  # so that equal times look equal
+        panel.xaxis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}", minor_locator=NullLocator())
+        panel.set_title(literal(block[0].first.data_label), fontsize=9, pad=18)
+        # Above the panel, where its markers cannot be taken for results.
+        panel.legend(frameon=False, fontsize=7, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1), borderaxespad=0)
+    return figure
+
+
+def _time_against_size(groups: list[Group]) -> Figure:
+    points = defaultdict(list)
+    for group in groups:
+        work, _, _ = group.first.method.rpartition(": ")
+        points[work].append((group.values("size")[0], np.mean(group.values("seconds"))))
+    figure, axes = canvas(1, 1, 7.5, 3.8)
+    for work, curve in points.items():
+        axes[0, 0].loglog(*zip(*sorted(curve), strict=True), "o-", label=work)
+    axes[0, 0].set(xlabel="size of the data", ylabel="seconds for a whole fit", title="Growth of otp; means over seeds")
+    axes[0, 0].yaxis.set_major_formatter("{x:g}")
+    figure.legend(loc="outside right center", frameon=False)
+    return figure
