@@ -33,7 +33,7 @@ setup: .venv/installed ## install everything that the tables need into .venv
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[topics,images,bif,wandb,slurm,dev]'
+	$(BIN)/pip install --quiet --editable '.[topics,images,bif,wandb,tensorboard,slurm,dev]'
 	$(BIN)/pip install --quiet --no-deps octis  # its pins do not install on current Python
 	touch $@
 

@@ -3,9 +3,15 @@ defaults:
   - data: null  # each task has its own default
   - task: bars
   - method: otp
+  - method/backward: null
+  - method/cost: null
+  - method/divergence: null
+  - method/update: null
+  - method/schedule: null
   - budget: cpu
   - trainer: cpu
   - logger: console
+  - callbacks: default
   - ablation: null
   - experiment: null
   - override hydra/job_logging: none
@@ -18,7 +24,7 @@ experiment_name: sweep
 ablation: null
 verbose: null  # a progress bar while training; null: for a single run in a terminal
 
-# null takes the budget's value, or else the method's default in src/otpdag/models/*/presets.py.
+# null takes the budget's value, or else the method's default in src/otpdag/methods/.
 method:
   max_steps: null
   epochs: null
@@ -30,13 +36,25 @@ method:
   n_init: null
   init: null
   polish: null
+  reading: null
+  backward: null
+  cost: null
+  divergence: null
+  update: null
+  schedule: null
 
 trainer:
+  _target_: pytorch_lightning.Trainer
   accelerator: cpu
   devices: 1
   num_nodes: 1
   precision: 32-true
   checkpoint_seconds: 30
+  log_every_n_steps: null  # with a logger; null: 100 times a fit
+  val_check_interval: null  # in steps, with a logger; null: five times a fit
+
+# The runner fills these in for each fit.
+fit: {folder: null, name: null}
 
 hydra:
   output_subdir: null
@@ -52,14 +70,15 @@ hydra:
     template: |
       otpdag: learn graphical models with hidden nodes by optimal transport.
 
-      Tasks, and their methods:
-        bars, topics        otp, otp_paper, batch_em, svi, batch_em_kmeans, svi_kmeans
-        poisson, chorales   otp, otp_paper, batch_em, map
-        images              otp, otp_paper, vqvae, vqvae_ema
-        network             otp, otp_paper, batch_em
+      Every task takes otp, otp_amortised and otp_paper, and these baselines:
+        bars, topics        batch_em, svi, batch_em_kmeans, svi_kmeans
+        poisson, chorales   batch_em, map
+        images              vqvae, vqvae_ema
+        network             batch_em
 
       Examples:
         otpdag task=topics data=bbc method=otp seed=0
+        otpdag task=bars method=otp_amortised method/divergence=mmd logger=csv
         otpdag task=poisson data=file data.path=counts.csv task.n_components=3
         otpdag -m experiment=table1 budget=smoke && otpdag-report table1
 

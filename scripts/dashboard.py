@@ -7,7 +7,7 @@ from pathlib import Path
 import wandb
 import yaml
 
-from otpdag.experiments.cli import CONF
+from otpdag.experiments.config import CONF
 from otpdag.experiments.dashboard import publish, workspace
 
 logger = yaml.safe_load((CONF / "logger" / "wandb.yaml").read_text())

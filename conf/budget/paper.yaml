@@ -15,4 +15,9 @@ tasks:
     batch_em_kmeans: {epochs: 1000}
     svi: {epochs: 1000, batch_size: 50}
     svi_kmeans: {epochs: 1000, batch_size: 50}
-  images: {otp: {epochs: 100}, otp_paper: {epochs: 100}, vqvae: {epochs: 100}, vqvae_ema: {epochs: 100}}
+  images:
+    otp: {epochs: 100}
+    otp_amortised: {epochs: 100}
+    otp_paper: {epochs: 100}
+    vqvae: {epochs: 100}
+    vqvae_ema: {epochs: 100}

@@ -1,1 +1,3 @@
 name: 20news
+_target_: otpdag.data.corpora.standard_corpus
+_args_: [20news]

@@ -1,1 +1,3 @@
 name: alarm
+_target_: otpdag.data.networks.standard_network
+_args_: [alarm]

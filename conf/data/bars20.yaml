@@ -1,4 +1,5 @@
 name: bars20
+_target_: otpdag.data.corpora.bars
 n_topics: 20
 n_documents: 5000
 length: 200

@@ -1,4 +1,5 @@
 name: bars30
+_target_: otpdag.data.corpora.bars
 n_topics: 30
 n_documents: 10000
 length: 300

@@ -1,1 +1,3 @@
 name: bbc
+_target_: otpdag.data.corpora.standard_corpus
+_args_: [bbc]

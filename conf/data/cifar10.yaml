@@ -1,1 +1,2 @@
 name: cifar10
+_target_: otpdag.data.images.cifar10

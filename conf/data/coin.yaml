@@ -1,1 +1,2 @@
 name: coin
+_target_: otpdag.data.networks.coin

@@ -1,1 +1,2 @@
 name: earthquakes
+_target_: otpdag.data.series.earthquakes

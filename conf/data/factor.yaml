@@ -1,1 +1,2 @@
 name: factor
+_target_: otpdag.data.networks.factor

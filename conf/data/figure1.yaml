@@ -1,1 +1,2 @@
 name: figure1
+_target_: otpdag.data.networks.figure1

@@ -1,3 +1,4 @@
+# Each task has its own reader of files, so there is no _target_.
 name: file
 path: null
 holdout: 0  # the share kept from training, for a held-out score

@@ -1,1 +1,2 @@
 name: jsb
+_target_: otpdag.data.series.chorales

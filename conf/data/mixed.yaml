@@ -1,1 +1,2 @@
 name: mixed
+_target_: otpdag.data.networks.mixed

@@ -1,1 +1,2 @@
 name: mixture
+_target_: otpdag.data.networks.mixture

@@ -1,1 +1,2 @@
 name: mnist
+_target_: otpdag.data.images.mnist

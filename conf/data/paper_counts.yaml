@@ -1,1 +1,2 @@
 name: paper_counts
+_target_: otpdag.data.series.paper_counts

@@ -1,1 +1,2 @@
 name: svhn
+_target_: otpdag.data.images.svhn

@@ -1,2 +1,3 @@
 name: waves
+_target_: otpdag.data.images.waves
 seed: 0

@@ -1,4 +1,5 @@
 name: wandb
+_target_: pytorch_lightning.loggers.WandbLogger
 project: otpdag
 entity: null
 mode: null  # online or offline; null follows WANDB_MODE

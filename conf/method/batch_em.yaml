@@ -1,1 +1,3 @@
+# Variational EM for topics, Baum-Welch for HMMs, and exact EM for graphs.
 name: batch_em
+_target_: otpdag.methods.BatchEM

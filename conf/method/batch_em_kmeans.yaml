@@ -1,1 +1,3 @@
+# batch_em on topics, from the starts of otp.
 name: batch_em_kmeans
+_target_: otpdag.methods.RacedBatchEM

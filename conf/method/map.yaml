@@ -1,1 +1,3 @@
+# Adam on an HMM's exact likelihood and the paper's priors.
 name: map
+_target_: otpdag.methods.MAP

@@ -1,1 +1,3 @@
+# An exact entropic coupling, a log-likelihood cost, KL to even use, and natural steps.
 name: otp
+_target_: otpdag.methods.OTP

@@ -1,1 +1,3 @@
+# Stochastic variational inference for topics.
 name: svi
+_target_: otpdag.methods.SVI

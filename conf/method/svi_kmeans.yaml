@@ -1,1 +1,3 @@
+# svi, from the starts of otp.
 name: svi_kmeans
+_target_: otpdag.methods.RacedSVI

@@ -1,1 +1,3 @@
+# A learned codebook.
 name: vqvae
+_target_: otpdag.methods.VQVAE

@@ -1,1 +1,3 @@
+# A codebook of moving averages, with the start and schedule of otp.
 name: vqvae_ema
+_target_: otpdag.methods.EMAVQVAE

@@ -4,3 +4,4 @@ defaults:
 
 task:
   name: bars
+  _target_: otpdag.experiments.tasks.bars.Bars

@@ -4,4 +4,5 @@ defaults:
 
 task:
   name: chorales
+  _target_: otpdag.experiments.tasks.hmm.Chorales
   n_components: 16

@@ -4,4 +4,5 @@ defaults:
 
 task:
   name: network
+  _target_: otpdag.experiments.tasks.network.Network
   n_rows: ${budget.network_rows}

@@ -4,4 +4,5 @@ defaults:
 
 task:
   name: topics
+  _target_: otpdag.experiments.tasks.topics.Topics
   n_components: null

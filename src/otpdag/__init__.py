@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from otpdag.estimators.loading import load
     from otpdag.estimators.network import BayesianNetwork
     from otpdag.estimators.topics import TopicModel
+    from otpdag.families import Bernoulli, Categorical, Normal, Poisson
     from otpdag.models.network.dag import DAG
-    from otpdag.models.network.families import Bernoulli, Categorical, Normal, Poisson
 
 __all__ = [
     "DAG",
@@ -34,7 +34,7 @@ _HOMES = {
     "TopicModel": "estimators.topics",
     "load": "estimators.loading",
     **dict.fromkeys(["BernoulliHMM", "PoissonHMM"], "estimators.hmm"),
-    **dict.fromkeys(["Bernoulli", "Categorical", "Normal", "Poisson"], "models.network.families"),
+    **dict.fromkeys(["Bernoulli", "Categorical", "Normal", "Poisson"], "families"),
 }
 
 

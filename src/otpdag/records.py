@@ -8,14 +8,15 @@ from typing import Any
 
 from otpdag.errors import InputError
 from otpdag.files import write_text
+from otpdag.revisions import METHOD_REVISIONS, METRIC_REVISIONS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LAST_BUDGET = "last_budget"
 
 
 @dataclass
 class Record:
-    """`config` is all that determines the result, the seed and the data's checksum aside."""
+    """`config` is all that determines the result, the seed, the data's checksum and the `revisions` aside."""
 
     experiment: str
     budget: str
@@ -28,12 +29,31 @@ class Record:
     metrics: dict[str, float | None] = field(default_factory=dict)  # None: not measured
     details: dict[str, Any] = field(default_factory=dict)  # what figures need
     environment: dict[str, Any] = field(default_factory=dict)
+    revisions: dict[str, int] = field(default_factory=dict)  # of the "method" and of metrics, where not 1
     format_version: int = FORMAT_VERSION
 
     @property
     def key(self) -> str:
-        identity = [self.experiment, self.budget, self.seed, self.config, self.data_checksum]
-        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+        return self._hash(self.revisions)
+
+    @property
+    def fit_key(self) -> str:
+        """As `key`, but for the trained model, which a revised metric leaves as it was."""
+        return self._hash({name: each for name, each in self.revisions.items() if name == "method"})
+
+    @property
+    def method_revision(self) -> int:
+        return self.revisions.get("method", 1)
+
+    @property
+    def outdated(self) -> bool:
+        """Whether the method has changed since."""
+        return self.method_revision < METHOD_REVISIONS.get(self.method, 1)
+
+    @property
+    def outdated_metrics(self) -> list[str]:
+        current = METRIC_REVISIONS.get(self.task["name"], {})
+        return [name for name, revision in current.items() if self.revisions.get(name, 1) < revision]
 
     @property
     def method(self) -> str:
@@ -52,6 +72,17 @@ class Record:
 
     def write(self, results: Path) -> None:
         write_text(self.path(results), json.dumps(asdict(self), allow_nan=False) + "\n")
+
+    def _hash(self, revisions: dict[str, int]) -> str:
+        identity = [
+            self.experiment,
+            self.budget,
+            self.seed,
+            self.config,
+            self.data_checksum,
+            *filter(None, [revisions]),
+        ]
+        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def read_record(path: Path) -> Record:

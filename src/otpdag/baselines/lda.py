@@ -1,13 +1,12 @@
 """Mean-field variational inference for LDA: batch EM (Blei et al. 2003) and SVI (Hoffman et al. 2013)."""
 
 import warnings
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from otpdag.models.topics.documents import Documents
-from otpdag.training.learner import Learner
+from otpdag.training.tasks import TopicLearner
 
 # scikit-learn's defaults.
 _MAX_SWEEPS, _TOLERANCE = 100, 1e-3
@@ -67,19 +66,19 @@ def _entry_products(documents: Documents, proportions: Tensor, word_topic: Tenso
     return torch.sparse.sampled_addmm(pattern, proportions, word_topic.T, beta=0).values() + 1e-16
 
 
-class BatchEM(Learner):
-    distributable = False
+class BatchEMModule(TopicLearner):
+    closed_form = True
 
     def rate(self) -> float:
         return 1.0
 
-    def update(self, models: Sequence[VariationalTopics], batch: Documents) -> list[dict[str, Tensor]]:
-        expected = [model.expected_counts(batch) for model in models]
-        for model, (counts, _) in zip(models, expected, strict=True):
-            model.concentration.lerp_(model.prior + counts * len(self.batches.data) / len(batch), self.rate())
-        return [{"loss": loss} for _, loss in expected]
+    def terms(self, start: int, batch: Documents) -> dict[str, Tensor]:
+        model = self.start(start)
+        counts, loss = model.expected_counts(batch)
+        model.concentration.lerp_(model.prior + counts * len(self.batches.data) / len(batch), self.rate())
+        return {"loss": loss}
 
 
-class SVI(BatchEM):
+class SVIModule(BatchEMModule):
     def rate(self) -> float:
         return float((_DELAY + self.progress.step + 1) ** -_FORGETTING)

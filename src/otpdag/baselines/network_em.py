@@ -1,6 +1,5 @@
 """Exact EM for a network whose unknowns can all be enumerated."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import torch
@@ -10,42 +9,41 @@ from otpdag.core.costs import log_loss
 from otpdag.core.coupling import Atoms
 from otpdag.core.model import Weights
 from otpdag.errors import NotApplicableError
-from otpdag.models.network.otp import CoupledNetwork
-from otpdag.models.network.queries import simulates
-from otpdag.training.learner import Learner
+from otpdag.models.network.base import Network
+from otpdag.models.network.otp import RowCoupling
+from otpdag.training.tasks import NetworkLearner
 
 
-def check_enumerable(network: CoupledNetwork, rows: Tensor) -> None:
-    if simulates(network):
+def check_enumerable(network: Network, coupling: RowCoupling, rows: Tensor) -> None:
+    if network.simulates:
         raise NotApplicableError("batch_em needs a likelihood, and a mechanism only draws. Use method='otp'.")
-    if sampled := network.plan(rows).sampled:
+    if sampled := coupling.plan(rows).sampled:
         raise NotApplicableError(
             f"batch_em cannot enumerate the states of {', '.join(map(repr, sampled))}: continuous nodes and "
             "counts must be observed in every row if they have children. Use method='otp'."
         )
 
 
-class NetworkEM(Learner):
+class NetworkEMModule(NetworkLearner):
     """Tables are maximised in closed form, and other mechanisms by L-BFGS."""
 
-    distributable = False
+    closed_form = True
 
-    def update(self, models: Sequence[CoupledNetwork], batch: Tensor) -> list[dict[str, Tensor]]:
-        losses = []
-        for model in models:
-            with torch.no_grad():
-                posterior = model.backward_map(batch, Weights(epsilon=1, eta=0))
-            tables, loss = model.natural_tables(), torch.as_tensor(posterior.log_density)
-            for name, atoms in posterior.atoms.items():
-                mechanism = model.mechanisms[name]
-                expected_loss = partial(_expected_loss, mechanism, atoms)
-                loss = loss + expected_loss()
-                if name in tables:
-                    tables[name].natural_step(atoms, rate=1)
-                elif free := [each for each in mechanism.parameters() if each.requires_grad]:
-                    torch.optim.LBFGS(free, max_iter=5, line_search_fn="strong_wolfe").step(expected_loss)
-            losses.append({"loss": loss})
-        return losses
+    def terms(self, start: int, batch: Tensor) -> dict[str, Tensor]:
+        model = self.start(start)
+        with torch.no_grad():
+            posterior = self.backward_maps[start](model, batch, Weights(epsilon=1, eta=0))
+        tables, loss = self.update_rule.tables(model), torch.as_tensor(posterior.log_density)
+        for name, atoms in posterior.atoms.items():
+            mechanism = model.mechanisms[name]
+            expected_loss = partial(_expected_loss, mechanism, atoms)
+            loss = loss + expected_loss()
+            if name in tables:
+                tables[name].natural_step(atoms, rate=1)
+            elif free := [each for each in mechanism.parameters() if each.requires_grad]:
+                torch.optim.LBFGS(free, max_iter=5, line_search_fn="strong_wolfe").step(expected_loss)
+        self.note_gradients(model)
+        return {"loss": loss}
 
 
 def _expected_loss(mechanism: torch.nn.Module, atoms: Atoms) -> Tensor:

@@ -1,21 +1,19 @@
 """VQ-VAE (van den Oord et al. 2017), with a learned or a moving-average codebook."""
 
-from collections.abc import Sequence
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from otpdag.models.quantized.codebook import Centroids, copy_gradient, nearest
 from otpdag.models.quantized.codec import Codec
-from otpdag.models.quantized.networks import Decoder, Encoder, to_pixels
-from otpdag.training.learner import Learner
+from otpdag.models.quantized.networks import Decoder, to_pixels
+from otpdag.training.tasks import ImageLearner
 
 _COMMITMENT = 0.25
 
 
 class Autoencoder(nn.Module):
-    def __init__(self, encoder: Encoder, decoder: Decoder, codebook: nn.Parameter | Centroids) -> None:
+    def __init__(self, encoder: nn.Module, decoder: Decoder, codebook: nn.Parameter | Centroids) -> None:
         super().__init__()
         self.encoder, self.decoder, self.codebook = encoder, decoder, codebook
 
@@ -23,13 +21,13 @@ class Autoencoder(nn.Module):
     def means(self) -> Tensor:
         return self.codebook.means if isinstance(self.codebook, Centroids) else self.codebook
 
+
+class VQVAEModule(ImageLearner):
     def codec(self) -> Codec:
-        return Codec(self.encoder, self.decoder, self.means)
+        return Codec(self.model.encoder, self.model.decoder, self.model.means)
 
-
-class VQVAE(Learner):
-    def update(self, models: Sequence[Autoencoder], batch: Tensor) -> list[dict[str, Tensor]]:
-        (model,), pixels = models, to_pixels(batch)
+    def terms(self, start: int, batch: Tensor) -> dict[str, Tensor]:
+        model, pixels = self.start(start), to_pixels(batch)
         latents = model.encoder(pixels)
         codes = nearest(latents, model.means)
         quantised = F.embedding(codes, model.means)
@@ -42,5 +40,4 @@ class VQVAE(Learner):
             model.codebook.update(points, codes.flatten(), spare)
         else:
             loss = loss + F.mse_loss(quantised, latents.detach())
-        self.descend(loss)
-        return [{"reconstruction": reconstruction, "commitment": commitment, "loss": loss}]
+        return {"loss": loss, "reconstruction": reconstruction, "commitment": commitment}

@@ -1,1 +1,1 @@
-"""The engine: graph, mechanisms, backward maps, costs, divergences and the one objective."""
+"""The engine: graph, couplings, the one objective, and the costs, divergences and networks that plug into it."""

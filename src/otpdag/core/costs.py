@@ -1,64 +1,54 @@
-"""Costs c(x, ψ(parents, noise)): an observed value against its mechanism's distribution."""
+"""Costs c(x, ψ(parents, noise)): f(value, law) gives a cost per datum, as `law.log_prob(value)` does.
+
+A categorical value is an index, or weights on the categories along a last axis.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.distributions import Bernoulli, Categorical, Distribution, Normal, Poisson
+from torch.distributions import Bernoulli, Categorical, Distribution
 
-from otpdag.core.relaxations import binary_concrete_logits, continuous_draw, gumbel_logits, gumbel_softmax
+from otpdag.core.relaxations import binary_concrete_logits, continuous_draw, gumbel_logits
 
 Cost = Callable[[Tensor, Any], Tensor]
 
 
 def log_loss(value: Tensor, law: Distribution) -> Tensor:
-    """Negative log-likelihood. A categorical value may be a point of the simplex."""
+    """Negative log-likelihood."""
     if isinstance(law, Categorical) and value.is_floating_point():
         return -(value * law.logits).sum(-1)
     return -law.log_prob(value)
 
 
-def poisson_loss(value: Tensor, law: Poisson) -> Tensor:
-    """Negative log-likelihood less log x!, which leaves it linear in x."""
-    return law.rate - value * law.rate.log()
-
-
-def squared_error(value: Tensor, law: Normal) -> Tensor:
+def squared_error(value: Tensor, law: Distribution) -> Tensor:
+    """Squared distance to the law's mean."""
+    if isinstance(law, Categorical):
+        point = value if value.is_floating_point() else F.one_hot(value, law.probs.shape[-1])
+        return (point - law.probs).square().sum(-1)
     return (value - law.mean).square()
 
 
-def noisy_smooth_l1(value: Tensor, law: Distribution) -> Tensor:
-    """Smooth L1 distance to one reparameterised draw (C.2)."""
+def word_cross_entropy(value: Tensor, law: Categorical) -> Tensor:
+    """Binary cross-entropy of each word's presence, averaged over the vocabulary (C.1)."""
+    absent = (-law.probs.clamp_max(1 - 1e-7)).log1p()
+    return -absent.lerp(law.logits, value).mean(-1)
+
+
+def noisy_cost(value: Tensor, law: Distribution, tau: float = 1.0) -> Tensor:
+    """Algorithm 1's cost against one reparameterised draw: cross-entropy if that is Concrete, else smooth L1."""
+    if isinstance(law, Bernoulli):
+        logits = binary_concrete_logits(law.logits, tau)
+        return F.softplus(logits) - value * logits
+    if isinstance(law, Categorical):
+        if value.is_floating_point():
+            return word_cross_entropy(value, Categorical(logits=gumbel_logits(law.logits, tau), validate_args=False))
+        logits = law.logits if law.batch_shape else law.logits.expand(*value.shape, -1)
+        return log_loss(value, Categorical(logits=gumbel_logits(logits, tau), validate_args=False))
     draw = continuous_draw(law, value.shape)
-    return F.smooth_l1_loss(draw, value.to(draw.dtype), reduction="none")
+    return F.smooth_l1_loss(*torch.broadcast_tensors(draw, value.to(draw.dtype)), reduction="none")
 
 
-def concrete_binary_cross_entropy(value: Tensor, law: Bernoulli, tau: float) -> Tensor:
-    """Cross-entropy of bits against a Bin-Concrete draw (C.2)."""
-    return F.binary_cross_entropy_with_logits(binary_concrete_logits(law.logits, tau), value, reduction="none")
-
-
-def concrete_cross_entropy(value: Tensor, law: Categorical, tau: float) -> Tensor:
-    """Cross-entropy of indices (rows,) against a Cat-Concrete draw."""
-    return F.cross_entropy(gumbel_logits(law.logits.expand(len(value), -1), tau), value, reduction="none")
-
-
-def concrete_word_cross_entropy(value: Tensor, law: Categorical, tau: float) -> Tensor:
-    """Binary cross-entropy of word frequencies against a Cat-Concrete draw, averaged over words (C.1)."""
-    draw = gumbel_softmax(law.logits, tau).clamp(1e-12, 1 - 1e-7)
-    return -(value * draw.log() + (1 - value) * (-draw).log1p()).mean(-1)
-
-
-def squared_distances(points: Tensor, others: Tensor) -> Tensor:
-    """A ground cost. Shapes: (..., n, D), (..., m, D) -> (..., n, m)."""
-    origin = others.detach().mean(-2, keepdim=True)  # far from the origin, the expansion below cancels
-    points, others = points - origin, others - origin
-    norms = points.square().sum(-1).unsqueeze(-1) + others.square().sum(-1).unsqueeze(-2)
-    return (norms - 2 * points @ others.mT).clamp_min(0)
-
-
-def kl_divergences(points: Tensor, others: Tensor) -> Tensor:
-    """A ground cost on the simplex. Shapes: (n, K), (m, K) -> (n, m)."""
-    log_points, log_others = points.clamp_min(1e-12).log(), others.clamp_min(1e-12).log()
-    return (points * log_points).sum(-1, keepdim=True) - points @ log_others.mT
+COSTS: dict[str, Cost] = {"log_likelihood": log_loss, "squared_error": squared_error, "noisy": noisy_cost}

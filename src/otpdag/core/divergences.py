@@ -1,48 +1,102 @@
-"""Divergences D(φ#P_data, P_model): how far a backward map is from its push-forward constraint."""
+"""Divergences D(φ#P_data, P_model): f(backward (n, d), model (n, d)) gives a scalar."""
 
 from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+import torch.nn.functional as F
+from torch import Tensor
 
-from otpdag.core.costs import squared_distances
-from otpdag.core.ranks import mean_over_ranks
+from otpdag.core.coupling import Constraint
+from otpdag.errors import InputError
 from otpdag.transport.exact import exact
+from otpdag.transport.ground import squared_distances
 from otpdag.transport.line import sorted_transport
-from otpdag.transport.sinkhorn import scaling_step
+from otpdag.transport.sinkhorn import sinkhorn
 
-GroundCost = Callable[[Tensor, Tensor], Tensor]
+Divergence = Callable[[Tensor, Tensor], Tensor]
 
-
-def categorical_kl(probs: Tensor, log_reference: Tensor) -> Tensor:
-    """KL along the last axis."""
-    return (probs * (probs.clamp_min(1e-30).log() - log_reference)).sum(-1)
+_MOST_ROWS = 256  # a divergence that compares every pair of rows takes a random sample of this many
 
 
-def wasserstein(backward: Tensor, forward: Tensor, ground_cost: GroundCost = squared_distances) -> Tensor:
-    """Exact transport cost between two equally large samples. Shapes: (..., n, D) twice -> (...)."""
+def wasserstein(backward: Tensor, model: Tensor, ground_cost: Divergence = squared_distances) -> Tensor:
+    """The exact transport cost, W₂² by default."""
     if backward.shape[-1] == 1 and ground_cost is squared_distances:
-        return sorted_transport(backward.squeeze(-1), forward.squeeze(-1))
-    return exact(ground_cost(backward, forward)).value
+        return sorted_transport(backward.squeeze(-1), model.squeeze(-1))
+    return exact(ground_cost(*_few_rows(backward, model))).value
 
 
-class Balance(nn.Module):
-    """The constraint that a discrete hidden node uses its states evenly, held softly by η KL.
+def debiased_sinkhorn(backward: Tensor, model: Tensor, blur: float = 0.1) -> Tensor:
+    """The entropic cost, less half of each sample's cost to itself. Its ε is `blur` times the mean squared distance."""
+    backward, model = _few_rows(backward, model)
+    costs = squared_distances(torch.stack([backward, backward, model]), torch.stack([model, backward, model]))
+    unit = costs[0].detach().mean().clamp_min(1e-12)
+    between, *within = sinkhorn(costs / unit, epsilon=blur, tolerance=1e-3).value * unit
+    return between - sum(within) / 2
 
-    `potential` is the constraint's dual variable: a backward map subtracts it from each state's cost.
-    One Sinkhorn update per training step tracks it, since the model moves little between steps.
-    """
 
-    potential: Tensor
+def sliced_wasserstein(backward: Tensor, model: Tensor, n_directions: int = 64) -> Tensor:
+    """The mean W₂² along random directions, times d, so that a shift costs what it does under `wasserstein`."""
+    directions = F.normalize(backward.new_empty(n_directions, backward.shape[-1]).normal_(), dim=-1)
+    return sorted_transport(directions @ backward.T, directions @ model.T).mean() * backward.shape[-1]
 
-    def __init__(self, n_states: int, dtype: torch.dtype = torch.float32) -> None:
-        super().__init__()
-        self.register_buffer("potential", torch.zeros(n_states, dtype=dtype))
 
-    def forward(self, usage: Tensor) -> Tensor:
-        return categorical_kl(usage, torch.full_like(usage, 1 / len(usage)).log())
+def mmd(backward: Tensor, model: Tensor) -> Tensor:
+    """The squared maximum mean discrepancy, under Gaussian kernels of three widths about the samples' spread."""
+    points = torch.cat(_few_rows(backward, model))
+    distances = squared_distances(points, points)
+    distances = distances / distances.detach().mean().clamp_min(1e-12)
+    kernel = torch.stack([(-distances / width).exp() for width in (0.25, 1, 4)]).mean(0)
+    signs = points.new_tensor([2, -2]).repeat_interleave(len(points) // 2) / len(points)
+    return signs @ kernel @ signs
 
-    def update(self, usage: Tensor, eta: float, epsilon: float, damping: float = 1.0) -> None:
-        usage = mean_over_ranks(usage.detach())
-        updated = scaling_step(self.potential, usage, torch.full_like(usage, 1 / len(usage)), eta, epsilon)
-        self.potential.lerp_(updated, damping if eta > 0 else 1.0)
+
+def kl(backward: Tensor, model: Tensor, categorical: bool = False) -> Tensor:
+    """KL(backward ‖ model) between the mean rows of probabilities, or else between diagonal Gaussian fits."""
+    if categorical:
+        return categorical_kl(backward.mean(0), model.mean(0))
+    (ours, our_mean), (theirs, their_mean) = (torch.var_mean(each, 0, correction=0) for each in (backward, model))
+    ratio = (ours + 1e-6) / (theirs + 1e-6)
+    return (ratio - 1 - ratio.log() + (our_mean - their_mean).square() / (theirs + 1e-6)).sum() / 2
+
+
+def stepwise_kl(backward: Tensor, model: Tensor) -> Tensor:
+    """The mean over paired rows of probabilities of KL(backward ‖ model), as in Eq. 10."""
+    return categorical_kl(backward, model).mean()
+
+
+def stepwise_reverse_kl(backward: Tensor, model: Tensor) -> Tensor:
+    """The reverse of Eq. 10, as in the released code."""
+    return categorical_kl(model, backward).mean()
+
+
+def categorical_kl(probs: Tensor, reference: Tensor) -> Tensor:
+    """KL along the last axis."""
+    return (probs * (probs.clamp_min(1e-30).log() - reference.clamp_min(1e-30).log())).sum(-1)
+
+
+def measure(constraint: Constraint, divergence: Divergence) -> Tensor:
+    if divergence in (stepwise_kl, stepwise_reverse_kl) and not constraint.categorical:
+        raise InputError("A stepwise KL compares probabilities, and this method compares draws. Use divergence='kl'.")
+    pair = constraint.backward, constraint.model
+    value = kl(*pair, constraint.categorical) if divergence is kl else divergence(*pair)
+    if not isinstance(value, Tensor) or value.ndim:
+        raise InputError(f"divergence must return a scalar tensor, not {getattr(value, 'shape', type(value))}.")
+    return constraint.weight * value
+
+
+def _few_rows(backward: Tensor, model: Tensor) -> tuple[Tensor, Tensor]:
+    if len(backward) <= _MOST_ROWS:
+        return backward, model
+    rows = torch.randperm(len(backward), device=backward.device)[:_MOST_ROWS]
+    return backward[rows], model[rows]
+
+
+DIVERGENCES: dict[str, Divergence] = {
+    "wasserstein": wasserstein,
+    "sinkhorn": debiased_sinkhorn,
+    "sliced": sliced_wasserstein,
+    "mmd": mmd,
+    "kl": kl,
+    "stepwise_kl": stepwise_kl,
+    "stepwise_reverse_kl": stepwise_reverse_kl,
+}

@@ -1,16 +1,14 @@
-"""A graphical model with everything that the objective needs from it."""
+"""The two halves of a fit: a task's model, and a method's backward map."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
-from otpdag.core.costs import Cost
 from otpdag.core.coupling import Coupling
 from otpdag.core.graph import Graph
-from otpdag.core.mechanisms import Table
 
 
 @dataclass(frozen=True)
@@ -21,8 +19,8 @@ class Weights:
     eta: float
 
 
-class Mechanisms(nn.Module):
-    """Each node's mechanism. Unlike `nn.ModuleDict`, it takes any column name as a key."""
+class ByNode(nn.Module):
+    """A module for each node. Unlike `nn.ModuleDict`, it takes any column name as a key."""
 
     def __init__(self, modules: Mapping[str, nn.Module]) -> None:
         super().__init__()
@@ -36,44 +34,24 @@ class Mechanisms(nn.Module):
         return list(zip(self.position, self.members, strict=True))
 
 
-class Model(nn.Module, ABC):
-    """A graph, its mechanisms ψ, a cost per observed node, a backward map φ and its divergences.
+class Model(nn.Module):
+    """A graph and its mechanisms ψ: modules from a node's parents to its distribution."""
 
-    A model supplies these parts and never a loss: `objective` puts them together.
-    """
-
-    natural = False  # whether tables take natural-gradient steps; Adam takes every other parameter
-
-    def __init__(self, graph: Graph, mechanisms: Mapping[str, nn.Module], costs: Mapping[str, Cost]) -> None:
+    def __init__(self, graph: Graph, mechanisms: Mapping[str, nn.Module]) -> None:
         super().__init__()
-        self.graph, self.mechanisms, self.costs = graph, Mechanisms(mechanisms), dict(costs)
+        self.graph, self.mechanisms = graph, ByNode(mechanisms)
+
+
+class BackwardMap(nn.Module, ABC):
+    """φ. It supplies a coupling and never a loss: `objective` makes that."""
 
     @abstractmethod
-    def backward_map(self, batch: Any, weights: Weights) -> Coupling:
+    def forward(self, model: Any, batch: Any, weights: Weights) -> Coupling:
         """Pair a batch of observations with values of the hidden nodes."""
 
-    @abstractmethod
-    def divergences(self, coupling: Coupling) -> dict[str, Tensor]:
-        """D(φ#P_data, P_model) for each constrained group of hidden nodes, per datum."""
+    def advance(self, model: Any, coupling: Coupling, weights: Weights, rate: float) -> None:
+        """After a step, update what takes no gradient, such as dual potentials."""
 
-    def backward_arcs(self) -> list[tuple[str, str]]:
-        """(observed, hidden) for each input and output of a backward map."""
-        return [(observed, hidden) for observed in self.graph.observed for hidden in self.graph.hidden]
-
-    def natural_tables(self) -> dict[str, Table]:
-        return {
-            name: mechanism
-            for name, mechanism in self.mechanisms.items()
-            if self.natural and isinstance(mechanism, Table) and mechanism.slopes is None
-        }
-
-    def adam_parameters(self) -> list[nn.Parameter]:
-        natural = {id(each) for table in self.natural_tables().values() for each in table.parameters()}
-        return [each for each in self.parameters() if each.requires_grad and id(each) not in natural]
-
-    def advance(self, coupling: Coupling, weights: Weights, rate: float) -> None:
-        """Once J's gradients are known, update what Adam does not: tables and dual potentials."""
-        for name, table in self.natural_tables().items():
-            if name in coupling.atoms:
-                term_weight = 1.0 if self.graph[name].observed else weights.epsilon
-                table.natural_step(coupling.atoms[name], rate, term_weight)
+    def arcs(self, graph: Graph) -> list[tuple[str, str]]:
+        """(observed, hidden) for each of the map's inputs and outputs."""
+        return [(observed, hidden) for observed in graph.observed for hidden in graph.hidden]

@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, Poisson
+from torch.distributions import Distribution
 
 from otpdag.errors import InputError
 
@@ -32,10 +32,10 @@ def gaussian(mean: Tensor, variance: Tensor) -> Tensor:
 
 
 def continuous_draw(law: Distribution, shape: torch.Size) -> Tensor:
-    """A differentiable draw of `shape`. A Poisson is replaced by the Gaussian with its mean and variance."""
-    if isinstance(law, Poisson):
-        return gaussian(law.rate.expand(shape), law.rate)
-    return law.rsample(() if law.batch_shape else shape)
+    """A differentiable draw, of `shape` if the law has none. A count is replaced by the Gaussian with its moments."""
+    if law.has_rsample:
+        return law.rsample(() if law.batch_shape else shape)
+    return gaussian(law.mean if law.batch_shape else law.mean.expand(shape), law.variance)
 
 
 def laplace_moments(concentration: Tensor) -> tuple[Tensor, Tensor]:
@@ -46,3 +46,12 @@ def laplace_moments(concentration: Tensor) -> tuple[Tensor, Tensor]:
     size = concentration.shape[-1]
     log, inverse = concentration.log(), concentration.reciprocal()
     return log - log.mean(-1, keepdim=True), inverse * (1 - 2 / size) + inverse.mean(-1, keepdim=True) / size
+
+
+def released_laplace_moments(concentration: Tensor) -> tuple[Tensor, Tensor]:
+    """Eq. 8 as the released code takes it: K is the length of the second axis, and the sum covers every axis.
+
+    The variance therefore grows with the batch. On ten bars it is 60, where Eq. 8 gives 9.
+    """
+    size, inverse = concentration.shape[1], concentration.reciprocal()
+    return concentration.log(), inverse * (1 - 2 / size) + inverse.sum() / size**2

@@ -11,8 +11,8 @@ from scipy.special import expit
 from scipy.stats import multivariate_normal
 
 from otpdag.data.downloads import Download, Source, fetch_all
+from otpdag.families import Bernoulli, Categorical, Normal, Poisson
 from otpdag.models.network.dag import DAG
-from otpdag.models.network.families import Bernoulli, Categorical, Normal, Poisson
 from otpdag.models.network.graph_files import read_bif
 
 _BNLEARN = (

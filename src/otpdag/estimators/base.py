@@ -3,8 +3,8 @@
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -15,21 +15,21 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from otpdag.errors import InputError, check_whole
+from otpdag.core.seeding import seeded
+from otpdag.errors import InputError, check_whole, unknown
 from otpdag.estimators.storage import write_model
-from otpdag.models.settings import TUNABLE, Settings, resolve
+from otpdag.methods import BUILT_IN, Method
+from otpdag.training.batches import Batches
+from otpdag.training.diagnosis import diagnose
 from otpdag.training.learner import Learner
 from otpdag.training.loop import device_options, train
+from otpdag.training.settings import Settings, describe, simplified
 
 MAX_PARAMETERS = 500_000_000
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed torch, and give the caller's random state back afterwards."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
+TUNABLE = (
+    *("max_steps", "epochs", "batch_size", "learning_rate", "eta", "epsilon", "tau", "n_init", "init", "polish"),
+    *("backward", "cost", "divergence", "reading"),
+)
 
 
 def draw_seed(random_state: Any) -> int:
@@ -48,9 +48,12 @@ def check_size(name: str, value: int, n_parameters: int) -> None:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Estimator(BaseEstimator, ABC):
-    """A setting left at None takes the default of `method`; `docs/method.md` explains each."""
+    """A setting or part left at None takes the default of `method`; `docs/method.md` explains each.
 
-    method: str = "otp"
+    After a fit: `converged_`, `n_steps_`, and `history_`, a frame by step of the loss, its terms and their weights.
+    """
+
+    method: str | Method = "otp"
     random_state: Any = None
     max_steps: int | None = None
     device: str = "cpu"
@@ -64,58 +67,88 @@ class Estimator(BaseEstimator, ABC):
     n_init: int | None = None
     init: str | None = None
     polish: bool | None = None
+    backward: Any = None
+    cost: Any = None
+    divergence: Any = None
+    reading: str | None = None
 
     _arrays: ClassVar[tuple[str, ...]] = ()  # the fitted attributes that define the model
-    _automatic: ClassVar[tuple[str, ...]] = ()  # the settings whose default, for `otp`, depends on the data
 
     @abstractmethod
-    def _presets(self) -> Mapping[str, Settings]: ...
+    def _task(self) -> str:
+        """The key of this estimator's recipe in a method."""
 
     @abstractmethod
-    def _learner(self, settings: Settings, seed: int, *data: Any) -> Learner:
-        """Check the data, and build the method's LightningModule at its start."""
+    def _problem(self, seed: int, *data: Any) -> Any:
+        """Check the data, and gather what any method needs to fit them."""
 
-    @abstractmethod
-    def _adopt(self, model: Any) -> None:
-        """Set the fitted attributes from a trained model."""
-
-    def _settings(self) -> Settings:
-        overrides = {name: getattr(self, name) for name in TUNABLE}
-        return resolve(self._presets(), self.method, overrides, self._automatic if self.method == "otp" else ())
-
-    def _start(self, *data: Any) -> Learner:
-        began, seed = time.perf_counter(), draw_seed(self.random_state)
-        with seeded(seed):
-            learner = self._learner(self._settings(), seed, *data)
-        learner.progress.seconds = time.perf_counter() - began
-        return learner
-
-    def _finish(self, learner: Learner) -> Self:
+    def adopt(self, module: Any) -> Self:
+        """Take the parameters of a module from `prepare`, and warn of whatever went wrong in its training."""
+        if getattr(module, "task", None) != self._task():
+            raise InputError(f"{type(self).__name__}.adopt takes the module that its `prepare` returned.")
         with torch.no_grad():
-            self._adopt(learner.model)
-        self.n_steps_ = learner.progress.step
+            self._adopt(module)
+        self.n_steps_, self.history_ = module.progress.step, module.history()
+        self.converged_ = diagnose(module, self.history_)
         return self
 
-    def _fit(self, *data: Any) -> Self:
-        options = device_options(self.device)
-        learner = self._start(*data)
-        with seeded(0):
-            train(learner, verbose=self.verbose, **options)
-        return self._finish(learner)
-
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted estimator to one file, which `otpdag.load` opens on any device."""
+        """Write the fitted estimator to one file, which `otpdag.load` opens on any device.
+
+        It holds no code: of your own method or part, it keeps only the name.
+        """
         check_is_fitted(self)
         params, arrays = self._stored()
+        params.update({name: describe(simplified(name, params[name])) for name in ("backward", "cost", "divergence")})
+        params["method"] = getattr(self.method, "name", self.method)
         if not isinstance(self.random_state, int | np.integer):
             params["random_state"] = None
+        history = getattr(self, "history_", None)
         header = {
             "estimator": type(self).__name__,
             "params": params,
             "n_steps": getattr(self, "n_steps_", 0),
+            "converged": getattr(self, "converged_", None),
+            "history": None if history is None else history.reset_index().to_dict("list"),
             "inputs": getattr(self, "inputs_", None),  # how the command line read the training file
         }
         write_model(Path(path), header, arrays)
+
+    def _method(self) -> Method:
+        task, known = self._task(), self.method
+        method = BUILT_IN[known]() if isinstance(known, str) and known in BUILT_IN else known
+        if not (isinstance(method, Method) and task in method.recipes):
+            usable = [name for name, each in BUILT_IN.items() if task in each.recipes]
+            raise unknown("method", getattr(method, "name", method), usable)
+        return method
+
+    def _settings(self) -> Settings:
+        return self._method().settings(self._task(), {name: getattr(self, name) for name in TUNABLE})
+
+    def _prepare(self, *data: Any) -> tuple[Learner, Batches]:
+        began, seed, settings = time.perf_counter(), draw_seed(self.random_state), self._settings()
+        with seeded(seed):
+            module = self._method().module(self._problem(seed, *data), settings)
+        module.progress.seconds = time.perf_counter() - began
+        return module, module.batches
+
+    def _fit(self, *data: Any) -> Self:
+        options = device_options(self.device)
+        module, _ = self._prepare(*data)
+        with seeded(0):
+            train(module, enable_progress_bar=self.verbose, **options)
+        return self.adopt(module)
+
+    def _adopt(self, module: Any) -> None:
+        for name, array in zip(self._arrays, module.estimates(), strict=True):
+            setattr(self, name, array)
+
+    def _so_far(self, module: Learner) -> Self:
+        """A fitted copy, from a module that is still training."""
+        fitted = copy(self)
+        with torch.no_grad():
+            fitted._adopt(module)
+        return fitted
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         return self.get_params(deep=False), {name: getattr(self, name) for name in self._arrays}
@@ -128,9 +161,9 @@ class Estimator(BaseEstimator, ABC):
         return estimator
 
 
-def to_arrays(module: torch.nn.Module) -> dict[str, np.ndarray]:
-    return {name: tensor.cpu().numpy() for name, tensor in module.state_dict().items()}
+def to_arrays(state: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:
+    return {name: tensor.cpu().numpy() for name, tensor in state.items()}
 
 
-def load_arrays(module: torch.nn.Module, arrays: Mapping[str, np.ndarray]) -> None:
-    module.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
+def to_tensors(arrays: Mapping[str, np.ndarray]) -> dict[str, torch.Tensor]:
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}

@@ -9,29 +9,23 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from otpdag.baselines.vqvae import VQVAE, Autoencoder
+from otpdag.core.seeding import seeded
 from otpdag.errors import InputError, check_whole
-from otpdag.estimators.base import Estimator, check_size, load_arrays, seeded, to_arrays
-from otpdag.models.quantized.codebook import Centroids, small_means
+from otpdag.estimators.base import Estimator, check_size, to_arrays, to_tensors
 from otpdag.models.quantized.codec import Codec
-from otpdag.models.quantized.networks import CODE_SIZE, STRIDE, Decoder, Encoder, to_pixels
-from otpdag.models.quantized.otp import CoupledCodec
-from otpdag.models.quantized.paper import PaperCodec
-from otpdag.models.quantized.presets import PRESETS
-from otpdag.models.settings import Settings
+from otpdag.models.quantized.networks import CODE_SIZE, STRIDE, Decoder, make_encoder
+from otpdag.models.quantized.problem import LATENTS_PER_CODE, ImageProblem
 from otpdag.training.batches import Batches
 from otpdag.training.learner import Learner
 from otpdag.training.loop import torch_device
-from otpdag.training.otp import OTPModule
-
-_LATENTS_PER_CODE = 4  # in the sample that k-means starts from
+from otpdag.training.settings import Settings
 
 
 @dataclass(eq=False, repr=False)
 class ImageCodec(Estimator):
     """Learns `n_codes` discrete codes, each standing for 4×4 pixels of uint8 images (N, H, W, C).
 
-    method: "otp", "otp_paper", "vqvae" or "vqvae_ema".
+    method: "otp", "otp_amortised", "otp_paper", "vqvae" or "vqvae_ema".
     width: the channels of the encoder and decoder.
 
     After `fit`: `codebook_` (n_codes, 64) and `n_channels_`.
@@ -42,7 +36,11 @@ class ImageCodec(Estimator):
     width: int = 64
 
     def fit(self, images: Any, y: None = None) -> Self:
-        return self._fit(images)
+        return self._fit(images, None)
+
+    def prepare(self, images: Any, *, validation: Any = None) -> tuple[Learner, Batches]:
+        """A LightningModule and its DataModule, for your own Trainer. Give the trained module to `adopt`."""
+        return self._prepare(images, validation)
 
     def encode(self, images: Any) -> np.ndarray:
         """Integer codes (N, H/4, W/4). Images may have another size than in training."""
@@ -62,51 +60,44 @@ class ImageCodec(Estimator):
             raise InputError(f"Codes must be in the range 0 to {n_codes - 1}, not {codes.min()} to {codes.max()}.")
         return self._codec.to(torch_device(self.device)).decode(torch.from_numpy(codes.astype(np.int64))).numpy()
 
-    def _presets(self) -> Mapping[str, Settings]:
-        return PRESETS
+    def _task(self) -> str:
+        return "images"
 
-    def _learner(self, settings: Settings, seed: int, *data: Any) -> Learner:
+    def _problem(self, seed: int, *data: Any) -> ImageProblem:
         check_whole("n_codes", self.n_codes)
         check_whole("width", self.width, least=2)
-        check_size("n_codes", self.n_codes, _LATENTS_PER_CODE * self.n_codes**2)
+        check_size("n_codes", self.n_codes, LATENTS_PER_CODE * self.n_codes**2)
         check_size("width", self.width, 16 * self.width**2)
-        images = _as_images(*data)
-        networks = Encoder(images.shape[-1], self.width), Decoder(images.shape[-1], self.width)
-        batches, n_positions = (
-            Batches(images, settings.batch_size, seed),
-            images[0, ::STRIDE, ::STRIDE, 0].numel(),
-        )
-        if self.method == "otp_paper":
-            return OTPModule([PaperCodec(*networks, self.n_codes, n_positions)], batches, settings)
-        if self.method == "vqvae":
-            return VQVAE([Autoencoder(*networks, small_means(self.n_codes))], batches, settings)
-        size = _LATENTS_PER_CODE * self.n_codes
-        with torch.no_grad():
-            latents = networks[0](to_pixels(images[torch.randperm(len(images))[: size // n_positions + 1]]))
-        sample = latents.flatten(0, -2)[torch.randperm(latents[..., 0].numel())[:size]]
-        centroids = Centroids(self.n_codes, sample if settings.init == "data" else None)
-        if self.method == "vqvae_ema":
-            return VQVAE([Autoencoder(*networks, centroids)], batches, settings)
-        return OTPModule([CoupledCodec(*networks, centroids, search=bool(settings.polish))], batches, settings)
+        images, validation = data
+        held_out = None if validation is None else _as_images(validation)
+        return ImageProblem(self._task(), _as_images(images), self.n_codes, self.width, seed, held_out)
 
-    def _adopt(self, model: Any) -> None:
-        self._keep(to_arrays(model.codec()))
+    def _adopt(self, module: Any) -> None:
+        self._keep(module.codec().state_dict(), module.settings.backward)
 
-    def _keep(self, arrays: Mapping[str, np.ndarray]) -> None:
-        self.codebook_ = arrays["means"].copy()
-        self.n_channels_ = arrays["encoder.layers.0.weight"].shape[1]
-        shape = self.n_channels_, len(arrays["decoder.layers.0.weight"])
+    def _keep(self, state: Mapping[str, Tensor], backward: Any) -> None:
+        first, last = (state[f"decoder.layers.{index}.weight"] for index in (0, 6))
+        shape, network = (last.shape[1], len(first)), Settings(backward=backward).part("backward")
+        if network is None and "encoder.layers.0.weight" not in state:
+            raise InputError(
+                f"This codec encodes with your own network, {backward}, and a model file holds no code. "
+                "Pass it again: otpdag.load(path, backward=...)."
+            )
         with seeded(0):
-            self._codec = Codec(Encoder(*shape), Decoder(*shape), torch.empty(len(self.codebook_), CODE_SIZE))
-        load_arrays(self._codec.requires_grad_(False), arrays)
+            codec = Codec(make_encoder(*shape, network), Decoder(*shape), torch.empty(len(state["means"]), CODE_SIZE))
+        codec.load_state_dict(state)
+        self._codec, self._backward = codec.requires_grad_(False).eval(), backward
+        self.codebook_, self.n_channels_ = codec.means.numpy().copy(), shape[0]
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return self.get_params(), to_arrays(self._codec)
+        # A method may have chosen the encoder, and the file keeps only the method's name.
+        chosen = {} if self._backward == "convolutional" else {"backward": self._backward}
+        return self.get_params(deep=False) | chosen, to_arrays(self._codec.state_dict())
 
     @classmethod
     def _restored(cls, params: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
         estimator = cls(**params)
-        estimator._keep(arrays)
+        estimator._keep(to_tensors(arrays), estimator.backward)
         return estimator
 
 

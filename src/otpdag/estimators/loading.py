@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from torch import nn
 
 from otpdag.errors import InputError
@@ -19,18 +20,33 @@ _ESTIMATORS: dict[str, Any] = {
 }
 
 
-def load(path: str | os.PathLike[str], mechanisms: Mapping[str, nn.Module] | None = None) -> Any:
+def load(
+    path: str | os.PathLike[str],
+    mechanisms: Mapping[str, nn.Module] | None = None,
+    *,
+    backward: Any = None,
+    cost: Any = None,
+    divergence: Any = None,
+) -> Any:
     """Open what an estimator's `save` wrote, on the CPU and without running code from the file.
 
-    A network with the user's own mechanisms needs new instances of them, by node, to load weights into.
+    Your own code is passed again where the model answers with it: new instances of a network's `mechanisms`, by
+    node, and an `ImageCodec`'s `backward`. Other parts of your own are needed only to fit again.
     """
     header, arrays = read_model(Path(path))
+    parts = {"backward": backward, "cost": cost, "divergence": divergence}
     try:
         kind, params = _ESTIMATORS[header["estimator"]], {**header["params"], "device": "cpu"}
+        params.update({name: part for name, part in parts.items() if part is not None})
         estimator = kind._restored(params, arrays, *([mechanisms] if kind is BayesianNetwork else []))
     except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"{path} does not hold a whole otpdag model: {error}") from error
     estimator.n_steps_ = header["n_steps"]
+    if header.get("history") is not None:  # format 1 has none
+        estimator.converged_, estimator.history_ = (
+            header["converged"],
+            pd.DataFrame(header["history"]).set_index("step"),
+        )
     if header["inputs"] is not None:
         estimator.inputs_ = header["inputs"]
     return estimator

@@ -5,37 +5,33 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from otpdag.baselines.network_em import NetworkEM, check_enumerable
+from otpdag.core.seeding import seeded
 from otpdag.errors import InputError, check_whole
-from otpdag.estimators.base import Estimator, draw_seed, load_arrays, seeded, to_arrays
-from otpdag.models.network import queries
+from otpdag.estimators.base import Estimator, draw_seed, to_arrays, to_tensors
+from otpdag.families.base import Variable
 from otpdag.models.network.custom import Custom
 from otpdag.models.network.dag import DAG
 from otpdag.models.network.graph_files import write_bif
-from otpdag.models.network.otp import CoupledNetwork
-from otpdag.models.network.paper import PaperNetwork
-from otpdag.models.network.presets import PRESETS, rows_per_batch
-from otpdag.models.network.starts import initialise
+from otpdag.models.network.problem import NetworkProblem
+from otpdag.models.network.queries import FittedNetwork
 from otpdag.models.network.tables import readable
-from otpdag.models.network.variables import Variable, decode, describe, encode
-from otpdag.models.settings import Settings
-from otpdag.training.batches import Batches, even_size
+from otpdag.models.network.variables import decode, describe, encode
+from otpdag.training.batches import Batches
 from otpdag.training.learner import Learner
-from otpdag.training.otp import OTPModule
 
 
 @dataclass(eq=False, repr=False)
 class BayesianNetwork(Estimator):
     """Learns the parameters of `dag` from a pandas frame with a column per observed node. NaN is missing.
 
-    method: "otp", "otp_paper" or "batch_em".
+    method: "otp", "otp_amortised", "otp_paper" or "batch_em".
 
     After `fit`: `parameters_` maps each node to a frame in the data's units and labels, or to the
     trained copy of its own mechanism.
@@ -43,15 +39,17 @@ class BayesianNetwork(Estimator):
 
     dag: DAG
 
-    _automatic: ClassVar = ("batch_size",)
-
     def fit(self, frame: pd.DataFrame, y: None = None) -> Self:
-        return self._fit(frame)
+        return self._fit(frame, None)
+
+    def prepare(self, frame: pd.DataFrame, *, validation: pd.DataFrame | None = None) -> tuple[Learner, Batches]:
+        """A LightningModule and its DataModule, for your own Trainer. Give the trained module to `adopt`."""
+        return self._prepare(frame, validation)
 
     def infer(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Each row's posterior, with columns (hidden node, state) or (hidden node, "mean" and "sd")."""
         rows, parts = self._rows(frame), {}
-        for name, values in queries.hidden_posteriors(self._network, rows).items():
+        for name, values in self._fitted.hidden_posteriors(rows).items():
             columns = list(self._network.variables[name].labels) or ["mean", "sd"]
             parts[name] = pd.DataFrame(values.numpy(), frame.index, columns)
         return pd.concat(parts, axis=1) if parts else pd.DataFrame(index=frame.index)
@@ -59,13 +57,13 @@ class BayesianNetwork(Estimator):
     def score(self, frame: pd.DataFrame, y: None = None) -> float:
         """Mean log-likelihood per row. Warns where that is a bound and not exact."""
         rows = self._rows(frame)
-        if not queries.is_exact(self._network, rows):
+        if not self._fitted.is_exact(rows):
             warnings.warn("This score is a Monte Carlo lower bound: not every unknown can be enumerated.", stacklevel=2)
-        return float(queries.log_likelihoods(self._network, rows).mean())
+        return float(self._fitted.log_likelihoods(rows).mean())
 
     def score_is_exact(self, frame: pd.DataFrame) -> bool:
         rows = self._rows(frame)
-        return queries.is_exact(self._network, rows)
+        return self._fitted.is_exact(rows)
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> pd.DataFrame:
         """Rows drawn from the model, hidden nodes included."""
@@ -92,35 +90,23 @@ class BayesianNetwork(Estimator):
         check_is_fitted(self)
         return encode(self.dag, self._network.variables, frame)
 
-    def _presets(self) -> Mapping[str, Settings]:
-        return PRESETS
+    def _task(self) -> str:
+        return "network"
 
-    def _learner(self, settings: Settings, seed: int, *data: Any) -> Learner:
+    def _problem(self, seed: int, *data: Any) -> NetworkProblem:
         if not isinstance(self.dag, DAG):
             raise InputError(f"BayesianNetwork needs an otpdag.DAG, not {self.dag!r}.")
-        variables = describe(self.dag, *data)
-        rows = encode(self.dag, variables, *data)
-        if self.method == "otp_paper":
-            model = PaperNetwork(self.dag, variables, len(rows), settings.tau or 0)
-            initialise(model, rows, from_data=True)
-            return OTPModule([model], Batches(rows, settings.batch_size, seed), settings)
-        starts = [CoupledNetwork(self.dag, variables, len(rows)) for _ in range(settings.n_init or 1)]
-        for index, start in enumerate(starts):
-            initialise(start, rows, from_data=settings.init == "data" and index != 1)  # one wild card
-        if self.method == "batch_em":
-            check_enumerable(starts[0], rows)
-            return NetworkEM(starts, Batches(rows, None, seed), settings)
-        size = settings.batch_size or even_size(len(rows), rows_per_batch(starts[0], starts[0].plan(rows)))
-        return OTPModule(starts, Batches(rows, size, seed), settings)
+        frame, validation = data
+        variables = describe(self.dag, frame)
+        held_out = None if validation is None else encode(self.dag, variables, validation)
+        return NetworkProblem(self._task(), self.dag, variables, encode(self.dag, variables, frame), seed, held_out)
 
-    def _adopt(self, model: Any) -> None:
-        with seeded(0):
-            network = CoupledNetwork(self.dag, model.variables, 1)
-        network.load_state_dict(model.state_dict(), strict=False)  # per-node maps answer no query
-        self._keep(network)
+    def _adopt(self, module: Any) -> None:
+        self._keep(module.fitted())
 
-    def _keep(self, network: CoupledNetwork) -> None:
-        self._network = network.eval()
+    def _keep(self, fitted: FittedNetwork) -> None:
+        self._fitted = fitted
+        self._network = network = fitted.model
         self.parameters_ = {
             name: network.mechanisms[name].module
             if declared.mechanism is not None
@@ -134,7 +120,7 @@ class BayesianNetwork(Estimator):
         }
         custom = [name for name, each in self.dag._declared.items() if each.mechanism is not None]
         dag = {"nodes": self.dag._to_nodes(), "variables": variables, "custom": custom}
-        return {**self.get_params(deep=False), "dag": dag}, to_arrays(self._network)
+        return {**self.get_params(deep=False), "dag": dag}, to_arrays(self._fitted.state())
 
     @classmethod
     def _restored(
@@ -151,8 +137,5 @@ class BayesianNetwork(Estimator):
             )
         estimator = cls(**{**params, "dag": DAG._from_nodes(stored["nodes"], mechanisms)})
         variables = {name: Variable(**each) for name, each in stored["variables"].items()}
-        with seeded(0):
-            network = CoupledNetwork(estimator.dag, variables, 1)
-        load_arrays(network, arrays)
-        estimator._keep(network)
+        estimator._keep(FittedNetwork(estimator.dag, variables, to_tensors(arrays)))
         return estimator

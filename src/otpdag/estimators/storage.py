@@ -11,7 +11,7 @@ import numpy as np
 from otpdag.errors import InputError
 from otpdag.files import atomic_write
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 8 * 2**30
 
 

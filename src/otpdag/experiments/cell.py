@@ -1,31 +1,19 @@
 """From a config to one cell of a table: its task, its estimator, and the record that identifies it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from otpdag.errors import InputError, check_whole, unknown
-from otpdag.estimators.base import Estimator
+from otpdag.errors import InputError, check_whole
+from otpdag.estimators.base import TUNABLE, Estimator
 from otpdag.estimators.loading import load
-from otpdag.experiments.hardware import n_processes
-from otpdag.experiments.tasks.bars import Bars
+from otpdag.experiments import hardware
+from otpdag.experiments.config import Node, arguments, built, built_in, factory, recorded, wired
 from otpdag.experiments.tasks.base import Task
-from otpdag.experiments.tasks.hmm import Chorales, PoissonSeries
-from otpdag.experiments.tasks.images import Images
-from otpdag.experiments.tasks.network import Network
-from otpdag.experiments.tasks.topics import Topics
 from otpdag.files import digest
-from otpdag.models.settings import TUNABLE
+from otpdag.methods import Method
 from otpdag.records import Record
-
-TASKS: dict[str, type[Task]] = {
-    "bars": Bars,
-    "topics": Topics,
-    "poisson": PoissonSeries,
-    "chorales": Chorales,
-    "images": Images,
-    "network": Network,
-}
+from otpdag.revisions import METRIC_REVISIONS
 
 
 @dataclass(frozen=True)
@@ -38,7 +26,7 @@ class Cell:
 def unresolved_record(config: dict[str, Any]) -> Record:
     """Stands for a run that failed before its data and defaults were known."""
     given = {name: value for name, value in config["method"].items() if value is not None}
-    parts = {"task": config["task"], "data": config["data"], "method": given}
+    parts = {"task": arguments(config["task"]), "data": arguments(config["data"]), "method": arguments(given)}
     return Record(
         config["experiment_name"], config["budget"]["name"], config["seed"], parts, config["data"]["name"], ""
     )
@@ -46,35 +34,63 @@ def unresolved_record(config: dict[str, Any]) -> Record:
 
 def build_cell(config: dict[str, Any]) -> Cell:
     check_whole("seed", config["seed"], least=0)
-    kind, record = TASKS[config["task"]["name"]], unresolved_record(config)
+    nodes, record = (
+        {group: wired(group, config[group]) for group in ("task", "data", "method")},
+        unresolved_record(config),
+    )
     saved = None if config["model"] is None else load(Path(config["model"]).expanduser())
-    if saved is not None and type(saved) is not kind.estimator:
-        raise InputError(
-            f"{config['model']} holds a {type(saved).__name__}, which task={record.task['name']} cannot use."
-        )
-    task = kind(config["task"], config["data"], config["seed"], saved)
-    own = {name: value for name, value in task.parameters().items() if value is not None}
-    estimator = saved or kind.estimator(method=record.method, random_state=config["seed"], **own, **_tuning(config))
+    task = _task(nodes["task"], nodes["data"], config, saved)
+    estimator, revisions = (
+        saved or _estimator(task, nodes["method"], config),
+        METRIC_REVISIONS.get(record.task["name"], {}),
+    )
     parameters, trainer = estimator.get_params(deep=False), config["trainer"]
+    if isinstance(method := estimator.method, Method):
+        own = {key: value for key, value in recorded("method", nodes["method"]).items() if key == "_target_"}
+        summary = method.summary(estimator._task(), estimator._settings()) | own
+        revisions = revisions | ({"method": method.revision} if method.revision > 1 else {})
+    else:
+        summary = {"name": method} | {name: parameters[name] for name in TUNABLE if parameters[name] is not None}
     record.config = {
-        "task": {name: parameters.get(name, value) for name, value in config["task"].items()},
-        "data": config["data"],
-        "method": {"name": estimator.method, **asdict(estimator._settings())},
-        "trainer": {"precision": trainer["precision"], "processes": n_processes(trainer)},
+        "task": {name: parameters.get(name, value) for name, value in recorded("task", nodes["task"]).items()},
+        "data": recorded("data", nodes["data"]),
+        "method": summary,
+        "trainer": {
+            "precision": trainer["precision"],
+            "processes": hardware.n_processes(trainer),
+            **hardware.added(trainer),
+        },
         "model": saved and digest(Path(config["model"]).expanduser()),
         "ablation": config["ablation"],
     }
-    record.data_label, record.data_checksum = task.source.label, task.source.checksum
+    record.data_label, record.data_checksum, record.revisions = task.source.label, task.source.checksum, revisions
     return Cell(task, estimator, record)
 
 
-def _tuning(config: dict[str, Any]) -> dict[str, Any]:
-    """What the user set, over what the budget sets for this task and method. The rest are Python's defaults."""
-    method = dict(config["method"])
+def budgeted(config: dict[str, Any], method: Method) -> dict[str, Any]:
+    """What the budget sets for this task and method, where the user has not."""
     by_method = config["budget"]["tasks"].get(config["task"]["name"], {})
-    budget = {**config["budget"]["every_run"], **by_method.get(method.pop("name"), {})}
-    for name in method.keys() - set(TUNABLE):
-        raise unknown("setting", f"method.{name}", TUNABLE)
-    if method["epochs"] is not None:
+    budget = {**config["budget"]["every_run"], **by_method.get(method.built_in, {})}
+    if config["method"]["epochs"] is not None:
         budget.pop("max_steps", None)
-    return {**budget, **{name: value for name, value in method.items() if value is not None}}
+    return {name: value for name, value in budget.items() if config["method"].get(name) is None}
+
+
+def _task(node: Node, data: Node, config: dict[str, Any], saved: Any) -> Task:
+    make = factory(node)
+    if saved is not None and type(saved) is not make.func.estimator:
+        raise InputError(f"{config['model']} holds a {type(saved).__name__}, which task={node['name']} cannot use.")
+    if data["name"] in built_in("data") and data["name"] not in make.func.data_sets:
+        raise InputError(f"task={node['name']} takes data={', '.join(make.func.data_sets)}; not {data['name']}.")
+    return make(data, factory(data, "name"), config["seed"], saved)
+
+
+def _estimator(task: Task, node: Node, config: dict[str, Any]) -> Estimator:
+    """The estimator takes the settings that it has arguments for, and the method the rest."""
+    given = {name: value for name, value in node.items() if value is not None}
+    method = factory(given, *TUNABLE)()
+    if not isinstance(method, Method):
+        raise InputError(f"method={node['name']} must make a method. Wrap a function in otpdag.methods.Baseline.")
+    tuning = budgeted(config, method) | {name: built(given[name]) for name in TUNABLE if name in given}
+    own = {name: value for name, value in task.parameters().items() if value is not None}
+    return task.estimator(method=method, random_state=config["seed"], **own, **tuning)

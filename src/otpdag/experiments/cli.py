@@ -1,23 +1,21 @@
 """The `otpdag` command."""
 
+import argparse
 import os
 import re
 import sys
 import warnings
 from pathlib import Path
-from typing import Any, cast
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from otpdag.errors import InputError, MissingExtraError
-
-_PACKAGE = Path(__file__).parents[1]
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"  # a wheel, or a clone
+from otpdag.experiments.config import CONF
 
 _MENDABLE = (
     InputError,
@@ -34,13 +32,15 @@ def job(config: DictConfig) -> str:
     from otpdag.experiments.runner import run, run_folder  # seconds to import, which --help need not wait for
 
     in_sweep = HydraConfig.get().mode == RunMode.MULTIRUN
-    plain = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
-    if plain["verbose"] is None:
-        plain["verbose"] = not in_sweep and sys.stdout.isatty()
+    # A user's code may lie beside the YAML files that name it.
+    sources = HydraConfig.get().runtime.config_sources
+    sys.path += [each.path for each in sources if each.provider == "command-line" and each.path not in sys.path]
+    if config.verbose is None:
+        config.verbose = not in_sweep and sys.stdout.isatty()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"note: {message}", file=sys.stderr)
-            record, skipped = run(plain, in_sweep)
+            record, skipped = run(config, in_sweep)
     except Exception as error:
         if in_sweep:  # Hydra shows only a sweep's first error
             print(f"error: {error}", file=sys.stderr)
@@ -48,7 +48,9 @@ def job(config: DictConfig) -> str:
     if not in_sweep and record.status == "complete":
         for name, value in record.metrics.items():
             print(f"{name}: {'not measured' if value is None else format(value, '.6g')}")
-        print(f"{'Already run. ' if skipped else ''}Files are in {run_folder(record, Path(plain['results']))}")
+        if "method.eta" in record.details.get("remarks", {}) and config.method.eta is not None:
+            print(f"note: {record.details['remarks']['method.eta']}", file=sys.stderr)
+        print(f"{'Already run. ' if skipped else ''}Files are in {run_folder(record, Path(config.results))}")
     return "skipped" if skipped else record.status
 
 
@@ -63,7 +65,10 @@ def _quoted(argument: str) -> str:
 def main() -> None:
     show_traceback = os.environ.get("HYDRA_FULL_ERROR") == "1"
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise errors for us to print
-    sys.argv[1:] = map(_quoted, sys.argv[1:])
+    folders = argparse.ArgumentParser(add_help=False, allow_abbrev=False)  # Hydra takes no option between overrides
+    folders.add_argument("--config-dir", "-cd")
+    given, rest = folders.parse_known_args(sys.argv[1:])
+    sys.argv[1:] = [*([f"--config-dir={given.config_dir}"] if given.config_dir else []), *map(_quoted, rest)]
     try:
         hydra.main(str(CONF), "config", version_base="1.3")(job)()
     except _MENDABLE as error:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from otpdag.errors import import_extra
-from otpdag.experiments.tracking import start_run
+from otpdag.experiments.tracking import start_wandb
 from otpdag.report.catalogue import item_named, render
 
 # For each section of the workspace: the score to compare runs on, and the pictures that they log.
@@ -23,8 +23,8 @@ def publish(name: str, results: Path, budget: str | None, logger: Mapping[str, A
     """Log a report item as one run, in the group of the runs behind it."""
     wandb, item = import_extra("wandb", "wandb"), item_named(name)
     table, figures = render(item, results, budget)
-    if run := start_run(logger, results, name=name, group=item.experiment, job_type="report"):
-        with run:
+    if tracker := start_wandb(logger, results, name=name, group=item.experiment, job_type="report"):
+        with tracker.experiment as run:
             for index, panel in enumerate(table.panels if table else ()):
                 header, *rows = panel.cells()
                 run.log({f"{name}/table_{index}": wandb.Table(header, rows)})
@@ -35,7 +35,8 @@ def workspace(entity: str, project: str) -> Any:
     """Built without the network; its `save()` needs the server."""
     spaces, panels = (import_extra(f"wandb_workspaces.{each}", "wandb") for each in ("workspaces", "reports.v2"))
     terms = [
-        panels.LinePlot(y=[f"objective/{term}"]) for term in ("loss", "reconstruction", "information", "push_forward")
+        panels.LinePlot(x="trainer/global_step", y=[f"objective/{term}"])
+        for term in ("loss", "reconstruction", "information", "push_forward", "eta")
     ]
     sections = [
         spaces.Section(

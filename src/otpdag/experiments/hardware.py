@@ -16,12 +16,21 @@ from otpdag.errors import InputError, check_whole, unknown
 from otpdag.training.loop import device_options, torch_device
 
 _PRECISIONS = ("32-true", "bf16-mixed")
+_OWN_KEYS = {
+    *("_target_", "accelerator", "devices", "num_nodes", "precision"),
+    *("checkpoint_seconds", "log_every_n_steps", "val_check_interval"),
+}
 
 
 def n_processes(trainer: dict[str, Any]) -> int:
     check_whole("trainer.devices", trainer["devices"])
     check_whole("trainer.num_nodes", trainer["num_nodes"])
     return int(trainer["devices"] * trainer["num_nodes"])
+
+
+def added(trainer: dict[str, Any]) -> dict[str, Any]:
+    """The Trainer's arguments that the user has added, such as +trainer.gradient_clip_val=1."""
+    return {name: value for name, value in trainer.items() if name not in _OWN_KEYS}
 
 
 def _launched_by_cluster() -> bool:
@@ -33,6 +42,15 @@ def is_first_rank(trainer: dict[str, Any]) -> bool:
     """Only this process scores the model and writes, so no test row is counted twice."""
     ranks = ("RANK", "SLURM_PROCID", "NODE_RANK")
     return n_processes(trainer) == 1 or all(os.environ.get(name, "0") == "0" for name in ranks)
+
+
+def strategy(trainer: dict[str, Any]) -> dict[str, Any]:
+    """A strategy serves one Trainer, so each fit asks for its own."""
+    if n_processes(trainer) == 1:
+        return {}
+    # Lightning's default launcher runs the command again, and so would replay a whole sweep.
+    start_method: Any = "popen" if _launched_by_cluster() else "spawn"
+    return {"strategy": DDPStrategy(start_method=start_method, find_unused_parameters=True)}
 
 
 @contextmanager
@@ -60,10 +78,8 @@ def claim(trainer: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     if n_processes(trainer) > 1:
         if kind == "cuda" and trainer["devices"] > torch.cuda.device_count():
             raise InputError(f"trainer.devices={trainer['devices']}, but torch sees {torch.cuda.device_count()} GPUs.")
-        # Lightning's default launcher runs the command again, and so would replay a whole sweep.
-        strategy = DDPStrategy(start_method="popen" if _launched_by_cluster() else "spawn", find_unused_parameters=True)
         sizes = {name: trainer[name] for name in ("devices", "num_nodes")}
-        yield kind, {**options, **sizes, "accelerator": kind, "strategy": strategy}
+        yield kind, {**options, **sizes, "accelerator": kind}
     elif kind == "cpu":
         yield kind, {**options, **device_options(kind)}
     else:

@@ -1,49 +1,52 @@
 """One run: skip it if its record exists, or else train from the last checkpoint, score and record."""
 
 import math
+import re
 import time
 from contextlib import suppress
+from copy import copy
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
-import pytorch_lightning as pl
 from filelock import FileLock
-from sklearn.base import clone
+from hydra.utils import get_class
+from omegaconf import DictConfig, OmegaConf
+from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.loggers import Logger
 
-from otpdag.core.model import Model
 from otpdag.errors import InputError, NotApplicableError
 from otpdag.escaping import write_csv
-from otpdag.estimators.base import Estimator
 from otpdag.experiments import hardware
-from otpdag.experiments.cell import Cell, build_cell, unresolved_record
+from otpdag.experiments.cell import Cell, budgeted, build_cell, unresolved_record
+from otpdag.experiments.config import built
 from otpdag.experiments.environment import describe_environment
-from otpdag.experiments.tasks.base import Task
-from otpdag.experiments.tracking import Monitor, tracked
+from otpdag.experiments.tracking import tracked
 from otpdag.files import atomic_write
 from otpdag.pictures.canvas import save
 from otpdag.records import Record, mark_last_run, read_record
-from otpdag.training.checkpoints import Checkpoints, restore_checkpoint
 from otpdag.training.learner import Learner
 from otpdag.training.loop import train
 
-_SNAPSHOTS = (0.01, 0.1, 1 / 3, 2 / 3, 1)  # shares of the steps
+_LOG_POINTS, _VALIDATION_POINTS = 100, 5
 
 
-def run(config: dict[str, Any], in_sweep: bool = False) -> tuple[Record, bool]:
+def run(source: DictConfig, in_sweep: bool = False) -> tuple[Record, bool]:
     """The run's record, and whether it was there already. A failure is recorded, and then raised."""
+    config = _resolved(source)
     results, unresolved = Path(config["results"]), unresolved_record(config)
     try:
         cell = build_cell(config)
     except Exception as error:
         if in_sweep:
-            with tracked(config["logger"], unresolved, results):
+            with tracked(_resolved(source, run_folder(unresolved, results))["logger"], unresolved, results):
                 _record_error(unresolved, error, results)
                 mark_last_run(results, unresolved)
         raise
-    job, record = Job(cell, config), cell.record
+    job, record = Job(cell, source), cell.record
     if not hardware.is_first_rank(config["trainer"]):
         if _finished(record, results) is None:
             job.train_only()
@@ -62,7 +65,13 @@ def run(config: dict[str, Any], in_sweep: bool = False) -> tuple[Record, bool]:
 
 
 def run_folder(record: Record, results: Path) -> Path:
-    return results / "runs" / f"{record.data}-{record.method}-{record.key}"
+    revision = f"r{record.method_revision}-" if record.method_revision > 1 else ""
+    return results / "runs" / f"{record.data}-{record.method}-{revision}{record.fit_key}"
+
+
+def _resolved(source: DictConfig, folder: Path | None = None, name: str = "main") -> dict[str, Any]:
+    source.fit.folder, source.fit.name = str(folder), name
+    return cast(dict[str, Any], OmegaConf.to_container(source, resolve=True))
 
 
 def _finished(record: Record, results: Path) -> Record | None:
@@ -77,23 +86,13 @@ def _record_error(record: Record, error: Exception, results: Path) -> None:
         record.write(results)
 
 
-class Snapshots(pl.Callback):
-    def __init__(self, task: Task) -> None:
-        self.task = task
-
-    def on_train_batch_end(self, trainer: pl.Trainer, learner: Any, *_: Any) -> None:
-        progress = learner.progress
-        due = progress.step in {math.ceil(share * learner.max_steps) for share in _SNAPSHOTS}
-        if due and (snapshot := self.task.snapshot(learner.model)) is not None:
-            progress.notes.setdefault("snapshots", {})[str(progress.step)] = snapshot
-
-
 class Job:
     """The work of one cell, in its own folder."""
 
-    def __init__(self, cell: Cell, config: dict[str, Any]) -> None:
-        self.cell, self.config, self.results = cell, config, Path(config["results"])
+    def __init__(self, cell: Cell, source: DictConfig) -> None:
+        self.cell, self.source, self.results = cell, source, Path(source.results)
         self.folder = run_folder(cell.record, self.results)
+        self.config = _resolved(source, self.folder)
         self.model_file = self.folder / "model.otpdag"
 
     def lock(self) -> Any:
@@ -105,10 +104,10 @@ class Job:
 
     def execute(self) -> None:
         record = self.cell.record
-        with tracked(self.config["logger"], record, self.results) as tracker:
+        with tracked(self.config["logger"], record, self.results) as logger:
             try:
                 with hardware.claim(self.config["trainer"]) as (device, options):
-                    self._measure(device, options, tracker)
+                    self._measure(device, options, logger)
                 record.status = "complete"
                 record.write(self.results)
             except Exception as error:
@@ -119,54 +118,84 @@ class Job:
     def train_only(self) -> None:
         """The part of a distributed run that the other ranks share."""
         with hardware.claim(self.config["trainer"]) as (_, options), suppress(NotApplicableError):
-            for name, data in self.cell.task.training_sets().items():
-                self._train(self.cell.estimator, name, data, options, [])
+            for name in self.cell.task.training_sets():
+                self._train(name, options, None)
 
-    def _train(
-        self,
-        estimator: Estimator,
-        name: str,
-        data: tuple[Any, ...],
-        options: dict[str, Any],
-        callbacks: list[Any],
-    ) -> Learner:
-        learner, checkpoint = estimator._start(*data), self.folder / f"{name}.ckpt"
-        if "strategy" in options and not learner.distributable:
-            raise InputError(
-                f"method={estimator.method} takes no gradients, and cannot use trainer=ddp. Use one device."
-            )
-        if checkpoint.exists():
-            restore_checkpoint(learner, checkpoint)
-            print(f"Resuming {checkpoint} at step {learner.progress.step}.", flush=True)
-        saver = Checkpoints(checkpoint, self.config["trainer"]["checkpoint_seconds"])
-        train(learner, [*callbacks, saver], self.config["verbose"], **options)
-        return learner
+    def _train(self, name: str, options: dict[str, Any], logger: Logger | None) -> Learner:
+        task, estimator, trainer = self.cell.task, cast(Any, self.cell.estimator), self.config["trainer"]
+        validation = task.validation_data() if name == "main" else None
+        module, _ = estimator.prepare(*task.training_sets()[name], validation=validation)
+        callbacks = map(built, filter(None, _resolved(self.source, self.folder, name)["callbacks"].values()))
+        callbacks = [each(task, estimator) if isinstance(each, partial) else each for each in callbacks]
+        options = {
+            "callbacks": callbacks,
+            "enable_checkpointing": any(isinstance(each, Checkpoint) for each in callbacks),
+            "enable_progress_bar": self.config["verbose"],
+            **options,
+            **hardware.strategy(trainer),
+        }
+        if logger:
+            options["logger"] = logger
+            options["log_every_n_steps"] = trainer["log_every_n_steps"] or math.ceil(module.max_steps / _LOG_POINTS)
+        # Every rank must validate together, and only the first has the logger.
+        if ("_target_" in self.config["logger"] and name == "main") or trainer["val_check_interval"]:
+            interval = trainer["val_check_interval"] or math.ceil(module.max_steps / _VALIDATION_POINTS)
+            options.update(limit_val_batches=1, val_check_interval=min(interval, module.max_steps))
+        added = {key: built(value) for key, value in hardware.added(trainer).items()}
+        train(module, self._checkpoint(name), get_class(trainer["_target_"]), **options | added)
+        return module
 
-    def _measure(self, device: str, options: dict[str, Any], tracker: Any) -> None:
+    def _checkpoint(self, name: str) -> Path | None:
+        path, record = self.folder / f"{name}.ckpt", self.cell.record
+        if path.exists():
+            print(f"Resuming {path}.", flush=True)
+            return path
+        pattern = re.escape(f"{record.data}-{record.method}-") + r"(?:r(\d+)-)?[0-9a-f]{16}"
+        for other in self.folder.parent.glob(f"*/{name}.ckpt") if record.method_revision > 1 else ():
+            if (found := re.fullmatch(pattern, other.parent.name)) and int(found[1] or 1) < record.method_revision:
+                print(f"Starting afresh: {record.method} has been revised since {other}, which is kept.", flush=True)
+                break
+        return None
+
+    def _measure(self, device: str, options: dict[str, Any], logger: Logger | None) -> None:
         began, task, record = time.perf_counter(), self.cell.task, self.cell.record
-        fitted, learners, models = self.cell.estimator.set_params(device=device), {}, {}
+        fitted = self.cell.estimator.set_params(device=device)
         task.announce(device)
-        for name, data in ({} if task.saved else task.training_sets()).items():
-            watchers = (
-                [Snapshots(task), *([Monitor(tracker, task, fitted)] if tracker else [])] if name == "main" else []
-            )
-            learners[name] = self._train(fitted, name, data, options, watchers)
-            models[name] = clone(fitted)._finish(learners[name])
-        fitted = models.pop("main", fitted)
-        metrics, model = task.evaluate(fitted, **models), learners["main"].model if learners else None
-        record.details = task.details(fitted, model)
-        if learners:
-            progress = learners["main"].progress
-            metrics.update(steps=progress.step, epochs=progress.epochs, seconds=progress.seconds)
-            record.details.update(progress.notes)
-        if isinstance(model, Model):
-            record.details.update(graph=[asdict(node) for node in model.graph], backward_arcs=model.backward_arcs())
+        modules, cpu_seconds = {}, {}
+        for name in () if task.saved else task.training_sets():
+            used = time.process_time()
+            modules[name] = self._train(name, options, logger if name == "main" else None)
+            cpu_seconds[name] = time.process_time() - used
+        models = {name: copy(fitted).adopt(module) for name, module in modules.items()}
+        fitted, module = models.pop("main", fitted), modules.get("main")
+        metrics, record.details = task.evaluate(fitted, **models), task.details(fitted, module)
+        if module is not None:
+            metrics.update(steps=module.progress.step, epochs=module.progress.epochs, seconds=module.progress.seconds)
+            record.details.update(self._account(module, fitted), cpu_seconds=cpu_seconds["main"])
         record.metrics = {name: None if value is None else float(value) for name, value in metrics.items()}
         for name, value in record.metrics.items():
             if value is not None and not math.isfinite(value):
                 raise FloatingPointError(f"The score {name} is {value}.")
         self._write_outputs(fitted)
         record.environment = {**describe_environment(device), "total_seconds": time.perf_counter() - began}
+
+    def _account(self, module: Learner, fitted: Any) -> dict[str, Any]:
+        """How the fit went, and the graph that it was on."""
+        progress, eta = module.progress, fitted.history_.get("eta")
+        details = {**progress.notes, "converged": fitted.converged_}
+        if progress.step < module.usual_steps and not progress.converged:
+            by_budget = "max_steps" in budgeted(self.config, fitted.method)
+            if by_budget or not fitted.converged_:
+                details["cut_short"] = "budget" if by_budget else "settings"
+        if eta is not None and eta.any() and not eta.iloc[-1]:
+            details["remarks"] = {
+                "method.eta": f"{fitted.method.name} anneals η to 0 within {eta[eta > 0].index[-1]} steps, so it "
+                "changes only the way to an optimum. Set method.polish=false to keep it to the end."
+            }
+        if module.backward_map is not None:
+            graph = module.model.graph
+            details.update(graph=[asdict(node) for node in graph], backward_arcs=module.backward_map.arcs(graph))
+        return details
 
     def _write_outputs(self, fitted: Any) -> None:
         task = self.cell.task

@@ -1,1 +1,1 @@
-"""The LightningModule that minimises the objective, and the loop around every method."""
+"""Lightning: a module for each task, their data, and the schedules and update rules that they train by."""

@@ -2,35 +2,44 @@
 
 import logging
 import re
+import signal
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from otpdag.errors import InputError
+from otpdag.training.checkpoints import SafeCheckpoints
 from otpdag.training.learner import Learner
+
+_BARE: dict[str, Any] = {
+    "max_epochs": -1,  # the module stops the fit
+    "logger": False,
+    "log_every_n_steps": 0,
+    "limit_val_batches": 0,
+    "num_sanity_val_steps": 0,
+    "enable_checkpointing": False,
+    "enable_model_summary": False,
+    "enable_progress_bar": False,
+    "use_distributed_sampler": False,
+}
 
 
 def train(
-    learner: Learner, callbacks: Sequence[pl.Callback] = (), verbose: bool = False, **trainer_options: Any
+    learner: Learner, resume: Path | None = None, make_trainer: Callable[..., pl.Trainer] = pl.Trainer, **options: Any
 ) -> None:
-    """Train to the last step, and leave the learner on the CPU."""
-    if learner.finished:
-        return
-    with _quiet(), _flushing_denormals(), torch.enable_grad():
-        pl.Trainer(
-            max_epochs=1,
-            callbacks=list(callbacks),
-            logger=False,
-            enable_checkpointing=False,
-            enable_model_summary=False,
-            enable_progress_bar=verbose,
-            use_distributed_sampler=False,
-            **trainer_options,
-        ).fit(learner)
+    """Train to the last step, and leave the learner on the CPU. `options` are the Trainer's."""
+    # One process is no cluster's rank, whatever Slurm's variables say.
+    plugins = [SafeCheckpoints(), *([] if "strategy" in options else [LightningEnvironment()])]
+    with _quiet(), _plain_interrupts(), torch.enable_grad():
+        trainer = make_trainer(**{**_BARE, **options, "plugins": [*plugins, *options.get("plugins", ())]})
+        learner.check_trainer(trainer)
+        trainer.fit(learner, datamodule=learner.batches, ckpt_path=resume)
 
 
 def torch_device(device: str | torch.device) -> torch.device:
@@ -67,10 +76,15 @@ def _quiet() -> Iterator[None]:
 
 
 @contextmanager
-def _flushing_denormals() -> Iterator[None]:
-    """Vanishing gradients and probabilities reach denormal sizes, which slow a CPU tenfold."""
-    torch.set_flush_denormal(True)
+def _plain_interrupts() -> Iterator[None]:
+    """Lightning turns Ctrl-C into an exit that ignores further ones, and SIGTERM into an exit that reports success."""
+    on_interrupt = signal.getsignal(signal.SIGINT)
     try:
         yield
-    finally:
-        torch.set_flush_denormal(False)
+    except SystemExit as error:
+        if isinstance(error.__context__, KeyboardInterrupt):
+            signal.signal(signal.SIGINT, on_interrupt)
+            raise error.__context__ from None
+        if error.code is None:
+            raise SystemExit("error: stopped by SIGTERM. Repeat the command to resume it.") from error
+        raise

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from otpdag.data import corpora
 from otpdag.data.downloads import Source
 from otpdag.estimators.topics import TopicModel
 from otpdag.experiments.tasks.base import Metrics, Task
@@ -17,33 +16,36 @@ class Bars(Task):
     estimator, data_sets = TopicModel, ("bars10", "bars20", "bars30", "uneven")
 
     def load(self) -> None:
-        self.on_grid = self.data["name"] != "uneven"
-        n_topics, n_documents, length, seed = (self.data[key] for key in ("n_topics", "n_documents", "length", "seed"))
-        self.corpus = (corpora.bars if self.on_grid else corpora.uneven)(n_topics, n_documents, length, seed)
-        label = f"{'bars' if self.on_grid else 'uneven topics'} K={n_topics}, M={n_documents:,}, N={length}"
+        self.corpus, name = self.loader(), self.data["name"]
+        self.on_grid, (n_documents, _), tokens = (
+            name.startswith("bars"),
+            self.corpus.counts.shape,
+            self.corpus.counts.sum(),
+        )
+        kind = "bars" if self.on_grid else f"{name} topics"
+        label = f"{kind} K={len(self.corpus.alpha)}, M={n_documents:,}, N={tokens // n_documents}"
+        self.keeps_snapshots = self.seed == 0 and name == "bars10"
         self.source = Source.of_bytes(label, self.corpus.counts.data.astype(np.int64).tobytes())
 
     def parameters(self) -> dict[str, Any]:
-        return {"n_components": self.data["n_topics"], "paper_model": "bars"}
+        return {"n_components": len(self.corpus.alpha), "paper_model": "bars"}
 
     def training_data(self) -> tuple[Any, ...]:
         return (self.corpus.counts,)
 
-    def validate(self, fitted: TopicModel) -> Metrics:
+    def recovery(self, fitted: TopicModel) -> Metrics:
         return topic_recovery(self.corpus.topic_word, self.corpus.alpha, fitted.components_, fitted.alpha_)
 
     def evaluate(self, fitted: TopicModel) -> Metrics:
-        return {**self.validate(fitted), **released_metric(self.corpus.topic_word, fitted.components_)}
+        return {**self.recovery(fitted), **released_metric(self.corpus.topic_word, fitted.components_)}
 
     def pictures(self, fitted: TopicModel) -> dict[str, Figure]:
         return {"topics": topic_grids({fitted.method: self._matched(fitted.components_)})} if self.on_grid else {}
 
-    def snapshot(self, model: Any) -> Any:
-        if self.seed == 0 and self.data["name"] == "bars10":
-            return self._matched(model.topics()[0].detach().cpu().numpy()).tolist()
-        return None
+    def snapshot(self, fitted: TopicModel) -> Any:
+        return self._matched(fitted.components_).tolist()
 
-    def details(self, fitted: TopicModel, model: Any) -> dict[str, Any]:
+    def details(self, fitted: TopicModel, module: Any) -> dict[str, Any]:
         truth = self.corpus.topic_word
         details: dict[str, Any] = {"controls": released_metric_controls(truth, self.seed)}
         if self.seed == 0 and self.on_grid:

@@ -1,6 +1,7 @@
 """What the runner asks of a task."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -16,22 +17,24 @@ Metrics = dict[str, Any]
 
 
 class Task(ABC):
-    """Loads its data when made. The estimator gets `training_data` and nothing else.
+    """Loads its data when made. The estimator is fitted to `training_data` and nothing else.
 
+    `data` is the config that `loader` was made from; a user's file has no loader, and the task reads it.
     `inputs` is how a saved model's training file was read (its vocabulary, columns or image size), to be
     kept for a new file. Without a saved model, the task fills it in.
     """
 
     estimator: ClassVar[type[Estimator]]
-    data_sets: ClassVar[tuple[str, ...]]
+    data_sets: ClassVar[tuple[str, ...]]  # those in conf/data that suit it
     source: Source
+    keeps_snapshots = False
 
-    def __init__(self, options: dict[str, Any], data: dict[str, Any], seed: int, saved: Any = None) -> None:
-        self.options, self.data, self.seed, self.saved = options, data, seed, saved
+    def __init__(
+        self, data: dict[str, Any], loader: Callable[[], Any], seed: int, saved: Any = None, **options: Any
+    ) -> None:
+        self.options, self.data, self.loader, self.seed, self.saved = options, data, loader, seed, saved
         self.own_data = data["name"] == "file"
         self.inputs: dict[str, Any] = dict(getattr(saved, "inputs_", {}))
-        if data["name"] not in self.data_sets:
-            raise InputError(f"task={options['name']} takes data={', '.join(self.data_sets)}; not {data['name']}.")
         self.load()
 
     @abstractmethod
@@ -48,25 +51,29 @@ class Task(ABC):
     def evaluate(self, fitted: Any) -> Metrics: ...
 
     @abstractmethod
-    def validate(self, fitted: Any) -> Metrics:
-        """Cheap scores for a dashboard, never on the test split."""
-
-    @abstractmethod
     def pictures(self, fitted: Any) -> dict[str, Figure]: ...
 
     def training_sets(self) -> dict[str, tuple[Any, ...]]:
         """One model is fitted to each. Those after "main" reach `evaluate` as keyword arguments."""
         return {"main": self.training_data()}
 
+    def validation_data(self) -> Any:
+        """Data that the "main" fit does not train on, and never the test split."""
+        return None
+
+    def recovery(self, fitted: Any) -> Metrics:
+        """Cheap scores against the truth, where that is known, for a dashboard."""
+        return {}
+
     def announce(self, device: str) -> None:  # noqa: B027
         """Before training: load what scoring needs, and say what will not be measured."""
 
-    def snapshot(self, model: Any) -> Any:
-        """What to keep of the model at a few steps of training."""
+    def snapshot(self, fitted: Any) -> Any:
+        """What to keep of the model at a few steps of training, if `keeps_snapshots`."""
         return None
 
-    def details(self, fitted: Any, model: Any) -> dict[str, Any]:
-        """What the report's figures need. `model` is the trained module, or None for a saved estimator."""
+    def details(self, fitted: Any, module: Any) -> dict[str, Any]:
+        """What the report's figures need. `module` is None for a saved estimator."""
         return {}
 
     def outputs(self, fitted: Any) -> dict[str, pd.DataFrame | dict[str, Any]]:

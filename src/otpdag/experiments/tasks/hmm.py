@@ -15,7 +15,6 @@ from otpdag.errors import InputError, check_whole
 from otpdag.estimators.hmm import BernoulliHMM, PoissonHMM
 from otpdag.experiments.tasks.base import Metrics, Task
 from otpdag.metrics.recovery import match_rates
-from otpdag.models.hmm.paper import PaperHMM
 from otpdag.models.hmm.sequences import Sequences
 from otpdag.pictures.series import note_probabilities, segmentations
 
@@ -41,20 +40,13 @@ class _Chain(Task, ABC):
         return read_series(self.path(), columns, time, sequence, binary, self.data["decimal"])
 
     def training_data(self) -> tuple[Any, ...]:
-        return (*self.splits["train"], self.splits.get("valid"))
+        return self.splits["train"]
 
-    def nats(self, fitted: Any, *names: str) -> Metrics:
-        return {
-            f"{name}_nats": -fitted.score(*self.splits[name]) / len(self.splits[name][0])
-            for name in names
-            if name in self.splits
-        }
-
-    def validate(self, fitted: Any) -> Metrics:
-        return self.nats(fitted, "train", "valid")
+    def validation_data(self) -> Any:
+        return self.splits.get("valid")
 
     def evaluate(self, fitted: Any) -> Metrics:
-        return self.nats(fitted, "train", "valid", "test")
+        return {f"{name}_nats": -fitted.score(*split) / len(split[0]) for name, split in self.splits.items()}
 
     def state_tables(self, fitted: Any, name: str, means: np.ndarray) -> dict[str, Any]:
         values, lengths = self.series.splits["train"]
@@ -70,12 +62,7 @@ class PoissonSeries(_Chain):
     estimator, data_sets = PoissonHMM, ("paper_counts", "generated_counts", "earthquakes", "file")
 
     def load(self) -> None:
-        if self.own_data:
-            self.keep(self.read_table(binary=False))
-        elif self.data["name"] == "generated_counts":
-            self.keep(series.generated_counts(self.data["seed"]))
-        else:
-            self.keep(series.earthquakes() if self.data["name"] == "earthquakes" else series.paper_counts())
+        self.keep(self.read_table(binary=False) if self.own_data else self.loader())
 
     def parameters(self) -> dict[str, Any]:
         n_states, stay = self.options["n_components"], self.options["stay_probability"]
@@ -107,13 +94,14 @@ class PoissonSeries(_Chain):
         rates = fitted.lambdas_[fitted.predict(values, lengths), 0]
         return {"segmentation": segmentations(values[:, 0], {"Viterbi": rates}, self.series.features[0])}
 
-    def details(self, fitted: PoissonHMM, model: Any) -> dict[str, Any]:
+    def details(self, fitted: PoissonHMM, module: Any) -> dict[str, Any]:
         details: dict[str, Any] = {"true_rates": self.series.true_rates}
         if self.seed == 0 and not self.own_data:
             (values, lengths), rates = self.splits["train"], fitted.lambdas_[:, 0].round(2)
+            backward_map = getattr(module, "backward_map", None)
             backward = (
-                model.state_logits(Sequences.of(values, lengths)).argmax(-1).numpy()
-                if isinstance(model, PaperHMM)
+                backward_map.state_logits(Sequences.of(values, lengths)).argmax(-1).numpy()
+                if hasattr(backward_map, "state_logits")
                 else fitted.predict_proba(values, lengths).argmax(-1)
             )
             paths = {"backward": backward, "viterbi": fitted.predict(values, lengths)}
@@ -129,7 +117,7 @@ class Chorales(_Chain):
 
     def load(self) -> None:
         if not self.own_data:
-            self.keep(series.chorales())
+            self.keep(self.loader())
         elif (path := self.path()).suffix.lower() == ".json":
             known = [int(note) for note in self.inputs.get("features", ()) if str(note).isdecimal()]
             self.keep(series.read_piano_rolls(path, Source.of_files(path.name, path), known))
@@ -144,7 +132,7 @@ class Chorales(_Chain):
     def pictures(self, fitted: BernoulliHMM) -> dict[str, Figure]:
         return {"note_probabilities": note_probabilities(fitted.probs_, self.series.features)}
 
-    def details(self, fitted: BernoulliHMM, model: Any) -> dict[str, Any]:
+    def details(self, fitted: BernoulliHMM, module: Any) -> dict[str, Any]:
         return {"note": self.series.note}
 
     def outputs(self, fitted: BernoulliHMM) -> dict[str, Any]:

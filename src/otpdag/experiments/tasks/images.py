@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from otpdag.data import images
 from otpdag.data.image_files import read_images
 from otpdag.estimators.images import ImageCodec
 from otpdag.experiments.tasks.base import Metrics, Task
@@ -19,14 +18,13 @@ from otpdag.metrics.images import RELEASED_SIZE, code_perplexity, frechet_distan
 from otpdag.pictures.images import code_usage, sheet, strip, to_text
 from otpdag.training.loop import torch_device
 
-_STANDARD = {"cifar10": images.cifar10, "mnist": images.mnist, "svhn": images.svhn}
 _SSIM_WINDOW, _SAMPLE = 11, 64
 
 
 class Images(Task):
     """Every score is taken on images decoded from integer codes."""
 
-    estimator, data_sets = ImageCodec, (*_STANDARD, "waves", "file")
+    estimator, data_sets = ImageCodec, ("cifar10", "mnist", "svhn", "waves", "file")
 
     def load(self) -> None:
         if self.own_data:
@@ -35,7 +33,7 @@ class Images(Task):
             held = self.held_out(len(self.images.train))
             self.train, self.test = self.images.train[~held], self.images.train[held if held.any() else ~held]
         else:
-            self.images = _STANDARD.get(self.data["name"], lambda: images.waves(self.data["seed"]))()
+            self.images = self.loader()
             self.train, self.test = self.images.train, self.images.test
         self.source, self.test = self.images.source, self.test[: self.options["test_images"]]
         self.inputs["size"] = list(self.train.shape[1:3])
@@ -62,15 +60,15 @@ class Images(Task):
                     stacklevel=1,
                 )
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Spawned ranks score nothing, so the pretrained networks stay behind."""
+        return {**vars(self), "networks": {}}
+
     def parameters(self) -> dict[str, Any]:
         return {"n_codes": self.options["n_codes"], "width": self.options["width"]}
 
     def training_data(self) -> tuple[Any, ...]:
         return (self.train,)
-
-    def validate(self, fitted: ImageCodec) -> Metrics:
-        sample = self.train[:_SAMPLE]
-        return {"psnr": mean_score(psnr, sample, fitted.decode(fitted.encode(sample)))}
 
     def evaluate(self, fitted: ImageCodec) -> Metrics:
         codes = fitted.encode(self.test)
@@ -109,7 +107,7 @@ class Images(Task):
             "code_usage": code_usage({f"the first {len(codes)} images": {fitted.method: _usage(fitted, codes)}}),
         }
 
-    def details(self, fitted: ImageCodec, model: Any) -> dict[str, Any]:
+    def details(self, fitted: ImageCodec, module: Any) -> dict[str, Any]:
         details: dict[str, Any] = {"not_measured": self.not_measured, "dino_size": perceptual.DINO_SIZE}
         if self.seed == 0:
             strips = {"originals": to_text(strip(self.test)), "copies": to_text(strip(self.copies))}

@@ -26,7 +26,7 @@ class Network(Task):
         if self.own_data:
             self._load_files()
             return
-        self.benchmark, n_rows = BENCHMARKS[self.data["name"]](), self.options["n_rows"]
+        self.benchmark, n_rows = self.loader(), self.options["n_rows"]
         check_whole("task.n_rows", n_rows)
         self.dag, self.source = self.benchmark.dag, self.benchmark.source
         rng = np.random.default_rng([self.seed, 1])  # each seed has its own rows, the same for every method
@@ -61,9 +61,6 @@ class Network(Task):
     def training_data(self) -> tuple[Any, ...]:
         return (self.train,)
 
-    def validate(self, fitted: BayesianNetwork) -> Metrics:
-        return {"log_likelihood": _score(fitted, self.train[:500])}
-
     def evaluate(self, fitted: BayesianNetwork) -> Metrics:
         name, scored = ("held_out_log_likelihood", self.test) if len(self.test) else ("log_likelihood", self.train)
         metrics = {name: _score(fitted, scored), "score_is_exact": fitted.score_is_exact(scored)}
@@ -71,14 +68,13 @@ class Network(Task):
             return metrics
         benchmark = self.benchmark
         if benchmark.true_dag is not None:
-            metrics["gap"] = (
-                _score(BayesianNetwork(benchmark.true_dag, max_steps=1, n_init=1).fit(scored), scored) - metrics[name]
-            )
+            truth = BayesianNetwork(benchmark.true_dag, n_init=1)  # all is frozen, so there is nothing to train
+            metrics["gap"] = _score(truth._so_far(truth.prepare(scored)[0]), scored) - metrics[name]
         elif benchmark.log_density is not None:
             metrics["gap"] = benchmark.log_density(scored).mean() - metrics[name]
         else:
-            truth = benchmark.draw(_MOMENT_SAMPLES, np.random.default_rng(0))
-            metrics["moment_error"] = moment_error(truth, fitted.sample(_MOMENT_SAMPLES, random_state=0))
+            drawn = benchmark.draw(_MOMENT_SAMPLES, np.random.default_rng(0))
+            metrics["moment_error"] = moment_error(drawn, fitted.sample(_MOMENT_SAMPLES, random_state=0))
         return {
             **metrics,
             **(parameter_errors(benchmark.truth, fitted.parameters_) if benchmark.truth else {}),

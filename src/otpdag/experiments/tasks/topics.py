@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from otpdag.data.corpora import read_corpus, standard_corpus, warn_of_new_words
+from otpdag.data.corpora import read_corpus, warn_of_new_words
 from otpdag.errors import InputError, check_whole, import_extra
 from otpdag.estimators.topics import TopicModel
 from otpdag.experiments.tasks.base import Metrics, Task
@@ -29,7 +29,7 @@ class Topics(Task):
             least = self.data["min_documents"] or 1 + (len(self.corpus.texts) >= _MANY_DOCUMENTS)
             check_whole("data.min_documents", least)
         else:
-            self.corpus = standard_corpus(self.data["name"])
+            self.corpus = self.loader()
         if self.saved and "vocabulary" not in self.inputs:
             raise InputError("This model was fitted on counts in Python, so it has no vocabulary to read text with.")
         if self.saved:
@@ -55,10 +55,6 @@ class Topics(Task):
             sets["training_split"] = (self.counts[self.corpus.splits == "train"],)
         return sets
 
-    def validate(self, fitted: TopicModel) -> Metrics:
-        sample = self.counts[self.corpus.splits != "test"][:500]
-        return {"perplexity": fitted.perplexity(sample)} if (sample.sum(1) > 1).any() else {}
-
     def evaluate(self, fitted: TopicModel, training_split: TopicModel | None = None) -> Metrics:
         words, splits = top_words(fitted.components_, self.vocabulary), self.corpus.splits
         metrics = {"diversity": 100 * diversity(words)}
@@ -73,7 +69,7 @@ class Topics(Task):
     def pictures(self, fitted: TopicModel) -> dict[str, Figure]:
         return {"top_words": top_word_bars(fitted.components_, self.vocabulary)}
 
-    def details(self, fitted: TopicModel, model: Any) -> dict[str, Any]:
+    def details(self, fitted: TopicModel, module: Any) -> dict[str, Any]:
         return {"top_words": top_words(fitted.components_, self.vocabulary)}
 
     def outputs(self, fitted: TopicModel) -> dict[str, Any]:

@@ -1,17 +1,14 @@
 """The hidden Markov model that every method fits: a start, transitions and an emission."""
 
-from abc import ABC
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from otpdag.core.costs import Cost
 from otpdag.core.graph import Graph, Node
-from otpdag.core.mechanisms import CategoricalTable
 from otpdag.core.model import Model
-from otpdag.models.hmm.emissions import Emission
+from otpdag.families import Categorical, Family
+from otpdag.families.table import Table
 from otpdag.models.hmm.recursions import LOG_ZERO, log_likelihood
 from otpdag.models.hmm.sequences import Sequences
 
@@ -20,24 +17,15 @@ HMM_GRAPH = Graph([Node("Z", plate="T", lagged=True), Node("X", ("Z",), observed
 _TRANSITION_PSEUDO_COUNT = 0.1  # per row; keeps an unseen transition possible
 
 
-@dataclass(frozen=True)
-class Start:
-    """Initial parameters. `chain` (K + 1, K) holds the transitions, then the start as its last row."""
-
-    chain: Tensor
-    fixed_rows: Tensor
-    natural: Tensor
-
-
-class Chain(CategoricalTable):
-    """P(Zₜ | Zₜ₋₁), where the extra parent state K means "before the sequence". Rows may be held fixed."""
+class Chain(Table):
+    """P(Zₜ | Zₜ₋₁), (K + 1, K), where the extra parent state means "before the sequence". Rows may be held fixed."""
 
     fixed_rows: Tensor
     fixed_logits: Tensor
 
     def __init__(self, probabilities: Tensor, fixed_rows: Tensor, pseudo_count: float) -> None:
         logits = probabilities.log().clamp_min(LOG_ZERO)
-        super().__init__(logits, [len(logits)], 0, pseudo_count, 1 / logits.shape[1])
+        super().__init__(Categorical(), logits, [len(logits)], 0, pseudo_count, 1 / logits.shape[1])
         self.register_buffer("fixed_rows", fixed_rows.unsqueeze(-1))
         self.register_buffer("fixed_logits", logits.clone())
         self.natural.requires_grad_(not fixed_rows.all())
@@ -49,14 +37,16 @@ class Chain(CategoricalTable):
         return self.log_probabilities()[parents[0]]
 
 
-class HiddenMarkovModel(Model, ABC):
-    def __init__(self, emission: Emission, cost: Cost, start: Start, sequences: Sequences) -> None:
-        n_steps, n_states = len(sequences.values), len(start.natural)
-        mean = (sequences.values.sum(0) + 0.5) / (sequences.seen.sum(0) + 1)
-        chain = Chain(start.chain, start.fixed_rows, _TRANSITION_PSEUDO_COUNT / n_steps)
-        table = emission.table(start.natural.clone(), [n_states], 0, emission.pseudo_count / n_steps, mean)
-        super().__init__(HMM_GRAPH, {"Z": chain, "X": table}, {"X": cost})
-        self.emission = emission
+class HiddenMarkovModel(Model):
+    """`natural` (K, features) starts the emission, and `sequences` only size and centre the smoothing."""
+
+    def __init__(
+        self, family: Family, natural: Tensor, chain: Tensor, fixed_rows: Tensor, sequences: Sequences
+    ) -> None:
+        n_steps = len(sequences.values)
+        emission = Table(family, natural, [len(natural)], 0, family.pseudo_count / n_steps, sequences.means())
+        super().__init__(HMM_GRAPH, {"Z": Chain(chain, fixed_rows, _TRANSITION_PSEUDO_COUNT / n_steps), "X": emission})
+        self.family = family
 
     def log_chain(self) -> tuple[Tensor, Tensor]:
         """Log start (K,) and log transitions (K, K)."""
@@ -64,8 +54,14 @@ class HiddenMarkovModel(Model, ABC):
         return rows[-1], rows[:-1]
 
     def log_kernel(self, sequences: Sequences) -> Tensor:
-        return self.emission.log_kernel(self.mechanisms["X"].natural.double(), sequences)
+        table = self.mechanisms["X"]
+        return self.family.log_kernel(sequences.values, sequences.seen, table.natural.double(), *table.extras)
 
     def log_likelihood(self, sequences: Sequences) -> Tensor:
-        """log p(x), less the emission's base measure."""
+        """log p(x), less the family's `log_base`."""
         return log_likelihood(*self.log_chain(), self.log_kernel(sequences), sequences.lengths).sum()
+
+
+def sticky_concentration(n_states: int) -> Tensor:
+    """The paper's Dirichlet prior on transitions: 1 to stay, 0.1 to move."""
+    return 0.1 + 0.9 * torch.eye(n_states, dtype=torch.float64)

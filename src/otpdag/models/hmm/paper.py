@@ -1,42 +1,50 @@
-"""`otp_paper` for HMMs: Eq. 10, with a per-step perceptron as the backward map."""
+"""`otp_paper` for HMMs: Eq. 10, with a network that sees one step."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from otpdag.core.amortised import perceptron
-from otpdag.core.coupling import Atoms, Coupling
-from otpdag.core.divergences import categorical_kl
-from otpdag.core.model import Weights
+from otpdag.core.coupling import Atoms, Constraint, Coupling
+from otpdag.core.model import BackwardMap, Weights
 from otpdag.core.relaxations import gumbel_softmax
-from otpdag.models.hmm.chain import HiddenMarkovModel, Start
-from otpdag.models.hmm.emissions import Emission
+from otpdag.models.hmm.chain import HiddenMarkovModel, sticky_concentration
+from otpdag.models.hmm.problem import ChainProblem
 from otpdag.models.hmm.sequences import Sequences
 
 
-class PaperHMM(HiddenMarkovModel):
-    """The KL sums over steps. The cost sums too for counts, and averages over steps and notes for notes."""
+def poisson_start(problem: ChainProblem) -> HiddenMarkovModel:
+    """The paper fixes the chain. Where the user does not, it is learned from the prior's mean."""
+    natural = 4 + torch.randn(problem.n_states, problem.sequences.values.shape[1])
+    concentration = sticky_concentration(problem.n_states)
+    return problem.model(natural, concentration / concentration.sum(-1, keepdim=True), (False, True))
 
-    def __init__(self, emission: Emission, start: Start, sequences: Sequences, tau: float) -> None:
-        super().__init__(emission, emission.paper_cost(tau), start, sequences)
-        n_states, n_features = start.natural.shape
-        width = emission.paper_width
-        self.encoder, self.tau = perceptron(n_features, width, width, n_states), tau
-        self.mechanisms["X"].float()
+
+def chorale_start(problem: ChainProblem) -> HiddenMarkovModel:
+    """The transitions are one draw from their prior, and are not learned."""
+    natural = nn.init.xavier_normal_(torch.empty(1, problem.n_states, problem.sequences.values.shape[1]))[0]
+    transitions = torch.distributions.Dirichlet(sticky_concentration(problem.n_states)).sample()
+    return problem.model(natural, transitions, (True, True))
+
+
+class StepMap(BackwardMap):
+    """Each step's target is the chain's row for the most probable state of the step before.
+
+    Both terms are means over steps, unless `padded_length` is given. Then, as in the code for chorales, the
+    divergence sums over a sequence, and the cost averages over features and that many steps; padding counts as 0.
+    """
+
+    def __init__(self, network: nn.Module, tau: float, padded_length: int | None = None) -> None:
+        super().__init__()
+        self.network, self.tau, self.padded_length = network, tau, padded_length
 
     def state_logits(self, sequences: Sequences) -> Tensor:
-        return self.encoder(sequences.values.float())
+        return self.network(sequences.values.float())
 
-    def backward_map(self, sequences: Sequences, weights: Weights) -> Coupling:
-        logits, seen = self.state_logits(sequences), sequences.seen.float()
-        weight = seen / (seen.sum().clamp_min(1) if self.emission.paper_averages_cost else len(sequences))
+    def forward(self, model: HiddenMarkovModel, sequences: Sequences, weights: Weights) -> Coupling:
+        logits, (n_steps, n_features) = self.state_logits(sequences), sequences.values.shape
+        size, steps_summed = n_steps, 1.0
+        if self.padded_length:
+            size, steps_summed = len(sequences) * self.padded_length * n_features, n_steps / len(sequences)
+        atoms = Atoms(sequences.values.float(), (gumbel_softmax(logits, self.tau),), sequences.seen.float() / size)
         previous = torch.where(sequences.continues, logits.argmax(-1).roll(1), logits.shape[1])
-        return Coupling(
-            {"X": Atoms(sequences.values.float(), (gumbel_softmax(logits, self.tau),), weight)},
-            marginals={"Z": logits.softmax(-1), "previous": previous},
-        )
-
-    def divergences(self, coupling: Coupling) -> dict[str, Tensor]:
-        states, previous = coupling.marginals["Z"], coupling.marginals["previous"]
-        log_prior = self.mechanisms["Z"].log_probabilities().clamp_min(-30).float()[previous]
-        n_sequences = (previous == states.shape[1]).sum()
-        return {"Z": categorical_kl(states, log_prior).sum() / n_sequences}
+        targets = model.mechanisms["Z"].log_probabilities().exp().float().index_select(0, previous)
+        return Coupling({"X": atoms}, [Constraint(logits.softmax(-1), targets, steps_summed, categorical=True)])

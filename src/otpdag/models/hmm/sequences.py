@@ -37,6 +37,10 @@ class Sequences:
         flags = torch.ones(len(self.values), dtype=torch.bool, device=self.device)
         return flags.index_fill_(0, self.starts, False)
 
+    def means(self) -> Tensor:
+        """Each feature's mean, kept off 0 and 1."""
+        return (self.values.sum(0) + 0.5) / (self.seen.sum(0) + 1)
+
     def to(self, device: torch.device) -> "Sequences":
         return Sequences(self.values.to(device), self.seen.to(device), self.lengths.to(device))
 

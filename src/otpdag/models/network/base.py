@@ -1,26 +1,23 @@
-"""A user's graph as a model of the engine, before any backward map is chosen."""
+"""A user's graph as a model of the engine."""
 
-from abc import ABC
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
-from otpdag.core.costs import Cost
-from otpdag.core.mechanisms import NormalTable
 from otpdag.core.model import Model
+from otpdag.families.base import Variable
+from otpdag.families.table import Table
 from otpdag.models.network.custom import Custom
 from otpdag.models.network.dag import DAG
-from otpdag.models.network.families import Normal, Poisson
 from otpdag.models.network.proposal import features
 from otpdag.models.network.tables import build_table, split_parents
-from otpdag.models.network.variables import Variable
 
 
-class Network(Model, ABC):
+class Network(Model):
     """Batches are rows as `variables.encode` makes them. Terms are per row."""
 
-    def __init__(self, dag: DAG, variables: Mapping[str, Variable], n_rows: int, costs: Mapping[str, Cost]) -> None:
+    def __init__(self, dag: DAG, variables: Mapping[str, Variable], n_rows: int) -> None:
         graph, declared = dag._graph(), dag._declared
         mechanisms: dict[str, nn.Module] = {}
         self.arguments: dict[str, list[str]] = {}  # parents, in the order that the mechanism takes them
@@ -37,18 +34,24 @@ class Network(Model, ABC):
         for name in graph.hidden:
             # Linear children can absorb any location and scale of a hidden root, so it is standard normal.
             linear = all(declared[child].mechanism is None for child in graph.arcs[name])
-            if isinstance(mechanisms[name], NormalTable) and not graph[name].parents and linear:
+            real_root = declared[name].family.support == "reals" and not graph[name].parents
+            if isinstance(mechanisms[name], Table) and real_root and linear:
                 mechanisms[name].requires_grad_(False)
-        super().__init__(graph, mechanisms, costs)
-        self.variables = dict(variables)
-        self.counts = [name for name in variables if isinstance(declared[name].family, Poisson)]
-        self.reals = [name for name in variables if isinstance(declared[name].family, Normal)]
+        super().__init__(graph, mechanisms)
+        self.dag, self.variables = dag, dict(variables)
+        self.simulates = any(isinstance(each, Custom) and each.simulates for each in mechanisms.values())
+        self.counts = [name for name in variables if declared[name].family.support == "counts"]
+        self.reals = [name for name in variables if declared[name].family.support == "reals"]
 
     def columns(self, rows: Tensor) -> dict[str, Tensor]:
         return dict(zip(self.variables, rows.T.contiguous(), strict=True))
 
     def features(self, columns: Mapping[str, Tensor], names: list[str]) -> Tensor:
         return torch.cat([features(columns[name], self.variables[name], name in self.counts) for name in names], -1)
+
+    def width(self, name: str) -> int:
+        """The number of a node's `features`."""
+        return self.variables[name].size or 2
 
     def known(self, name: str, column: Tensor) -> Tensor:
         """A column as mechanisms take it, with a valid placeholder in its gaps."""

@@ -9,9 +9,8 @@ from torch import Tensor, nn
 from torch.distributions import AffineTransform, Bernoulli, Categorical, Distribution, TransformedDistribution
 
 from otpdag.errors import InputError
-from otpdag.models.network import families
+from otpdag.families.base import Variable
 from otpdag.models.network.dag import Declaration
-from otpdag.models.network.variables import Variable
 
 N_DRAWS = 128
 # In units of the draws' spread. With a narrow kernel, gaps between the draws would inflate the learned noise.
@@ -49,11 +48,7 @@ class Custom(nn.Module):
         super().__init__()
         assert declared.mechanism is not None
         self.module = deepcopy(declared.mechanism).double()
-        self.variable, self.parents, self.real = (
-            variable,
-            parents,
-            isinstance(declared.family, families.Normal),
-        )
+        self.variable, self.parents, self.real = variable, parents, declared.family.support == "reals"
         probe = [torch.zeros(2, dtype=torch.long if each.size else torch.float64) for _, each in parents]
         answer = self.module(*self._arguments(probe, ()))
         self.simulates = isinstance(answer, Tensor)
@@ -80,11 +75,9 @@ class Custom(nn.Module):
                 points.append((value * variable.scale + variable.centre).unsqueeze(-1))
                 continue
             point = value if value.is_floating_point() else nn.functional.one_hot(value, variable.size).double()
-            points.append(point[..., 1:] if isinstance(declared.family, families.Bernoulli) else point)
+            points.append(point[..., 1:] if declared.family.support == "bits" else point)
         shape = (*leading, *torch.broadcast_shapes(*(point.shape[:-1] for point in points)))
         return [
-            point.expand(*shape, -1)
-            if isinstance(declared.family, families.Categorical)
-            else point[..., 0].expand(shape)
+            point.expand(*shape, -1) if declared.family.support == "labels" else point[..., 0].expand(shape)
             for point, (declared, _) in zip(points, self.parents, strict=True)
         ]

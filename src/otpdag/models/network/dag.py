@@ -11,7 +11,7 @@ from torch import nn
 
 from otpdag.core.graph import Graph, Node
 from otpdag.errors import InputError, check_whole, unknown
-from otpdag.models.network.families import FAMILIES, Categorical, Family
+from otpdag.families import FAMILIES, Categorical, Family
 from otpdag.models.network.graph_files import read_bif, read_yaml
 
 

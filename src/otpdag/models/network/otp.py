@@ -7,17 +7,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from otpdag.core.costs import log_loss
+from otpdag.core.balance import Balance
 from otpdag.core.coupling import Atoms, Coupling, barycentres
-from otpdag.core.divergences import Balance
-from otpdag.core.mechanisms import CategoricalTable
-from otpdag.core.model import Mechanisms, Weights
+from otpdag.core.model import BackwardMap, ByNode, Weights
 from otpdag.errors import NotApplicableError
+from otpdag.families.table import takes_natural_steps
 from otpdag.models.network.base import Network
-from otpdag.models.network.dag import DAG
 from otpdag.models.network.elimination import Factor, Scope, elimination_order, log_partition
 from otpdag.models.network.proposal import Proposal
-from otpdag.models.network.variables import Variable
 
 N_PARTICLES = 16
 MAX_JOINT_STATES = 100_000
@@ -41,26 +38,24 @@ class Posterior:
     settled: list[str]  # nodes whose families are known, and so are left out of `log_evidence`
 
 
-class CoupledNetwork(Network):
+class RowCoupling(BackwardMap):
     """φ(unknowns | row) ∝ P(hidden) exp(−(cost − potentials) / ε).
 
     Discrete unknowns are enumerated exactly. Continuous ones take the values of a few particles from a
     learned proposal, weighted by importance.
     """
 
-    natural = True
-
-    def __init__(self, dag: DAG, variables: Mapping[str, Variable], n_rows: int) -> None:
-        super().__init__(dag, variables, n_rows, dict.fromkeys(variables, log_loss))
-        graph = self.graph
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.graph, self.variables = graph, variables = network.graph, network.variables
         self.leaves = {name for name in graph.observed if not graph.arcs[name]}
         self.proposed = [name for name, each in variables.items() if not each.size and name not in self.leaves]
-        self.balances = Mechanisms(
+        self.balances = ByNode(
             {name: Balance(variables[name].size, torch.float64) for name in graph.hidden if variables[name].size}
         )
-        n_features = sum(variables[name].size or 2 for name in graph.observed)
+        n_features = sum(map(network.width, graph.observed))
         proposed = {name: variables[name] for name in self.proposed}
-        self.proposal = Proposal(n_features, proposed, self.counts) if proposed else None
+        self.proposal = Proposal(n_features, proposed, network.counts) if proposed else None
         self._plans: dict[tuple[str, ...], Plan] = {}
 
     def plan(self, rows: Tensor) -> Plan:
@@ -78,23 +73,25 @@ class CoupledNetwork(Network):
             self._plans[unknown] = Plan(scopes, order, largest, [name for name in unknown if name not in sizes])
         return self._plans[unknown]
 
-    def posterior(self, rows: Tensor, epsilon: float = 1.0, uniform: Tensor | None = None) -> Posterior:
+    def posterior(
+        self, network: Network, rows: Tensor, epsilon: float = 1.0, uniform: Tensor | None = None
+    ) -> Posterior:
         """`uniform` (1, particles, proposed nodes) replaces random noise, to make the answer repeatable."""
-        plan, columns = self.plan(rows), self.columns(rows)
-        values = {name: self.known(name, column).unsqueeze(-1) for name, column in columns.items()}
+        plan, columns = self.plan(rows), network.columns(rows)
+        values = {name: network.known(name, column).unsqueeze(-1) for name, column in columns.items()}
         log_proposal = rows.new_zeros(len(rows), 1)
         if plan.sampled and self.proposal is not None:
             if uniform is None:
                 uniform = _stratified(len(rows), len(self.proposed), rows)
-            draws, log_proposal = self.proposal(self.features(columns, self.graph.observed), columns, uniform)
+            draws, log_proposal = self.proposal(network.features(columns, self.graph.observed), columns, uniform)
             values.update({name: draws[name] for name in plan.sampled})
 
         atoms, factors = {}, {}
         for node in self.graph:
             name, scope = node.name, plan.scopes[node.name]
-            atoms[name] = self._grid(name, scope, values, columns[name])
+            atoms[name] = self._grid(network, name, scope, values, columns[name])
             if scope or any(each in plan.sampled for each in (*node.parents, name)):
-                factors[name] = self._factor(name, scope, atoms[name], columns[name], epsilon)
+                factors[name] = self._factor(network, name, scope, atoms[name], columns[name], epsilon)
 
         with torch.enable_grad():
             logs = [-log_proposal.detach(), *(factor.log_values for factor in factors.values())]
@@ -111,7 +108,7 @@ class CoupledNetwork(Network):
         log_density = log_density - (particles * (log_proposal - log_proposal.detach())).sum()
         return Posterior(atoms, log_evidence.detach(), log_density, [name for name in atoms if name not in factors])
 
-    def _grid(self, name: str, scope: Scope, values: Mapping[str, Tensor], column: Tensor) -> Atoms:
+    def _grid(self, network: Network, name: str, scope: Scope, values: Mapping[str, Tensor], column: Tensor) -> Atoms:
         """The family's values, with an axis for each enumerated member; missing leaves weigh nothing."""
         extra, grid = (1,) * len(scope), {}
         for member in (*self.graph[name].parents, name):
@@ -121,11 +118,13 @@ class CoupledNetwork(Network):
             else:
                 grid[member] = values[member].view(*values[member].shape, *extra)
         weight = (~column.isnan()).to(column) if name in self.leaves else torch.ones_like(column)
-        return Atoms(grid[name], self.parents(name, grid), weight.view(-1, 1, *extra))
+        return Atoms(grid[name], network.parents(name, grid), weight.view(-1, 1, *extra))
 
     @torch.no_grad()
-    def _factor(self, name: str, scope: Scope, atoms: Atoms, column: Tensor, epsilon: float) -> Factor:
-        log_values = self.mechanisms[name](*atoms.parents).log_prob(atoms.value) * atoms.weight
+    def _factor(
+        self, network: Network, name: str, scope: Scope, atoms: Atoms, column: Tensor, epsilon: float
+    ) -> Factor:
+        log_values = network.mechanisms[name](*atoms.parents).log_prob(atoms.value) * atoms.weight
         if not self.graph[name].observed:
             tilt = self.balances[name].potential / epsilon if name in scope and self.training else 0
             return Factor(scope, log_values + tilt)
@@ -135,33 +134,31 @@ class CoupledNetwork(Network):
             log_values = torch.where(shown.isnan() | (shown == atoms.value), log_values, -1e100)
         return Factor(scope, log_values)
 
-    def backward_map(self, rows: Tensor, weights: Weights) -> Coupling:
-        posterior = self.posterior(rows, weights.epsilon)
-        atoms = {name: self._merged(name, each, len(rows)) for name, each in posterior.atoms.items()}
-        usage = {
-            name: posterior.atoms[name].weight.flatten(0, -2).sum(0) / len(rows) for name, _ in self.balances.items()
-        }
-        return Coupling(atoms, posterior.log_density / len(rows), usage)
+    def forward(self, network: Network, rows: Tensor, weights: Weights) -> Coupling:
+        posterior = self.posterior(network, rows, weights.epsilon)
+        atoms = {name: _merged(network, name, each, len(rows)) for name, each in posterior.atoms.items()}
+        constraints = [
+            balance(posterior.atoms[name].weight.flatten(0, -2).sum(0) / len(rows))
+            for name, balance in self.balances.items()
+        ]
+        return Coupling(atoms, constraints, posterior.log_density / len(rows))
 
-    def _merged(self, name: str, atoms: Atoms, n_rows: int) -> Atoms:
-        """Weights per row; a discrete table's atoms become one per row of the table."""
-        table = self.mechanisms[name]
-        if not isinstance(table, CategoricalTable) or table.slopes is not None:
-            return Atoms(atoms.value, atoms.parents, atoms.weight / n_rows)
-        cells = table.row_index(atoms.parents) * table.natural.shape[1] + atoms.value
-        cells, weight = torch.broadcast_tensors(cells, atoms.weight)
-        totals = weight.new_zeros(table.natural.numel()).index_add_(0, cells.flatten(), weight.flatten())
-        totals = totals.view_as(table.natural) / n_rows
-        mass = totals.sum(-1)
-        return Atoms(barycentres(totals, mass.unsqueeze(-1)), table.row_parents(), mass)
+    def advance(self, network: Network, coupling: Coupling, weights: Weights, rate: float) -> None:
+        for (_, balance), constraint in zip(self.balances.items(), coupling.constraints, strict=True):
+            balance.update(constraint, weights, damping=0.5)
 
-    def divergences(self, coupling: Coupling) -> dict[str, Tensor]:
-        return {name: balance(coupling.marginals[name]) for name, balance in self.balances.items()}
 
-    def advance(self, coupling: Coupling, weights: Weights, rate: float) -> None:
-        super().advance(coupling, weights, rate)
-        for name, usage in coupling.marginals.items():
-            self.balances[name].update(usage, weights.eta, weights.epsilon, damping=0.5)
+def _merged(network: Network, name: str, atoms: Atoms, n_rows: int) -> Atoms:
+    """Weights per row; a discrete table's atoms become one per row of the table."""
+    table = network.mechanisms[name]
+    if not (network.variables[name].size and takes_natural_steps(table)):
+        return Atoms(atoms.value, atoms.parents, atoms.weight / n_rows)
+    cells = table.row_index(atoms.parents) * table.natural.shape[1] + atoms.value
+    cells, weight = torch.broadcast_tensors(cells, atoms.weight)
+    totals = weight.new_zeros(table.natural.numel()).index_add_(0, cells.flatten(), weight.flatten())
+    totals = totals.view_as(table.natural) / n_rows
+    mass = totals.sum(-1)
+    return Atoms(barycentres(totals, mass.unsqueeze(-1)), table.row_parents(), mass)
 
 
 def _stratified(n_rows: int, n_nodes: int, like: Tensor) -> Tensor:

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from otpdag.core.amortised import perceptron
-from otpdag.models.network.variables import Variable
+from otpdag.core.networks import perceptron
+from otpdag.families.base import Variable
 
 _WIDTH = 32
 
@@ -31,7 +31,7 @@ class Proposal(nn.Module):
         super().__init__()
         self.variables, self.counts = dict(variables), set(counts)
         n_outputs = len(variables) * (len(variables) + 2)
-        self.deep = perceptron(n_features, _WIDTH, n_outputs, activation=nn.Tanh).double()
+        self.deep = perceptron(n_features, n_outputs, [_WIDTH], nn.Tanh).double()
         self.linear = nn.Linear(n_features, n_outputs, bias=False).double()
         for parameter in (*self.deep[-1].parameters(), self.linear.weight):
             nn.init.zeros_(parameter)

@@ -4,7 +4,8 @@ import networkx as nx
 import torch
 from torch import Tensor
 
-from otpdag.core.mechanisms import Table
+from otpdag.families import Normal
+from otpdag.families.table import Table
 from otpdag.models.clustering import cluster
 from otpdag.models.network.base import Network
 
@@ -52,7 +53,7 @@ def initialise(network: Network, rows: Tensor, from_data: bool) -> None:
 
 def _start_factors(network: Network, columns: dict[str, Tensor]) -> None:
     graph = network.graph
-    names = [name for name in network.reals if graph[name].observed and isinstance(network.mechanisms[name], Table)]
+    names = [name for name in graph.observed if isinstance(getattr(network.mechanisms[name], "family", None), Normal)]
     if len(names) < 2:
         return
     unexplained = torch.stack([columns[name].nan_to_num(0) for name in names]).cov(correction=0)
@@ -87,6 +88,6 @@ def _natural_by_group(network: Network, name: str, column: Tensor, members: Tens
     members = members * ~column.isnan().unsqueeze(-1)
     sizes = members.sum(0)
     if not variable.size:
-        return table.to_natural((members.T @ column.nan_to_num(0) + table.prior_mean) / (sizes + 1))
+        return table.family.to_natural((members.T @ column.nan_to_num(0) + table.prior_mean) / (sizes + 1))
     frequencies = members.T @ network.features({name: column}, [name]) / sizes.clamp_min(1).unsqueeze(-1)
-    return table.to_natural(0.7 * frequencies + 0.3 / variable.size)  # clusters are sharper than the truth
+    return table.family.to_natural(0.7 * frequencies + 0.3 / variable.size)  # clusters are sharper than the truth

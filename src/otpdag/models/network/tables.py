@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from otpdag.core.mechanisms import CategoricalTable, NormalTable, PoissonTable, Table
 from otpdag.errors import InputError
+from otpdag.families.base import Variable
+from otpdag.families.table import Table
 from otpdag.models.network.dag import Declaration
-from otpdag.models.network.families import Bernoulli, Categorical, Normal, Poisson
-from otpdag.models.network.variables import Variable
 
 _PSEUDO_ROWS = 0.1  # per category, so that a combination unseen in training stays possible
 
@@ -28,44 +27,26 @@ def build_table(declared: Declaration, variables: Mapping[str, Variable], n_rows
     family, own = declared.family, variables[declared.node.name]
     discrete, continuous = split_parents(declared, variables)
     sizes = [variables[parent].size for parent in discrete]
-    rows = torch.zeros(math.prod(sizes), dtype=torch.float64)
-    shape = (sizes, len(continuous), _PSEUDO_ROWS * (own.size or 1) / n_rows)
 
-    def given(name: str, values: Any, low: float, high: float, *event: int) -> Tensor:
+    def given(name: str, low: float, high: float, *event: int) -> Tensor:
         where = f"`{name}` of node {declared.node.name!r}"
-        if continuous and name != "sd":
-            raise InputError(f"{where} cannot be frozen, since the node has continuous parents.")
         try:
-            array = np.broadcast_to(np.asarray(values, np.float64), (*sizes, *event))
+            array = np.broadcast_to(np.asarray(getattr(family, name), np.float64), (*sizes, *event))
         except (TypeError, ValueError) as error:
             raise InputError(f"{where} must be numbers of shape {(*sizes, *event)}.") from error
         if not (((array >= low) & (array <= high)).all() and (not event or np.allclose(array.sum(-1), 1))):
             raise InputError(f"{where} must lie in [{low:g}, {high:g}]{', and sum to 1' if event else ''}.")
         return torch.tensor(array).reshape(-1, *event)
 
-    table: Table
-    if isinstance(family, Normal):
-        table = NormalTable(rows, rows.clone(), *shape)
-        if family.mean is not None:
-            freeze(table.natural, (given("mean", family.mean, -1e300, 1e300) - own.centre) / own.scale)
-        if family.sd is not None:
-            freeze(table.log_scale, (given("sd", family.sd, 1e-300, 1e300) / own.scale).log())
-    elif isinstance(family, Poisson):
-        table = PoissonTable(rows + math.log(own.centre + 0.01), *shape, own.centre + 0.01)
-        if family.rate is not None:
-            freeze(table.natural, table.to_natural(given("rate", family.rate, 0, 1e15)))
-    else:
-        table = CategoricalTable(rows.unsqueeze(-1).repeat(1, own.size), *shape, 1 / own.size)
-        if family.probs is not None and isinstance(family, Categorical):
-            freeze(table.natural, table.to_natural(given("probs", family.probs, 0, 1, own.size)))
-        elif family.probs is not None:
-            ones = given("probs", family.probs, 0, 1)
-            freeze(table.natural, table.to_natural(torch.stack([1 - ones, ones], -1)))
+    kept = family.of_node()
+    mean, shape = kept.typical_mean(own), (math.prod(sizes), own.size) if own.size else (math.prod(sizes),)
+    natural = kept.to_natural(torch.full(shape, mean, dtype=torch.float64))
+    table = Table(kept, natural, sizes, len(continuous), _PSEUDO_ROWS * (own.size or 1) / n_rows, mean)
+    for name, values in family.frozen(own, given).items():
+        if continuous and name == "natural":
+            raise InputError(f"The mean of node {declared.node.name!r} cannot be frozen: it has continuous parents.")
+        table.get_parameter(name).requires_grad_(False).copy_(values)
     return table
-
-
-def freeze(parameter: nn.Parameter, values: Tensor) -> None:
-    parameter.requires_grad_(False).copy_(values)
 
 
 def readable(table: Table, declared: Declaration, variables: Mapping[str, Variable]) -> pd.DataFrame:
@@ -75,12 +56,12 @@ def readable(table: Table, declared: Declaration, variables: Mapping[str, Variab
     natural = table.natural.detach()
     columns: list[Any]
     if table.slopes is None:
-        values = table.to_mean(natural).reshape(len(natural), -1).numpy()
-        if isinstance(family, Categorical):
+        values = table.family.to_mean(natural).reshape(len(natural), -1).numpy()
+        if family.support == "labels":
             columns = list(own.labels)
         else:
             values = values[:, -1:]
-            columns = [{Bernoulli: "p", Normal: "mean", Poisson: "rate"}[type(family)]]
+            columns = [family.mean_name]
     else:
         centres, scales = np.array([(variables[p].centre, variables[p].scale) for p in continuous]).T
         slopes = table.slopes.detach().numpy() / scales
@@ -88,12 +69,13 @@ def readable(table: Table, declared: Declaration, variables: Mapping[str, Variab
         columns = ["intercept", *continuous]
         if own.size:  # log-odds against the first category
             values = (values - values[:, :1])[:, 1:].reshape(len(values), -1)
-        if isinstance(family, Categorical):
+        if family.support == "labels":
             columns = [f"{label}: {term}" for label in own.labels[1:] for term in columns]
-    if isinstance(table, NormalTable):
-        values = np.column_stack([values, table.log_scale.detach().exp().numpy()]) * own.scale
+    extras = family.readable_extras(table)
+    values, columns = np.column_stack([values, *(each.detach() for each in extras.values())]), [*columns, *extras]
+    if family.support == "reals":
+        values *= own.scale
         values[:, 0] += own.centre
-        columns.append("sd")
     index: Any = None
     if discrete:
         index = pd.MultiIndex.from_product([variables[parent].labels for parent in discrete], names=discrete)

@@ -3,7 +3,6 @@
 import math
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,25 +11,13 @@ import torch
 from torch import Tensor
 
 from otpdag.errors import InputError, unknown
+from otpdag.families import Categorical
+from otpdag.families.base import Variable
 from otpdag.models.network.dag import DAG, Declaration
-from otpdag.models.network.families import Bernoulli, Categorical, Normal, Poisson
 from otpdag.models.network.graph_files import MAX_TABLE_ENTRIES
 
 _MISSING_WORDS = {"", "na", "n/a", "nan", "null", "?"}  # unless declared as a category
 _BITS = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
-
-
-@dataclass(frozen=True)
-class Variable:
-    """A discrete node's labels, or the centre and scale that standardise a continuous one."""
-
-    labels: Sequence[Any] = ()
-    centre: float = 0.0
-    scale: float = 1.0
-
-    @property
-    def size(self) -> int:
-        return len(self.labels)
 
 
 def describe(dag: DAG, frame: pd.DataFrame) -> dict[str, Variable]:
@@ -59,8 +46,8 @@ def encode(dag: DAG, variables: Mapping[str, Variable], frame: pd.DataFrame) -> 
         if not declared.node.observed:
             continue
         if variable.size:
-            rows[:, index] = _indices(frame[name], variable.labels, isinstance(declared.family, Bernoulli))
-        elif isinstance(declared.family, Poisson):
+            rows[:, index] = _indices(frame[name], variable.labels, declared.family.support == "bits")
+        elif declared.family.support == "counts":
             rows[:, index] = _numbers(frame[name], counts=True)
         else:
             rows[:, index] = (_numbers(frame[name], counts=False) - variable.centre) / variable.scale
@@ -70,7 +57,7 @@ def encode(dag: DAG, variables: Mapping[str, Variable], frame: pd.DataFrame) -> 
 def decode(declared: Declaration, variable: Variable, values: np.ndarray) -> np.ndarray:
     if variable.size:
         return pd.Index(variable.labels).to_numpy()[values]
-    if isinstance(declared.family, Poisson):
+    if declared.family.support == "counts":
         return values.astype(np.int64)
     return values * variable.scale + variable.centre
 
@@ -87,13 +74,13 @@ def _check_frame(frame: pd.DataFrame, columns: list[str]) -> None:
 
 def _variable(declared: Declaration, column: pd.Series | None) -> Variable:
     family = declared.family
-    if isinstance(family, Bernoulli):
+    if family.support == "bits":
         return Variable((0, 1))
     if isinstance(family, Categorical):
         return Variable(_labels(declared.node.name, family.categories, column))
     if column is None:
-        return Variable() if isinstance(family, Normal) else Variable(centre=3.0, scale=2.0)
-    values = pd.Series(_numbers(column, counts=isinstance(family, Poisson))).dropna()
+        return Variable() if family.support == "reals" else Variable(centre=3.0, scale=2.0)
+    values = pd.Series(_numbers(column, counts=family.support == "counts")).dropna()
     return Variable(centre=float(values.mean()), scale=float(values.std(ddof=0)) or 1.0) if len(values) else Variable()
 
 

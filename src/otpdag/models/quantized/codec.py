@@ -6,21 +6,21 @@ import torch
 from torch import Tensor, nn
 
 from otpdag.models.quantized.codebook import nearest, nearest_mahalanobis
-from otpdag.models.quantized.networks import CODE_SIZE, STRIDE, Decoder, Encoder, to_pixels
+from otpdag.models.quantized.networks import CODE_SIZE, STRIDE, Decoder, to_pixels
 
 _POSITIONS_PER_BLOCK = 1024
 _SEARCH_SWEEPS = 8
 
 
 class Codec(nn.Module):
-    """`log_variances` serve `otp_paper`, and `potential` and `curvature` serve `otp`; else they are 0."""
+    """`log_variances` serve Mahalanobis quantisation, and `potential` and `curvature` serve `otp`; else they are 0."""
 
     means: Tensor
     log_variances: Tensor
     potential: Tensor
     curvature: Tensor
 
-    def __init__(self, encoder: Encoder, decoder: Decoder, means: Tensor, **given: Tensor) -> None:
+    def __init__(self, encoder: nn.Module, decoder: Decoder, means: Tensor, **given: Tensor) -> None:
         super().__init__()
         self.encoder, self.decoder = encoder, decoder
         self.register_buffer("means", means.detach())

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Normal
 
+from otpdag.core.networks import MakeNetwork, build_network
+
 CODE_SIZE, STRIDE = 64, 4
 _RESIDUAL_WIDTH = 32
 
@@ -53,6 +55,21 @@ class Encoder(_ChannelsLast):
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.run(pixels)
+
+
+class PatchEncoder(nn.Module):
+    """Gives another network the grid of patches, (N, H/4, W/4, 16 C)."""
+
+    def __init__(self, channels: int, make: MakeNetwork) -> None:
+        super().__init__()
+        self.network = build_network(make, STRIDE**2 * channels, CODE_SIZE)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.network(pixels.unfold(1, STRIDE, STRIDE).unfold(2, STRIDE, STRIDE).flatten(3)).float()
+
+
+def make_encoder(channels: int, width: int, backward: MakeNetwork | None) -> nn.Module:
+    return Encoder(channels, width) if backward is None else PatchEncoder(channels, backward)
 
 
 class Decoder(_ChannelsLast):

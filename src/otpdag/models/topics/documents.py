@@ -1,4 +1,4 @@
-"""A bag-of-words corpus on a torch device, never dense."""
+"""A bag-of-words corpus on a torch device, kept sparse."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -55,6 +55,10 @@ class Documents:
     @cached_property
     def lengths(self) -> Tensor:
         return self.sum_by_document(self.counts.new_ones(len(self.counts), 1)).squeeze(-1)
+
+    def dense(self) -> Tensor:
+        """Counts (documents, words), for a minibatch."""
+        return self.counts.new_zeros(len(self), self.n_words).index_put_((self.owners, self.words), self.counts)
 
     def sum_by_document(self, values: Tensor) -> Tensor:
         """Σ count × value. Shapes: (entries, K) -> (documents, K)."""

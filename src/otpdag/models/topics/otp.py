@@ -1,57 +1,46 @@
-"""`otp` for LDA: an exact entropic coupling of tokens and topics."""
+"""`otp` for LDA: an entropic coupling of tokens and topics, with θ integrated out."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from otpdag.core.costs import log_loss
+from otpdag.core.balance import Balance
 from otpdag.core.coupling import Atoms, Coupling, barycentres
-from otpdag.core.divergences import Balance
-from otpdag.core.graph import Graph, Node
-from otpdag.core.mechanisms import CategoricalTable
-from otpdag.core.model import Model, Weights
+from otpdag.core.model import Weights
 from otpdag.core.ranks import mean_over_ranks
+from otpdag.families import Categorical
+from otpdag.families.table import Table
 from otpdag.models.topics.assignment import assign_topics
 from otpdag.models.topics.documents import BOUNDED_SIZE, CACHED_SIZE, Documents
-
-LDA_GRAPH = Graph(
-    [
-        Node("θ"),
-        Node("Z", ("θ",), plate="N"),
-        Node("W", ("Z",), observed=True, plate="N"),
-    ]
-)
+from otpdag.models.topics.lda import LDA, TopicMap
 
 _SWEEPS = 3  # a fourth recovers planted topics less well
 _WORD_PSEUDO_COUNT = 0.01  # the Dirichlet prior β on topics
 
 
-class CoupledLDA(Model):
+def collapsed_lda(topic_word: Tensor, n_tokens: float) -> LDA:
+    """Nothing draws θ, so its mechanism only keeps α."""
+    n_topics, n_words = topic_word.shape
+    proportions = nn.Module()
+    proportions.register_buffer("alpha", torch.full((n_topics,), 1 / n_topics))
+    prior = _WORD_PSEUDO_COUNT * n_words / n_tokens, 1 / n_words
+    return LDA(Table(Categorical(), topic_word.log(), [n_topics], 0, *prior), proportions)
+
+
+class TokenCoupling(TopicMap):
     """Tokens are transported to topics at cost −log γ[topic, word]. Terms are per token."""
 
-    natural = True
-    alpha: Tensor
-
-    def __init__(self, topic_word: Tensor, n_tokens: float) -> None:
-        n_topics, n_words = topic_word.shape
-        words = CategoricalTable(topic_word.log(), [n_topics], 0, _WORD_PSEUDO_COUNT * n_words / n_tokens, 1 / n_words)
-        super().__init__(LDA_GRAPH, {"W": words}, {"W": log_loss})
+    def __init__(self, n_topics: int) -> None:
+        super().__init__()
         self.balance = Balance(n_topics)
-        self.register_buffer("alpha", torch.full((n_topics,), 1 / n_topics))
-
-    def topics(self) -> tuple[Tensor, Tensor]:
-        """γ (K, words) and α (K,)."""
-        return self.mechanisms["W"].natural.double().softmax(-1), self.alpha
-
-    def backward_arcs(self) -> list[tuple[str, str]]:
-        return [("W", "Z")]
 
     @torch.no_grad()
-    def backward_map(self, documents: Documents, weights: Weights) -> Coupling:
-        log_topics = self.mechanisms["W"].natural.log_softmax(-1).T
+    def forward(self, model: LDA, documents: Documents, weights: Weights) -> Coupling:
+        table, alpha = model.mechanisms["W"], model.mechanisms["θ"].alpha
+        log_topics = table.natural.log_softmax(-1).T
         kernel = ((log_topics + self.balance.potential) / weights.epsilon).softmax(-1).clamp_min_(1e-20)
         totals, log_evidence = torch.zeros_like(kernel), kernel.new_zeros(())
-        for block in documents.blocks(len(self.alpha), BOUNDED_SIZE if kernel.is_cuda else CACHED_SIZE):
-            plan, evidence = assign_topics(block, kernel, self.alpha, _SWEEPS)
+        for block in documents.blocks(len(alpha), BOUNDED_SIZE if kernel.is_cuda else CACHED_SIZE):
+            plan, evidence = assign_topics(block, kernel, alpha, _SWEEPS)
             block.add_by_word(totals, plan)
             log_evidence += block.counts @ evidence.log()
         n_tokens = documents.counts.sum()
@@ -59,43 +48,42 @@ class CoupledLDA(Model):
         usage = totals.sum(0)
         topics = torch.arange(len(usage), device=usage.device)
         return Coupling(
-            atoms={"W": Atoms(barycentres(totals.T, usage.unsqueeze(-1)), (topics,), usage)},
+            {"W": Atoms(barycentres(totals.T, usage.unsqueeze(-1)), (topics,), usage)},
+            [self.balance(usage)],
             log_density=(totals * kernel.log()).sum() - log_evidence / n_tokens,  # φ / prior = kernel / evidence
-            marginals={"Z": usage, "θ": self._pair_agreement(documents)},
+            statistics={"pairs": _pair_agreement(table, documents)},
         )
 
-    def divergences(self, coupling: Coupling) -> dict[str, Tensor]:
-        return {"Z": self.balance(coupling.marginals["Z"])}
+    def advance(self, model: LDA, coupling: Coupling, weights: Weights, rate: float) -> None:
+        _match_moments(model, mean_over_ranks(coupling.statistics["pairs"]), rate)
+        self.balance.update(coupling.constraints[0], weights, damping=0.5)
 
-    def advance(self, coupling: Coupling, weights: Weights, rate: float) -> None:
-        self._match_moments(mean_over_ranks(coupling.marginals["θ"]), rate)
-        super().advance(coupling, weights, rate)
-        self.balance.update(coupling.marginals["Z"], weights.eta, weights.epsilon, damping=0.5)
 
-    def _shares(self) -> tuple[Tensor, Tensor, Tensor]:
-        """P(topic), P(word | topic), and the features P(topic | word) / √P(topic) of each word."""
-        table = self.mechanisms["W"]
-        share = table.mass[:, 0] + 1e-12
-        share, topic_word = share / share.sum(), table.natural.softmax(-1)
-        joint = topic_word.T * share
-        return share, topic_word, joint / joint.sum(-1, keepdim=True).clamp_min(1e-30) / share.sqrt()
+def _shares(table: Table) -> tuple[Tensor, Tensor, Tensor]:
+    """P(topic), P(word | topic), and the features P(topic | word) / √P(topic) of each word."""
+    share = table.mass[:, 0] + 1e-12
+    share, topic_word = share / share.sum(), table.natural.softmax(-1)
+    joint = topic_word.T * share
+    return share, topic_word, joint / joint.sum(-1, keepdim=True).clamp_min(1e-30) / share.sqrt()
 
-    def _pair_agreement(self, documents: Documents) -> Tensor:
-        """Σ ⟨features, features⟩ over two different tokens of a document, and the weight of those pairs."""
-        features, lengths = self._shares()[2], documents.lengths
-        totals = documents.gather_sum(features, documents.words, documents.counts)
-        own = documents.gather_sum(features.square(), documents.words, documents.counts)
-        agreement = (totals.square() - own).sum(-1) / (lengths - 1).clamp_min(1)
-        return torch.stack([agreement.sum(), (lengths * (lengths > 1)).sum()])
 
-    def _match_moments(self, pairs: Tensor, rate: float) -> None:
-        """Move α to the Dirichlet whose first two moments the corpus shows.
+def _pair_agreement(table: Table, documents: Documents) -> Tensor:
+    """Σ ⟨features, features⟩ over two different tokens of a document, and the weight of those pairs."""
+    features, lengths = _shares(table)[2], documents.lengths
+    totals = documents.gather_sum(features, documents.words, documents.counts)
+    own = documents.gather_sum(features.square(), documents.words, documents.counts)
+    agreement = (totals.square() - own).sum(-1) / (lengths - 1).clamp_min(1)
+    return torch.stack([agreement.sum(), (lengths * (lengths > 1)).sum()])
 
-        Two tokens of a document reuse one draw of the topic with probability 1 / (Σα + 1), which raises
-        their expected agreement above 1. Unlike a likelihood on soft assignments, this is consistent.
-        """
-        share, topic_word, features = self._shares()
-        if_reused = share @ (topic_word @ features).square().sum(-1)
-        reuse = ((pairs[0] / pairs[1].clamp_min(1) - 1) / (if_reused - 1).clamp_min(1e-6)).clamp(0.02, 0.95)
-        matched = (share * (1 / reuse - 1)).clamp_min(1e-4)
-        self.alpha.copy_(torch.where(pairs[1] > 0, self.alpha.lerp(matched, min(rate, 0.5)), self.alpha))
+
+def _match_moments(model: LDA, pairs: Tensor, rate: float) -> None:
+    """Move α to the Dirichlet whose first two moments the corpus shows.
+
+    Two tokens of a document reuse one draw of the topic with probability 1 / (Σα + 1), which raises
+    their expected agreement above 1. Unlike a likelihood on soft assignments, this is consistent.
+    """
+    (share, topic_word, features), alpha = _shares(model.mechanisms["W"]), model.mechanisms["θ"].alpha
+    if_reused = share @ (topic_word @ features).square().sum(-1)
+    reuse = ((pairs[0] / pairs[1].clamp_min(1) - 1) / (if_reused - 1).clamp_min(1e-6)).clamp(0.02, 0.95)
+    matched = (share * (1 / reuse - 1)).clamp_min(1e-4)
+    alpha.copy_(torch.where(pairs[1] > 0, alpha.lerp(matched, min(rate, 0.5)), alpha))

@@ -1,0 +1,16 @@
+# A `_partial_` callback is called with the run's task and estimator.
+checkpoint:
+  _target_: pytorch_lightning.callbacks.ModelCheckpoint
+  dirpath: ${fit.folder}
+  filename: ${fit.name}
+  enable_version_counter: false
+  train_time_interval: {_target_: datetime.timedelta, seconds: "${trainer.checkpoint_seconds}"}
+last_checkpoint:
+  _target_: pytorch_lightning.callbacks.ModelCheckpoint
+  dirpath: ${fit.folder}
+  filename: ${fit.name}
+  enable_version_counter: false
+  save_on_train_epoch_end: true
+watcher:
+  _target_: otpdag.experiments.watcher.Watcher
+  _partial_: true

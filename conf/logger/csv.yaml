@@ -1,0 +1,3 @@
+name: csv
+_target_: pytorch_lightning.loggers.CSVLogger
+save_dir: ${fit.folder}

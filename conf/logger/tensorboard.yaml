@@ -1,0 +1,3 @@
+name: tensorboard
+_target_: pytorch_lightning.loggers.TensorBoardLogger
+save_dir: ${fit.folder}

@@ -1,0 +1,2 @@
+_target_: torch.nn.Linear
+_partial_: true

@@ -1,0 +1,2 @@
+_target_: otpdag.core.networks.perceptron
+_partial_: true

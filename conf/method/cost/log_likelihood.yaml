@@ -1,0 +1,2 @@
+_target_: otpdag.core.costs.log_loss
+_partial_: true

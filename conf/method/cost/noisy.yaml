@@ -1,0 +1,2 @@
+_target_: otpdag.core.costs.noisy_cost
+_partial_: true

@@ -1,0 +1,2 @@
+_target_: otpdag.core.costs.squared_error
+_partial_: true

@@ -1,0 +1,2 @@
+_target_: otpdag.core.divergences.mmd
+_partial_: true

@@ -1,0 +1,2 @@
+_target_: otpdag.core.divergences.debiased_sinkhorn
+_partial_: true

@@ -1,0 +1,2 @@
+_target_: otpdag.core.divergences.sliced_wasserstein
+_partial_: true

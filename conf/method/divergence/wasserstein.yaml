@@ -1,0 +1,2 @@
+_target_: otpdag.core.divergences.wasserstein
+_partial_: true

@@ -1,0 +1,2 @@
+_target_: otpdag.training.schedules.polished
+_partial_: true

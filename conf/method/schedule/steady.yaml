@@ -1,0 +1,2 @@
+_target_: otpdag.training.schedules.steady
+_partial_: true

@@ -1,0 +1,2 @@
+_target_: otpdag.training.updates.adam
+_partial_: true

@@ -1,0 +1,128 @@
+"""What a distribution tells the engine about itself."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from otpdag.core.coupling import Atoms, barycentres
+
+# (argument, lowest, highest, *event shape) -> the user's value for each row of a table, once checked
+Given = Callable[..., Tensor]
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A discrete node's labels, or the centre and scale that standardise a continuous one."""
+
+    labels: Sequence[Any] = ()
+    centre: float = 0.0
+    scale: float = 1.0
+
+    @property
+    def size(self) -> int:
+        return len(self.labels)
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """A family holds no state: a `Table` keeps its `natural` parameters, and any `extras`.
+
+    A field that is given freezes that parameter. It may be one value for all, or an array with one axis
+    per discrete parent, in the order of `parents`.
+    """
+
+    support: ClassVar[Literal["bits", "labels", "counts", "reals"]]
+    mean_name: ClassVar[str] = "mean"
+    extras: ClassVar[tuple[str, ...]] = ()
+
+    # As an emission: the observations at the data's mean that smooth each state, the share of that mean
+    # in a state's start, and the moving averages that successive starts cluster.
+    pseudo_count: ClassVar[float] = 1e-3
+    start_blur: ClassVar[float] = 0.0
+    start_windows: ClassVar[tuple[int, ...]] = (1, 5, 25, 9)
+
+    @abstractmethod
+    def law(self, natural: Tensor, *extras: Tensor) -> Distribution: ...
+
+    @abstractmethod
+    def to_mean(self, natural: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def to_natural(self, mean: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def frozen(self, variable: Variable, given: Given) -> dict[str, Tensor]:
+        """The values of the table's parameters that this family's fields fix."""
+
+    def of_node(self) -> "Family":
+        """The family whose table a graph node keeps."""
+        return self
+
+    def typical_mean(self, variable: Variable) -> float:
+        """Where a node's table starts, and where its prior sits."""
+        return variable.centre + 0.01
+
+    def blend(self, weights: Tensor, natural: Tensor) -> Tensor:
+        """The parameter under a relaxed parent. Shapes: (..., rows), (rows,) or (rows, D) -> (...) or (..., D)."""
+        return weights @ natural
+
+    def descend(self, table: Any, step: Tensor, term_weight: float) -> None:
+        """A natural-gradient step, which for an exponential family is a plain step on its mean."""
+        if table.natural.grad is not None:
+            mean = self.to_mean(table.natural)
+            gradient = table.natural.grad / term_weight + table.pseudo_count * (mean - table.prior_mean)
+            table.natural.copy_(self.to_natural(mean - step * gradient))
+
+    def readable_extras(self, table: Any) -> dict[str, Tensor]:
+        """Further columns of `parameters_`, in units of the standardised value."""
+        return {}
+
+    def stabilised(self, values: np.ndarray) -> np.ndarray:
+        """Values on a scale where the noise is about even, for clustering."""
+        return values
+
+    def log_kernel(self, values: Tensor, seen: Tensor, natural: Tensor, *extras: Tensor) -> Tensor:
+        """log p(xₜ | k) less `log_base`, with gaps marginalised. Shapes: (T, D) twice, (K, D) -> (T, K)."""
+        return (self.law(natural, *extras).log_prob(values.unsqueeze(1)) * seen.unsqueeze(1)).sum(-1)
+
+    def log_base(self, values: Tensor) -> Tensor | float:
+        """The part of the log-likelihood that no parameter changes."""
+        return 0.0
+
+    def emitted(self, plan: Tensor, values: Tensor, seen: Tensor) -> Atoms:
+        """Atoms that give the log-likelihood of steps (T, D) sent to states by `plan` (T, K)."""
+        return every_pair(plan, values, seen)
+
+
+@dataclass(frozen=True)
+class LinearFamily(Family, ABC):
+    """log p(x) = x · natural − log_partition(natural) + base(x), so steps may be merged into their mean."""
+
+    @abstractmethod
+    def log_partition(self, natural: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def sample(self, means: np.ndarray, rng: np.random.Generator) -> np.ndarray: ...
+
+    def kernel_loss(self, value: Tensor, law: Distribution) -> Tensor:
+        """Negative log-likelihood less the base."""
+        return -law.log_prob(value)
+
+    def log_kernel(self, values: Tensor, seen: Tensor, natural: Tensor, *extras: Tensor) -> Tensor:
+        return (values @ natural.T).addmm_(seen, self.log_partition(natural).T, alpha=-1)
+
+    def emitted(self, plan: Tensor, values: Tensor, seen: Tensor) -> Atoms:
+        mass, states = plan.T @ seen, torch.arange(plan.shape[1], device=plan.device)
+        return Atoms(barycentres(plan.T @ values, mass), (states,), mass, self.kernel_loss)
+
+
+def every_pair(plan: Tensor, values: Tensor, seen: Tensor) -> Atoms:
+    """An atom for each step, state and feature, which suits any cost."""
+    states = torch.arange(plan.shape[1], device=plan.device).expand(plan.shape)
+    return Atoms(values.unsqueeze(1), (states,), plan.unsqueeze(-1) * seen.unsqueeze(1))

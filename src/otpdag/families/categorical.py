@@ -1,0 +1,34 @@
+"""One of several labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor, distributions
+
+from otpdag.families.base import Family, Given, Variable
+
+
+@dataclass(frozen=True)
+class Categorical(Family):
+    """`categories` lists the labels, or counts them; labels that are not listed come from the data."""
+
+    categories: int | Sequence[Any] | None = None
+    probs: Any = None
+
+    support = "labels"
+
+    def law(self, natural: Tensor, *extras: Tensor) -> distributions.Categorical:
+        return distributions.Categorical(logits=natural, validate_args=False)
+
+    def to_mean(self, natural: Tensor) -> Tensor:
+        return natural.softmax(-1)
+
+    def to_natural(self, mean: Tensor) -> Tensor:
+        return mean.clamp_min(1e-12).log()
+
+    def typical_mean(self, variable: Variable) -> float:
+        return 1 / variable.size
+
+    def frozen(self, variable: Variable, given: Given) -> dict[str, Tensor]:
+        return {} if self.probs is None else {"natural": self.to_natural(given("probs", 0, 1, variable.size))}

@@ -1,0 +1,109 @@
+"""`otp`: the entropic coupling itself as the backward map, and natural steps where a table has them."""
+
+from dataclasses import replace
+
+from otpdag.core.model import Model
+from otpdag.methods.method import Method, Recipe
+from otpdag.models.hmm.otp import PathCoupling
+from otpdag.models.hmm.problem import ChainProblem
+from otpdag.models.network.problem import NetworkProblem
+from otpdag.models.quantized.codebook import Centroids
+from otpdag.models.quantized.otp import CodeCoupling
+from otpdag.models.quantized.problem import IMAGE_GRAPH, ImageProblem
+from otpdag.models.topics.lda import TopicProblem
+from otpdag.models.topics.otp import TokenCoupling, collapsed_lda
+from otpdag.training.batches import Batches, even_size
+from otpdag.training.learner import Learner
+from otpdag.training.settings import Settings
+from otpdag.training.tasks import TRANSPORT_MODULES, DiscreteImageModule, NetworkModule
+from otpdag.training.updates import UpdateRule, adam
+from otpdag.training.windows import WindowsFirst
+
+_LEAST_ENTRIES = 20_000
+_MOST_PLAN_SIZE = 20_000_000  # entries × topics, which bounds memory
+
+# What the baselines share with `otp`, so that only the algorithm differs.
+CHAIN_RACE = Settings(max_steps=400, n_init=4, init="data", race_steps=25, tolerance=1e-6)
+# Many features make a slow tail of tiny gains; this is the rate at which `map` gives up on its validation split.
+CHORALE_RACE = replace(CHAIN_RACE, tolerance=3e-5)
+NETWORK_RACE = Settings(max_steps=600, n_init=4, init="data", race_steps=30, tolerance=1e-5)
+IMAGE_STEPS = Settings(max_steps=2000, batch_size=32, learning_rate=2e-3, warmup_steps=50, decay_from=0.6, init="data")
+
+
+def _topics(problem: TopicProblem, settings: Settings) -> Learner:
+    """Batches are sized in entries, whatever the length of the documents.
+
+    They grow with the corpus, so that the default steps make four passes, and with the number of parameters.
+    """
+    counts, n_topics = problem.counts, problem.n_topics
+    wanted = max(counts.nnz / 50, counts.shape[1] * n_topics / 8)
+    entries = max(_LEAST_ENTRIES, min(wanted, _MOST_PLAN_SIZE / n_topics))
+    size = settings.batch_size or even_size(counts.shape[0], max(32, round(entries * counts.shape[0] / counts.nnz)))
+    models = [collapsed_lda(each, float(counts.sum())) for each in problem.starts(settings.n_init, settings.init)]
+    maps = [TokenCoupling(n_topics) for _ in models]
+    return TRANSPORT_MODULES[problem.task](models, Batches(problem, problem.documents, size), settings, maps)
+
+
+def _chains(problem: ChainProblem, settings: Settings) -> Learner:
+    models = problem.starts(settings.n_init, settings.init)
+    batches = WindowsFirst(problem, min(2 * settings.race_steps, (settings.max_steps or 0) // 2))
+    return TRANSPORT_MODULES[problem.task](models, batches, settings, [PathCoupling(problem.n_states) for _ in models])
+
+
+def _network(problem: NetworkProblem, settings: Settings) -> Learner:
+    """Natural steps gain from all the rows that fit; Adam gains more from many small steps."""
+    (models, maps), rows = problem.coupled_starts(settings.n_init, settings.init), problem.rows
+    needs_adam = maps[0].proposal is not None or UpdateRule(adam, natural=True).optimised(models[0])
+    most = min(256 if needs_adam else 20_000, max(16, 2_000_000 // maps[0].plan(rows).largest))
+    return NetworkModule(
+        models, Batches(problem, rows, settings.batch_size or even_size(len(rows), most)), settings, maps
+    )
+
+
+def _images(problem: ImageProblem, settings: Settings) -> Learner:
+    encoder, decoder = problem.networks(settings.part("backward"))
+    sample = problem.latents(encoder)
+    centroids = Centroids(problem.n_codes, sample if settings.init == "data" else None)
+    backward_map, model = CodeCoupling(encoder, centroids, bool(settings.polish)), Model(IMAGE_GRAPH, {"X": decoder})
+    return DiscreteImageModule([model], Batches(problem, problem.images, settings.batch_size), settings, [backward_map])
+
+
+def _exact(build: object, race: Settings, *automatic: str) -> Recipe:
+    """An exact coupling is ∝ exp(−cost / ε), so ε = 0 is run as its limit."""
+    parts = {"backward": "exact", "cost": "log_likelihood", "divergence": "kl", "update": "natural"}
+    defaults = replace(race, eta=1.0, epsilon=1.0, polish=True, schedule="polished", **parts)  # type: ignore[arg-type]
+    return Recipe(build, defaults, parts.keys(), automatic, least_epsilon=0.01)  # type: ignore[arg-type]
+
+
+class OTP(Method):
+    """The fastest fit where a posterior is tractable. Outside images, its last steps equal EM's."""
+
+    built_in = "otp"
+    recipes = {
+        **dict.fromkeys(
+            ["bars", "topics"],
+            _exact(
+                _topics, Settings(max_steps=200, n_init=2, init="data", race_steps=30, decay_from=0.6), "batch_size"
+            ),
+        ),
+        "poisson": _exact(_chains, CHAIN_RACE),
+        "chorales": _exact(_chains, CHORALE_RACE),
+        "network": _exact(
+            _network, replace(NETWORK_RACE, learning_rate=0.03, warmup_steps=30, decay_from=0.4), "batch_size"
+        ),
+        "images": Recipe(
+            _images,
+            replace(
+                IMAGE_STEPS,
+                eta=0.25,
+                epsilon=0.0,
+                polish=True,
+                backward="convolutional",
+                cost="squared_error",
+                divergence="wasserstein",
+                update="adam",
+                schedule="steady",
+            ),
+            fixed=["divergence"],
+        ),
+    }

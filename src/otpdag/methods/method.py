@@ -1,0 +1,90 @@
+"""A method: for each task, a recipe of settings and parts, which the user may change."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, fields, replace
+from itertools import takewhile
+from typing import Any, ClassVar
+
+from otpdag.errors import InputError, check_whole, unknown
+from otpdag.revisions import METHOD_REVISIONS
+from otpdag.training.learner import Learner
+from otpdag.training.settings import PARTS, Settings, describe, simplified
+
+_FIELDS = [each.name for each in fields(Settings)]
+_ALWAYS_RECORDED = list(takewhile(lambda name: name not in PARTS, _FIELDS))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    build: Callable[[Any, Settings], Learner]  # from a task's problem
+    defaults: Settings
+    fixed: Collection[str] = ()  # parts that the others depend on
+    automatic: Collection[str] = ()  # settings whose default, None here, comes from the data
+    least_epsilon: float = 0.0
+    text: Mapping[str, Any] = field(default_factory=dict)  # the defaults under reading="text"
+
+
+class Method:
+    """`choices` are parts and settings, which replace the defaults on every task.
+
+    Under a `name` of its own, a changed method has its own rows in the tables. Raise `revision` after changing
+    the code behind it, and its cells are run again.
+    """
+
+    built_in: ClassVar[str]
+    recipes: Mapping[str, Recipe]
+
+    def __init__(self, name: str | None = None, revision: int | None = None, **choices: Any) -> None:
+        self.name, self.choices = name or self.built_in, choices
+        self.revision = METHOD_REVISIONS.get(self.built_in, 1) if revision is None else revision
+        check_whole("revision", self.revision)
+        for key in choices.keys() - set(_FIELDS):
+            raise unknown("setting", key, _FIELDS)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    def settings(self, task: str, overrides: Mapping[str, Any]) -> Settings:
+        """The recipe's defaults, changed by the method's choices and then by each override that is not None."""
+        recipe = self.recipes[task]
+        pairs = (*self.choices.items(), *overrides.items())
+        given = {name: simplified(name, value) for name, value in pairs if value is not None}
+        defaults = self._defaults(task, given.get("reading"))
+        for name, value in given.items():
+            default = getattr(defaults, name)
+            if default is None and name not in ("max_steps", "epochs", *recipe.automatic):
+                raise InputError(f"Method {self.name!r} has no setting {name!r}; leave it unset.")
+            if name in recipe.fixed and value != default:
+                raise InputError(
+                    f"Method {self.name!r} works only with {name}={default!r} here, not {describe(value)!r}. "
+                    "Method 'otp_amortised' takes others."
+                )
+            if name in PARTS and value != default and not callable(value) and str(value) not in PARTS[name]:
+                raise InputError(f"{unknown(name, value, PARTS[name])} A callable of your own works too.")
+        if "epochs" in given:
+            given.setdefault("max_steps", None)
+        settings = replace(defaults, **given)
+        return (
+            replace(settings, epsilon=max(settings.epsilon, recipe.least_epsilon)) if "epsilon" in given else settings
+        )
+
+    def module(self, problem: Any, settings: Settings) -> Learner:
+        module, usual = (
+            self.recipes[problem.task].build(problem, settings),
+            self._defaults(problem.task, settings.reading),
+        )
+        module.task, module.usual_steps = (
+            problem.task,
+            (usual.epochs or 0) * module.batches.per_epoch or usual.max_steps or 0,
+        )
+        return module
+
+    def summary(self, task: str, settings: Settings) -> dict[str, Any]:
+        """What a record keeps. The revision stands for the default parts."""
+        defaults = self._defaults(task, settings.reading)
+        changed = [name for name in _FIELDS if getattr(settings, name) != getattr(defaults, name)]
+        return {"name": self.name} | {name: describe(getattr(settings, name)) for name in _ALWAYS_RECORDED + changed}
+
+    def _defaults(self, task: str, reading: str | None) -> Settings:
+        recipe = self.recipes[task]
+        return replace(recipe.defaults, **recipe.text) if reading == "text" else recipe.defaults

@@ -1,0 +1,34 @@
+"""How a fit went."""
+
+import re
+import warnings
+
+import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
+
+from otpdag.training.history import remaining_fall
+from otpdag.training.learner import Learner
+
+_SETTLED, _FAR = 0.01, 0.03  # of the loss's whole fall, in the last tenth of the steps
+
+
+def diagnose(module: Learner, history: pd.DataFrame) -> bool:
+    """Whether it converged. Warns if it stopped far from that, or if something could have no effect."""
+    progress = module.progress
+    fall = remaining_fall(history, strict=progress.step < module.usual_steps)
+    if not progress.converged and (fall > _FAR or not module.finished):
+        reason = "Raise max_steps or epochs." if module.finished else f"Its schedule has {module.max_steps:,}."
+        message = f"The fit stopped after {progress.step:,} steps, before its loss had settled. {reason}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    if progress.idle:
+        nodes = list(module.model.mechanisms.position) if hasattr(module.model, "mechanisms") else []
+        names = (
+            re.sub(r"mechanisms\.members\.(\d+)(\.module)?", lambda found: nodes[int(found[1])], name)
+            for name in progress.idle
+        )
+        message = f"These parameters never had a gradient, and are still at their start: {', '.join(names)}."
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    if module.settings.epsilon and len(history) and not history["information"].any():
+        warnings.warn("epsilon had no effect: this backward map has no information term.", stacklevel=4)
+    settled = module.finished and not module.watches_tolerance() and fall <= _SETTLED
+    return (progress.converged or settled) and not progress.idle

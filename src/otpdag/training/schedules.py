@@ -1,0 +1,21 @@
+"""Schedules: f(settings, step) gives any of "learning_rate", "eta" and "epsilon" that are in force at a step."""
+
+from typing import Any
+
+_CONSTRAINED_SHARE = 0.6  # of the race
+
+
+def steady(settings: Any, step: int) -> dict[str, float]:
+    """J stays as it is. The learning rate rises over `warmup_steps`, and falls to 0 after `decay_from`."""
+    rising = (step + 1) / (settings.warmup_steps + 1)
+    falling = (settings.max_steps - step) / max(1.0, (1 - settings.decay_from) * settings.max_steps)
+    return {"learning_rate": (settings.learning_rate or 0) * min(1.0, rising, falling)}
+
+
+def polished(settings: Any, step: int) -> dict[str, float]:
+    """With `polish`, η is gone before the race ends, or the race would favour starts with even states."""
+    remaining = max(0.0, 1 - step / max(1, _CONSTRAINED_SHARE * settings.race_steps)) if settings.polish else 1.0
+    return {**steady(settings, step), "eta": settings.eta * remaining}
+
+
+SCHEDULES = {"steady": steady, "polished": polished}
