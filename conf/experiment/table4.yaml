@@ -8,4 +8,4 @@ hydra:
     params:
       seed: range(${budget.images.seeds})
       data: cifar10,mnist,svhn
-      method: otp,otp_paper,vqvae,vqvae_ema
+      method: otp,otp_amortised,otp_paper,vqvae,vqvae_ema

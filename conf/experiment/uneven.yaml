@@ -7,5 +7,5 @@ hydra:
   sweeper:
     params:
       seed: range(${budget.seeds})
-      data: uneven
-      method: otp,batch_em,svi,batch_em_kmeans,svi_kmeans
+      data: uneven,bars_uneven
+      method: otp,otp_amortised,batch_em,svi,batch_em_kmeans,svi_kmeans

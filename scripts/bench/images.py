@@ -1,6 +1,5 @@
 """Image codes against vector-quantize-pytorch, on the same networks, batches and schedule."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,24 +9,23 @@ from vector_quantize_pytorch import VectorQuantize
 
 from otpdag import ImageCodec
 from otpdag.data import images
+from otpdag.methods.exact import IMAGE_STEPS
 from otpdag.metrics.images import mean_score, psnr
 from otpdag.models.quantized.codec import Codec
 from otpdag.models.quantized.networks import CODE_SIZE, Decoder, Encoder, to_pixels
-from otpdag.models.quantized.presets import PRESETS
+from otpdag.models.quantized.problem import ImageProblem
 from otpdag.training.batches import Batches
-from otpdag.training.learner import Learner
 from otpdag.training.loop import device_options, train
+from otpdag.training.tasks import ImageLearner
 from scripts.bench.measure import Comparison, Meter, Scores
 
 
-class PeerLearner(Learner):
-    def update(self, models: Sequence[nn.ModuleList], batch: Tensor) -> list[dict[str, Tensor]]:
-        (encoder, quantiser, decoder), pixels = models[0], to_pixels(batch)
+class PeerLearner(ImageLearner):
+    def terms(self, start: int, batch: Tensor) -> dict[str, Tensor]:
+        (encoder, quantiser, decoder), pixels = self.start(start), to_pixels(batch)
         latents = encoder(pixels)
         quantised, _, commitment = quantiser(latents.flatten(1, 2))
-        loss = (decoder(quantised.view_as(latents)).mean - pixels).square().mean() + commitment.sum()
-        self.descend(loss)
-        return [{"loss": loss}]
+        return {"loss": (decoder(quantised.view_as(latents)).mean - pixels).square().mean() + commitment.sum()}
 
 
 def cifar(seed: int, smoke: bool) -> Comparison:
@@ -40,7 +38,8 @@ def cifar(seed: int, smoke: bool) -> Comparison:
         options = {"decay": 0.9, "kmeans_init": True, "dead_code_threshold_ratio": 0.125, "rotation_trick": False}
         encoder, decoder = Encoder(3, 64), Decoder(3, 64)
         quantiser = VectorQuantize(CODE_SIZE, 512, commitment_weight=0.25, **options)
-        batches, settings = Batches(torch.tensor(data.train), 32, seed), replace(PRESETS["vqvae_ema"], max_steps=steps)
+        problem = ImageProblem("images", torch.tensor(data.train), 512, 64, seed, None)
+        batches, settings = Batches(problem, problem.images, 32), replace(IMAGE_STEPS, max_steps=steps)
         with meter:
             train(
                 PeerLearner([nn.ModuleList([encoder, quantiser, decoder])], batches, settings), **device_options("cpu")

@@ -10,7 +10,6 @@ from itertools import takewhile
 from typing import Any
 
 import pytorch_lightning as pl
-from sklearn.base import clone
 
 from otpdag.training.loop import device_options, train
 
@@ -47,13 +46,13 @@ class Meter:
             def on_train_batch_end(self, trainer: pl.Trainer, learner: Any, *_: Any) -> None:
                 if learner.finished or bin(learner.progress.step).rstrip("0") in ("0b1", "0b11"):
                     meter.__exit__()
-                    meter.point(quality(clone(estimator)._finish(learner)))
+                    meter.point(quality(estimator._so_far(learner)))
                     meter.__enter__()
 
         with self:
-            learner = estimator._start(*data)
-            train(learner, [Curve()], **device_options("cpu"))
-            return estimator._finish(learner)
+            module, _ = estimator.prepare(*data)
+            train(module, callbacks=[Curve()], **device_options("cpu"))
+            return estimator.adopt(module)
 
 
 Side = Callable[[Meter, dict[str, Scores]], Scores]  # also gets the results of the sides before it

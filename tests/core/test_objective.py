@@ -5,13 +5,13 @@ import ot
 import pytest
 import torch
 import torch.nn.functional as F
+from otpdag.training.otp import OTPModule
 from torch.testing import assert_close
 
 from otpdag import BayesianNetwork, BernoulliHMM, ImageCodec, PoissonHMM, TopicModel
 from otpdag.core.model import Weights
 from otpdag.core.objective import objective
 from otpdag.data.networks import coin
-from otpdag.training.otp import OTPModule
 
 COUNTS = (np.random.default_rng(0).poisson(30, (12, 1)), [7, 5], None)
 NOTES = (np.random.default_rng(0).integers(0, 2, (12, 4)), [7, 5], None)

@@ -1,6 +1,7 @@
 """The paper's reparameterisations (Appendix C): draws as differentiable functions of noise."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.distributions import Distribution
 
@@ -19,6 +20,12 @@ def gumbel_logits(logits: Tensor, tau: float) -> Tensor:
 def gumbel_softmax(logits: Tensor, tau: float) -> Tensor:
     """A relaxed one-hot draw (Cat-Concrete). Shapes: (..., K) -> (..., K)."""
     return gumbel_logits(logits, tau).softmax(-1)
+
+
+def one_hot_draw(logits: Tensor) -> Tensor:
+    """An exact one-hot draw, with the gradient of its probabilities. Shapes: (..., K) -> (..., K)."""
+    probs = logits.softmax(-1)
+    return F.one_hot(gumbel_logits(logits.detach(), 1).argmax(-1), logits.shape[-1]) + (probs - probs.detach())
 
 
 def binary_concrete_logits(logits: Tensor, tau: float) -> Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
-import torch.nn.functional as F
+from PIL import Image
 from scipy.stats import entropy
 from torch import Tensor
 from torchmetrics.functional.image import peak_signal_noise_ratio, structural_similarity_index_measure
@@ -16,10 +16,17 @@ PairScore = Callable[[Tensor, Tensor], Tensor]
 
 
 def unit_batches(images: np.ndarray, batch_size: int, size: int | None, device: torch.device) -> Iterator[Tensor]:
-    """Floats in [0, 1], (B, C, H, W), resized bilinearly to `size` if that is given."""
-    for batch in torch.tensor(images).split(batch_size):
-        pixels = batch.to(device).permute(0, 3, 1, 2) / 255
-        yield pixels if size is None else F.interpolate(pixels, (size, size), mode="bilinear")
+    """Floats in [0, 1], (B, C, H, W). With `size`, the bytes are first resized as the authors' are: by PIL, bicubically."""
+    for first in range(0, len(images), batch_size):
+        planes = images[first : first + batch_size].transpose(0, 3, 1, 2)
+        if size is not None:
+            planes = np.array(
+                [
+                    [Image.fromarray(each).resize((size, size), Image.Resampling.BICUBIC) for each in image]
+                    for image in planes
+                ]
+            )
+        yield torch.tensor(planes).to(device) / 255
 
 
 @torch.no_grad()
@@ -41,12 +48,15 @@ def psnr(copies: Tensor, originals: Tensor) -> Tensor:
 
 
 def ssim(copies: Tensor, originals: Tensor, uniform_window: bool = False) -> Tensor:
-    """An 11×11 window: Gaussian as usual, or uniform as in the authors' code."""
-    values = structural_similarity_index_measure(
-        copies, originals, gaussian_kernel=not uniform_window, data_range=1.0, reduction="none"
+    """The mean over 11×11 windows that lie inside the image.
+
+    They are Gaussian as usual or, as in the authors' code, uniform and with sample covariances.
+    """
+    k2 = 0.03 * (120 / 121) ** 0.5 if uniform_window else 0.03  # the same as scaling the covariances by 121 / 120
+    _, local = structural_similarity_index_measure(
+        copies, originals, gaussian_kernel=not uniform_window, data_range=1.0, k2=k2, return_full_image=True
     )
-    assert isinstance(values, Tensor)
-    return values
+    return local[..., 5:-5, 5:-5].mean((1, 2, 3))
 
 
 def code_perplexity(usage: np.ndarray) -> float:

@@ -7,7 +7,13 @@ from matplotlib.figure import Figure
 
 from otpdag.files import atomic_write
 
-METHOD_COLOURS = {"otp": "#0072B2", "otp_paper": "#D55E00", "batch_em": "#009E73", "map": "#CC79A7"}
+METHOD_COLOURS = {
+    "otp": "#0072B2",
+    "otp_amortised": "#E69F00",
+    "otp_paper": "#D55E00",
+    "batch_em": "#009E73",
+    "map": "#CC79A7",
+}
 
 
 def literal(text: object) -> str:

@@ -39,6 +39,9 @@ ITEMS = {
     "earthquakes": Item("make earthquakes", "earthquakes", paper_tables.earthquakes),
     "networks": Item("make networks", "networks", own_tables.networks),
     "ablation": Item("make ablation", "ablation", own_tables.ablation),
+    "ladder": Item("make ladder", "ladder", own_tables.ladder),
+    "transport": Item("make transport", "transport", own_tables.transport),
+    "theorem": Item("make theorem", "theorem", own_tables.theorem),
     "bench": Item("make bench", "bench", own_tables.bench, {"bench": bench_figures}),
 }
 
@@ -55,10 +58,17 @@ def render(item: Item, results: Path, budget: str | None) -> tuple[Table | None,
         return None, {}
     budget, drawn = groups[0].first.budget, {}
     for experiment, draw in item.figures.items():
-        drawn.update(draw(group_records(read_records(results, experiment, budget))))
+        found = group_records(read_records(results, experiment, budget))
+        drawn.update(draw([group for group in found if group.stands_for_method]))
     table = item.table and item.table(groups)
     if table:
         table.notes.insert(0, f"Budget: {budget}. Mean ± sd over the seeds of each row.")
+        if budget == "smoke":
+            table.notes.insert(
+                1, "These runs took a few steps each, to show that they work. Their scores mean nothing."
+            )
+        if any(group.first.outdated_metrics for group in groups):
+            table.notes.append(f"† From an earlier revision of the metric; `{item.command}` measures it again.")
         failed = [record for group in groups for record in group.records if record.status == "failed"]
         table.notes += [f"Failed: {r.data}, {r.method}, seed {r.seed}: {r.error}" for r in failed]
     return table, drawn

@@ -24,8 +24,17 @@ def _label(record: Record, separator: str = "\n") -> str:
     return f"{record.method}{separator}{epochs_text(record.metrics.get('epochs') or 0)}"
 
 
+def _budget(record: Record) -> str:
+    return f"budget {record.budget}" + (" (its results mean nothing)" if record.budget == "smoke" else "")
+
+
+def _amortised(groups: list[Group], detail: str) -> list[Record]:
+    """Records of the methods whose backward map is a network, as the paper's is."""
+    return [record for record in _having(groups, detail) if record.method in ("otp_amortised", "otp_paper")]
+
+
 def _stamped(figure: Figure, record: Record, what: str = "") -> Figure:
-    figure.suptitle(literal(f"{what or record.data_label}; budget {record.budget}, seed {record.seed}"), fontsize=10)
+    figure.suptitle(literal(f"{what or record.data_label}; {_budget(record)}, seed {record.seed}"), fontsize=10)
     return figure
 
 
@@ -66,15 +75,13 @@ def figure3(groups: list[Group]) -> Figures:
 
 
 def figure4(groups: list[Group]) -> Figures:
-    records = [record for record in _having(groups, "snapshots") if record.method.startswith("otp")]
+    records = _amortised(groups, "snapshots")
     rows = {f"{r.method}\nstep {step}": topics for r in records for step, topics in r.details["snapshots"].items()}
     return {"figure4": _stamped(topic_grids(rows), records[0])} if rows else {}
 
 
 def figure5a(groups: list[Group]) -> Figures:
-    records = [
-        r for r in _having(groups, "backward") if r.method.startswith("otp") and r.task["stay_probability"] == 0.95
-    ]
+    records = [record for record in _amortised(groups, "backward") if record.task["stay_probability"] == 0.95]
     panels = {
         f"{_label(record, ', ')}: {title}": np.array(record.details[key])
         for record in records
@@ -88,7 +95,7 @@ def figure5a(groups: list[Group]) -> Figures:
 
 
 def figure5b(groups: list[Group]) -> Figures:
-    groups = [group for group in groups if group.complete]
+    groups = [group for group in groups if all(group.values("epochs"))]
     if not groups:
         return {}
     figure, axes = canvas(1, 3, 11, 3.6)
@@ -98,21 +105,17 @@ def figure5b(groups: list[Group]) -> Figures:
         seconds, epochs, nats = (
             np.array([np.mean(g.values(key)) for g in own]) for key in ("seconds", "epochs", "test_nats")
         )
-        label = f"{method} (fixed {epochs[0]:.0f} epochs)" if method == "otp_paper" else method
         for panel, values in zip(axes.flat, (seconds / epochs, seconds, nats), strict=True):
-            panel.plot(sizes, values, "o-", label=label, color=METHOD_COLOURS.get(method), alpha=0.8)
+            panel.plot(sizes, values, "o-", label=method, color=METHOD_COLOURS.get(method), alpha=0.8)
     sizes = sorted({group.first.task["n_components"] for group in groups})
     for panel, title in zip(
         axes.flat, ("seconds per epoch", "seconds to converge or stop", "test nats per step"), strict=True
     ):
         panel.set(xscale="log", xlabel="states K", ylabel=title, xticks=sizes, xticklabels=sizes)
         panel.minorticks_off()
-    axes[0, 2].set_yscale("log")  # an otp_paper that is cut short lies far above the rest
-    for place in (axes[0, 2].yaxis.set_major_formatter, axes[0, 2].yaxis.set_minor_formatter):
-        place("{x:g}")
-    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
     figure.suptitle(
-        f"{groups[0].first.data_label}; budget {groups[0].first.budget}; means over the seeds in the table",
+        f"{groups[0].first.data_label}; {_budget(groups[0].first)}; means over the seeds in the table",
         fontsize=10,
     )
     return {"figure5b": figure}

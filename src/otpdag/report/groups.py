@@ -10,16 +10,30 @@ import numpy as np
 
 from otpdag.records import Record
 
-_METHOD_ORDER = ("otp", "otp_paper", "batch_em", "svi", "batch_em_kmeans", "svi_kmeans", "map", "vqvae", "vqvae_ema")
+_PARTS = ("backward", "cost", "divergence", "update", "schedule", "reading")
+_METHOD_ORDER = (
+    "otp",
+    "otp_amortised",
+    "otp_paper",
+    "batch_em",
+    "svi",
+    "batch_em_kmeans",
+    "svi_kmeans",
+    "map",
+    "vqvae",
+    "vqvae_ema",
+)
 
 
 @dataclass(frozen=True)
 class Stat:
     mean: float
     sd: float | None = None
+    outdated: bool = False  # by an earlier revision of its metric
 
     def text(self, digits: int) -> str:
-        return f"{self.mean:.{digits}f}" + ("" if self.sd is None else f" ± {self.sd:.{digits}f}")
+        spread = "" if self.sd is None else f" ± {self.sd:.{digits}f}"
+        return f"{self.mean:.{digits}f}{spread}{' †' if self.outdated else ''}"
 
 
 @dataclass
@@ -39,9 +53,34 @@ class Group:
 
     def stat(self, metric: str) -> Stat | None:
         values = self.values(metric)
-        return (
-            Stat(float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else None) if values else None
-        )
+        spread = float(np.std(values, ddof=1)) if len(values) > 1 else None
+        return Stat(float(np.mean(values)), spread, metric in self.first.outdated_metrics) if values else None
+
+    @property
+    def cut_short(self) -> str | None:
+        """What stopped a run before its method's own length: the "budget", or the user's "settings"."""
+        return next(filter(None, (record.details.get("cut_short") for record in self.complete)), None)
+
+    @property
+    def parts(self) -> list[str]:
+        """The keys of the parts that are not the method's own."""
+        return [f"method.{name}" for name in _PARTS if name in self.first.config["method"]]
+
+    @property
+    def stands_for_method(self) -> bool:
+        """Whether figures and verdicts may use it. At the smoke budget all is cut short, and says so."""
+        whole = not self.cut_short or self.first.budget == "smoke"
+        return bool(self.complete) and whole and not self.first.outdated and not self.parts
+
+    def remark(self) -> str | None:
+        unsettled = sum(record.details.get("converged") is False for record in self.complete)
+        if self.first.outdated:
+            return f"an earlier revision ({self.first.method_revision}) of the method"
+        if self.first.budget == "smoke":
+            return None
+        if self.cut_short:
+            return "cut short; needs BUDGET=paper" if self.cut_short == "budget" else "cut short"
+        return f"{unsettled} not converged; needs more method.epochs" if unsettled else None
 
     def seeds(self) -> str:
         if self.first.status == "not_applicable":
@@ -55,13 +94,17 @@ class Group:
         for part, content in self.first.config.items():
             items = content.items() if isinstance(content, dict) else [("name", content)]
             flat.update({part if key == "name" else f"{part}.{key}": value for key, value in items})
-        return flat
+        return flat | {f"revision of {name}": number for name, number in self.first.revisions.items()}
+
+
+def identity(record: Record) -> str:
+    return json.dumps([record.budget, record.config, record.data_checksum, record.revisions], sort_keys=True)
 
 
 def group_records(records: Iterable[Record]) -> list[Group]:
     by_config = defaultdict(list)
     for record in sorted(records, key=lambda each: each.seed):
-        by_config[json.dumps([record.budget, record.config, record.data_checksum], sort_keys=True)].append(record)
+        by_config[identity(record)].append(record)
     return sorted(map(Group, by_config.values()), key=_order)
 
 
@@ -76,18 +119,20 @@ def _order(group: Group) -> tuple[Any, ...]:
         *numbers,
         method,
         record.method,
-        json.dumps(record.config, sort_keys=True),
+        bool(group.parts),
+        identity(record),
     )
 
 
 def varied(groups: Sequence[Group]) -> list[str]:
-    """The keys whose values differ between groups that have them."""
+    """The keys whose values differ between groups that have them, and each part that is not its method's own."""
     seen = defaultdict(set)
     for group in groups:
         for key, value in group.settings().items():
             if value is not None or group.first.data_checksum:
                 seen[key].add(json.dumps(value))
-    return [key for key, values in seen.items() if len(values) > 1]
+    parts = {key for group in groups for key in group.parts}
+    return [key for key, values in seen.items() if len(values) > 1 or key in parts]
 
 
 def epochs_text(epochs: float) -> str:

@@ -1,6 +1,8 @@
 """Tables that the paper does not have: general graphs, the ablation, the benchmark and any sweep."""
 
+from collections.abc import Callable
 from itertools import groupby
+from typing import Any
 
 from otpdag.report.groups import Group, varied
 from otpdag.report.table import DATA, METHOD, RUN_COLUMNS, Column, Panel, Table, measured_rows
@@ -44,14 +46,43 @@ def networks(groups: list[Group]) -> Table:
 
 
 def ablation(groups: list[Group]) -> Table:
-    panels = []
-    for task, members in groupby(groups, lambda group: group.first.task["name"]):
-        rows = measured_rows(list(members), lambda group: {"ablation": group.first.config.get("ablation")})
-        scores = (Column(key, key, 4) for key in _ABLATED[task])
-        rows.sort(key=lambda row: (row["data"], row["ablation"] != "the full method", str(row["ablation"])))
-        panels.append(Panel(task, (DATA, METHOD, Column("ablation", "ablation"), *scores, *RUN_COLUMNS), rows))
+    panels = _by_task(groups, Column("ablation", "ablation"), lambda group: group.first.config.get("ablation"))
     note = "An exact coupling runs ε = 0 as the limit 0.01. Without a polish, η keeps its first value to the end."
     return Table("Ablation of otp", panels, [f"{note} For images, ε is always 0 and the polish is the code search."])
+
+
+def _by_task(groups: list[Group], column: Column, label: Callable[[Group], Any]) -> list[Panel]:
+    panels = []
+    for task, members in groupby(groups, lambda group: group.first.task["name"]):
+        rows = measured_rows(list(members), lambda group: {column.key: label(group)})
+        rows.sort(key=lambda row: (row["data"], row[column.key] != "the full method", str(row[column.key])))
+        scores = (Column(key, key, 4) for key in _ABLATED[task])
+        panels.append(Panel(task, (DATA, METHOD, column, *scores, *RUN_COLUMNS), rows))
+    return panels
+
+
+def ladder(groups: list[Group]) -> Table:
+    panels = _by_task(groups, Column("rung", "rung"), lambda group: group.first.config["ablation"])
+    note = "Each rung adds one repair to the one above it. The last is otp_amortised, under each divergence."
+    return Table("From otp_paper to otp_amortised", panels, [note])
+
+
+def transport(groups: list[Group]) -> Table:
+    panels = _by_task(groups, Column("eta", "η"), lambda group: f"{group.first.config['method']['eta']:g}")
+    return Table("What the push-forward term adds to otp_amortised", panels)
+
+
+def theorem(groups: list[Group]) -> Table:
+    scores = (
+        Column("transport_cost", "transport cost", 4),
+        Column("least_objective", "least J", 4),
+        Column("gap", "gap", 4),
+    )
+    note = (
+        "One hidden node decides each observed bit, and the cost is Hamming's. Each seed draws its own data and "
+        "model. J is minimised exactly, over every backward map that meets the push-forward constraint."
+    )
+    return Table("Theorem 1", [Panel("", (DATA, METHOD, *scores, RUN_COLUMNS[0]), measured_rows(groups), note)])
 
 
 def bench(groups: list[Group]) -> Table:
@@ -84,12 +115,10 @@ def sweep(groups: list[Group]) -> Table:
             [group for group in block if group.first.method == name] for name in {g.first.method for g in block}
         ]
         keys = sorted({key for same in by_method for key in varied(same)} - {"data", "data checksum"})
-        rows = measured_rows(block, lambda group, keys=keys: {key: str(group.settings().get(key)) for key in keys})  # type: ignore[misc]
-        panels.append(
-            Panel(
-                task,
-                (DATA, METHOD, *(Column(key, key) for key in keys), *_metric_columns(block), *RUN_COLUMNS),
-                rows,
-            )
-        )
+        rows = measured_rows(
+            block, lambda group, keys=keys: {key: str(group.settings().get(key, "default")) for key in keys}
+        )  # type: ignore[misc]
+        columns = (DATA, METHOD, *(Column(key, key) for key in keys), *_metric_columns(block), *RUN_COLUMNS)
+        remarks = {key: text for group in block for key, text in group.first.details.get("remarks", {}).items()}
+        panels.append(Panel(task, columns, rows, " ".join(remarks[key] for key in keys if key in remarks)))
     return Table("Runs, by the settings that varied", panels)

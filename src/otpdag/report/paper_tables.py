@@ -94,7 +94,7 @@ def table2(groups: list[Group]) -> Table:
         for group in groups
         for record in group.complete[:1]
         for index, topic in enumerate(record.details["top_words"], 1)
-        if record.method.startswith("otp")
+        if record.method.startswith("otp") and group.stands_for_method
     ]
     return Table(
         "Table 2: topics of real corpora",
@@ -148,7 +148,7 @@ def earthquakes(groups: list[Group]) -> Table:
 def figure5(groups: list[Group]) -> Table:
     rows = measured_rows(groups, lambda group: {"states": group.first.task["n_components"]})
     for row, group in zip(rows, groups, strict=True):
-        if group.complete:
+        if any(group.values("epochs")):
             row["seconds_per_epoch"] = Stat(sum(group.values("seconds")) / sum(group.values("epochs")))
     columns = (
         *(DATA, Column("states", "K"), METHOD, Column("test_nats", "test nats per step", 3), *RUN_COLUMNS),
@@ -156,8 +156,8 @@ def figure5(groups: list[Group]) -> Table:
     )
     note = (
         "One exact forward pass scores every method. Seconds include the race between starts. otp and batch_em stop "
-        "when their loss settles, and map on the validation split; otp_paper has no stopping rule, and runs the "
-        "epochs shown. "
+        "when their loss settles, and map on the validation split; otp_amortised and otp_paper run the epochs "
+        "shown. "
     ) + " ".join({record.details["note"] for group in groups for record in group.complete})
     return Table("Figure 5b: chorales", [Panel("", columns, rows, note)])
 

@@ -33,12 +33,18 @@ class Panel:
     note: str = ""
 
     def __post_init__(self) -> None:
-        columns = [*self.columns, Column("variant", "differs in")]
+        columns = [*self.columns, Column("variant", "differs in"), Column("remark", "note")]
         self.columns = [column for column in columns if any(row.get(column.key) is not None for row in self.rows)]
 
     def cells(self) -> list[list[str]]:
-        """The header, and then each row."""
-        body = [[_text(row.get(column.key), column) for column in self.columns] for row in self.rows]
+        """The header, and then each row. Scores that a budget cut short mean nothing, and are left to the CSV."""
+        body = [
+            [
+                "" if column.key in row.get("withheld", ()) else _text(row.get(column.key), column)
+                for column in self.columns
+            ]
+            for row in self.rows
+        ]
         return [[column.title for column in self.columns], *body]
 
 
@@ -111,8 +117,19 @@ def measured_rows(
         if epochs := group.stat("epochs"):
             metrics["epochs"] = Stat(epochs.mean)
         twins = [other for other, other_name in zip(groups, names, strict=True) if other_name == name]
-        variant = ", ".join(f"{key}={group.settings().get(key)}" for key in varied(twins)) or None
-        rows.append({**metrics, **name, "seeds": group.seeds(), "budget": group.first.budget, "variant": variant})
+        settings = group.settings()
+        variant = (
+            ", ".join(f"{key}={settings[key]}" for key in varied(twins) if key in settings and key not in name) or None
+        )
+        about: Row = {
+            "seeds": group.seeds(),
+            "budget": group.first.budget,
+            "variant": variant,
+            "remark": group.remark(),
+        }
+        if group.cut_short == "budget" and group.first.budget != "smoke":
+            about["withheld"] = metrics.keys() - {"epochs", "steps", "seconds"}
+        rows.append({**metrics, **name, **about})
     return rows
 
 

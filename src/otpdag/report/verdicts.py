@@ -17,18 +17,22 @@ from otpdag.report.table import Column, Panel, Row, Table
 
 Means = Callable[[str, str], float]  # (method, metric) -> mean over seeds
 _CORPORA = {"20news": "20 Newsgroups", "bbc": "BBC News", "dblp": "DBLP"}
-_COLUMNS = [Column(key, key) for key in ("claim", "verdict", "published", "otp_paper", "otp", "baselines", "reason")]
+_TRANSPORT = ("otp_paper", "otp_amortised", "otp")
+_COLUMNS = [Column(key, key) for key in ("claim", "verdict", "published", *_TRANSPORT, "baselines", "reason")]
 
 
 class _Evidence:
     """For each method, its runs of one cell: at the paper budget where there are any, and else at cpu."""
 
-    def __init__(self, results: Path, experiment: str, data: str, **task: Any) -> None:
+    def __init__(self, results: Path, experiment: str, data: str, timing: bool = False, **task: Any) -> None:
+        """A run that was cut short counts only for `timing` its epochs."""
         self.groups: dict[str, Group] = {
             group.first.method: group
             for budget in ("cpu", "paper")
             for group in sorted(group_records(read_records(results, experiment, budget)), key=lambda g: len(g.complete))
-            if group.complete and group.first.data == data and task.items() <= group.first.task.items()
+            if (group.stands_for_method or (timing and group.complete and not group.first.outdated))
+            and group.first.data == data
+            and task.items() <= group.first.task.items()
         }
 
     def mean(self, method: str, metric: str) -> float:
@@ -40,6 +44,8 @@ class _Evidence:
     def text(self, method: str, metrics: Sequence[str]) -> str:
         if method not in self.groups:
             return "not run"
+        if set(metrics) & set(self.groups[method].first.outdated_metrics):
+            return "not run with the present metric"
         values = " / ".join(f"{self.mean(method, metric):.4g}" for metric in metrics)
         return f"{values} ({epochs_text(self.mean(method, 'epochs'))}, n={len(self.groups[method].complete)})"
 
@@ -52,10 +58,11 @@ class _Evidence:
         rule: str,
         holds: Callable[[Means], Sequence[bool]],
     ) -> Row:
-        ours = {method: self.text(method, metrics) for method in ("otp_paper", "otp")}
+        ours = {method: self.text(method, metrics) for method in _TRANSPORT}
         row = {"claim": claim, "published": figure, **ours}
         row["baselines"] = "; ".join(f"{method}: {self.text(method, metrics)}" for method in baselines)
-        if not {"otp_paper", *baselines} <= self.groups.keys() or self.groups["otp_paper"].first.budget != "paper":
+        current = {name for name, each in self.groups.items() if not set(metrics) & set(each.first.outdated_metrics)}
+        if not {"otp_paper", *baselines} <= current or self.groups["otp_paper"].first.budget != "paper":
             return {
                 **row,
                 "verdict": "not tested here",
@@ -64,27 +71,25 @@ class _Evidence:
         return {**row, **_judged(rule, holds(self.mean))}
 
 
-def _judged(rule: str, met: Sequence[bool]) -> Row:
+def _judged(rule: str, met: Sequence[bool], subject: str = "otp_paper") -> Row:
     verdict = "reproduced" if all(met) else "partly" if any(met) else "not reproduced"
-    return {"verdict": verdict, "reason": f"Asked of otp_paper: {rule}. Met: {sum(met)} of {len(met)}."}
+    return {"verdict": verdict, "reason": f"Asked of {subject}: {rule}. Met: {sum(met)} of {len(met)}."}
+
+
+def _theorem_1(results: Path, method: str) -> Row:
+    groups = [each for each in group_records(read_records(results, "theorem", "cpu")) if each.first.method == method]
+    row = {"claim": f"Theorem 1, with {method}", "published": "equality"}
+    if not groups:
+        return {**row, "verdict": "not tested here", "reason": "Needs `make theorem`."}
+    gaps = "; ".join(f"{group.first.data}: {max(group.values('gap')):.3f}" for group in groups)
+    rule = f"the least J equals the transport cost (largest gaps: {gaps})"
+    return {**row, **_judged(rule, [gap < 1e-6 for group in groups for gap in group.values("gap")], "each graph")}
 
 
 def _theorems(results: Path) -> list[Row]:
-    proof = "Checked against POT's exact cost in tests/core/test_theorem.py"
     coin = _Evidence(results, "networks", "coin")
     return [
-        {
-            "claim": "Theorem 1, with a joint backward map",
-            "published": "equality",
-            "verdict": "reproduced",
-            "reason": f"{proof}.",
-        },
-        {
-            "claim": "Theorem 1, with a map per node",
-            "published": "equality",
-            "verdict": "partly",
-            "reason": f"{proof}: it holds for one observed node, and fails once two share a hidden parent.",
-        },
+        *(_theorem_1(results, method) for method in ("a joint map", "a map per node")),
         coin.row(
             "Theorem A.2: the true parameters are recovered (hidden coin; worst probability)",
             "no figure",
@@ -173,16 +178,16 @@ def _chains(results: Path) -> list[Row]:
 
 def _constant_time(results: Path) -> Row:
     """The paper's epochs are the same at every K, so the time of one epoch decides this, at any budget."""
-    few, many = (_Evidence(results, "figure5", "jsb", n_components=size) for size in (4, 64))
+    few, many = (_Evidence(results, "figure5", "jsb", timing=True, n_components=size) for size in (4, 64))
     growth = {
         method: many.seconds_per_epoch(method) / few.seconds_per_epoch(method)
-        for method in few.groups.keys() & many.groups.keys()
+        for method in few.groups.keys() & many.groups.keys() & {*_TRANSPORT, "map"}
     }
     text = defaultdict(lambda: "not run", {method: f"{ratio:.2f}×" for method, ratio in growth.items()})
     row = {
         "claim": "Constant time in K (seconds per epoch, K=64 over K=4)",
         "published": "flat, on a GPU",
-        **{method: text[method] for method in ("otp_paper", "otp")},
+        **{method: text[method] for method in _TRANSPORT},
         "baselines": f"map: {text['map']}",
     }
     if "otp_paper" not in growth:

@@ -1,11 +1,10 @@
 """Comparing fresh records with the reference, within the spread over seeds."""
 
-import json
 from pathlib import Path
 
 from otpdag.errors import InputError
 from otpdag.records import read_record
-from otpdag.report.groups import Group, group_records
+from otpdag.report.groups import Group, group_records, identity
 
 _SDS, _RELATIVE, _ABSOLUTE = 3, 0.02, 1e-3  # the last two allow for other hardware where seeds all agree
 _UNCOMPARED = ("seconds", "steps", "epochs", "peak_mb")
@@ -13,11 +12,7 @@ _UNCOMPARED = ("seconds", "steps", "epochs", "peak_mb")
 
 def _groups(results: Path) -> dict[str, Group]:
     groups = group_records(read_record(path) for path in sorted(results.glob("records/*/*.json")))
-    return {
-        json.dumps([g.first.budget, g.first.config, g.first.data_checksum], sort_keys=True): g
-        for g in groups
-        if g.complete
-    }
+    return {identity(group.first): group for group in groups if group.complete}
 
 
 def verify(results: Path, reference: Path) -> tuple[int, int, list[str]]:

@@ -13,7 +13,7 @@ from otpdag.pictures.topics import topic_grids
 
 
 class Bars(Task):
-    estimator, data_sets = TopicModel, ("bars10", "bars20", "bars30", "uneven")
+    estimator, data_sets = TopicModel, ("bars10", "bars20", "bars30", "bars_uneven", "uneven")
 
     def load(self) -> None:
         self.corpus, name = self.loader(), self.data["name"]
@@ -22,7 +22,7 @@ class Bars(Task):
             self.corpus.counts.shape,
             self.corpus.counts.sum(),
         )
-        kind = "bars" if self.on_grid else f"{name} topics"
+        kind = {"uneven": "uneven topics", "bars_uneven": "bars with uneven α"}.get(name, name.rstrip("0123456789"))
         label = f"{kind} K={len(self.corpus.alpha)}, M={n_documents:,}, N={tokens // n_documents}"
         self.keeps_snapshots = self.seed == 0 and name == "bars10"
         self.source = Source.of_bytes(label, self.corpus.counts.data.astype(np.int64).tobytes())

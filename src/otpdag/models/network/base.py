@@ -1,11 +1,12 @@
 """A user's graph as a model of the engine."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from otpdag.core.model import Model
+from otpdag.core.relaxations import continuous_draw
 from otpdag.families.base import Variable
 from otpdag.families.table import Table
 from otpdag.models.network.custom import Custom
@@ -65,6 +66,31 @@ class Network(Model):
             else values[parent]
             for parent in self.arguments[name]
         )
+
+    def grid(self, name: str, scope: Sequence[str], values: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The values of a node and its parents, with a further axis of states for each of them in `scope`."""
+        grid = {}
+        for member in (*self.graph[name].parents, name):
+            value = values[member]
+            if member in scope:
+                states = torch.arange(self.variables[member].size, device=value.device)
+                grid[member] = states.view(*(1,) * value.ndim, *(-1 if each == member else 1 for each in scope))
+            else:
+                grid[member] = value.view(*value.shape, *(1,) * len(scope))
+        return grid
+
+    def relaxed_sample(
+        self, names: Collection[str], n_rows: int, draw: Callable[[Tensor], Tensor]
+    ) -> dict[str, Tensor]:
+        """Differentiable ancestral draws of `names`, which include their ancestors. `draw` takes a node's logits."""
+        values: dict[str, Tensor] = {}
+        for name in (node.name for node in self.graph if node.name in names):
+            law = self.mechanisms[name](*self.parents(name, values))
+            discrete = self.variables[name].size
+            values[name] = (
+                draw(law.logits.expand(n_rows, -1)) if discrete else continuous_draw(law, torch.Size([n_rows]))
+            )
+        return values
 
     @torch.no_grad()
     def sample(self, n_rows: int) -> dict[str, Tensor]:

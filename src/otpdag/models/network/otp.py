@@ -110,13 +110,7 @@ class RowCoupling(BackwardMap):
 
     def _grid(self, network: Network, name: str, scope: Scope, values: Mapping[str, Tensor], column: Tensor) -> Atoms:
         """The family's values, with an axis for each enumerated member; missing leaves weigh nothing."""
-        extra, grid = (1,) * len(scope), {}
-        for member in (*self.graph[name].parents, name):
-            if member in scope:
-                states = torch.arange(self.variables[member].size, device=column.device)
-                grid[member] = states.view(1, 1, *(-1 if each == member else 1 for each in scope))
-            else:
-                grid[member] = values[member].view(*values[member].shape, *extra)
+        extra, grid = (1,) * len(scope), network.grid(name, scope, values)
         weight = (~column.isnan()).to(column) if name in self.leaves else torch.ones_like(column)
         return Atoms(grid[name], network.parents(name, grid), weight.view(-1, 1, *extra))
 

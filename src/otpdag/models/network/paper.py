@@ -1,6 +1,6 @@
 """`otp_paper` for any graph: Algorithm 1, with one backward map per observed node."""
 
-from collections.abc import Collection
+from functools import partial
 
 import networkx as nx
 import torch
@@ -10,7 +10,7 @@ from otpdag.core.coupling import Atoms, Constraint, Coupling
 from otpdag.core.graph import Graph
 from otpdag.core.model import BackwardMap, ByNode, Weights
 from otpdag.core.networks import MakeNetwork, build_network
-from otpdag.core.relaxations import continuous_draw, gaussian, gumbel_softmax
+from otpdag.core.relaxations import gaussian, gumbel_softmax
 from otpdag.models.network.base import Network
 
 
@@ -52,22 +52,9 @@ class NodeMaps(BackwardMap):
                 pushed[name] = torch.column_stack([values[parent] for parent in hidden])
             whole = ~torch.stack([columns[each] for each in shown]).isnan().any(0)
             atoms[name] = Atoms(values[name], network.parents(name, values), whole / len(rows))
-        draws = relaxed_draws(network, self.drawn, len(rows), self.tau)
+        draws = network.relaxed_sample(self.drawn, len(rows), partial(gumbel_softmax, tau=self.tau))
         constraints = [
             Constraint(pushed[name], torch.column_stack([draws[parent] for parent in hidden]))
             for name, hidden in self.groups.items()
         ]
         return Coupling(atoms, constraints)
-
-
-def relaxed_draws(network: Network, names: Collection[str], n_rows: int, tau: float) -> dict[str, Tensor]:
-    """Differentiable ancestral draws of `names`, which include their own ancestors."""
-    draws: dict[str, Tensor] = {}
-    for name in (node.name for node in network.graph if node.name in names):
-        law = network.mechanisms[name](*network.parents(name, draws))
-        draws[name] = (
-            gumbel_softmax(law.logits.expand(n_rows, -1), tau)
-            if network.variables[name].size
-            else continuous_draw(law, torch.Size([n_rows]))
-        )
-    return draws

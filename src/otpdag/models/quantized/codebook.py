@@ -48,6 +48,15 @@ def small_means(n_codes: int) -> nn.Parameter:
     return nn.Parameter(torch.empty(n_codes, CODE_SIZE).uniform_(-1 / n_codes, 1 / n_codes))
 
 
+def starting_means(n_codes: int, sample: Tensor | None) -> Tensor:
+    """From k-means on `sample` (n, D), or at random without one."""
+    means = small_means(n_codes).detach()
+    if sample is None:
+        return means
+    members = torch.from_numpy(cluster(sample.numpy(), n_codes, int(torch.randint(2**31, ())))).float()
+    return torch.where(members.any(0).unsqueeze(-1), F.normalize(members.T, p=1) @ sample, means)
+
+
 class Centroids(nn.Module):
     """Codes that follow the moving average of their latents, and move to a latent when they fall out of use."""
 
@@ -55,13 +64,8 @@ class Centroids(nn.Module):
     shares: Tensor
 
     def __init__(self, n_codes: int, sample: Tensor | None) -> None:
-        """Starts from k-means on `sample` (n, D), or at random without one."""
         super().__init__()
-        means = small_means(n_codes).detach()
-        if sample is not None:
-            members = torch.from_numpy(cluster(sample.numpy(), n_codes, int(torch.randint(2**31, ())))).float()
-            means = torch.where(members.any(0).unsqueeze(-1), F.normalize(members.T, p=1) @ sample, means)
-        self.register_buffer("means", means)
+        self.register_buffer("means", starting_means(n_codes, sample))
         self.register_buffer("shares", torch.full((n_codes,), 1 / n_codes))
 
     @torch.no_grad()
