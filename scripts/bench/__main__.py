@@ -18,6 +18,7 @@ COMPARISONS: dict[str, Callable[[int, bool], Comparison]] = {
     "bars": topics.bars,
     **{f"{name}_{k}": partial(topics.real_corpus, name, k) for name in ("20news", "bbc", "dblp") for k in (10, 50)},
     "hmm_hard": hmm.hard_problems,
+    "hmm_low": hmm.low_rates,
     "hmm_long": hmm.long_series,
     "alarm": networks.alarm,
     "factor": networks.factor,

@@ -1,7 +1,9 @@
 """Poisson HMMs against hmmlearn."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from sklearn.cluster import KMeans
 
 from otpdag import PoissonHMM
 from otpdag.metrics.recovery import match_rates
-from scripts.bench.measure import Comparison, Meter, Scores
+from scripts.bench.measure import Comparison, Meter, Scores, Side
 
 logging.getLogger("hmmlearn").setLevel(logging.ERROR)
 
@@ -25,6 +27,45 @@ def sticky_series(
 
 def _peer(n_states: int, seed: int, tolerance: float) -> Any:
     return hmm.PoissonHMM(n_states, n_iter=200, tol=tolerance, implementation="scaling", random_state=seed)
+
+
+def low_rate_chain(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Counts (500, 1), and each state's mean count. Some states stay ten times as long as others."""
+    n_states = rng.integers(3, 6)
+    rates = rng.uniform(0.5, 3) * np.r_[1, rng.uniform(1.6, 3, n_states - 1)].cumprod()
+    stays = np.exp(rng.uniform(np.log(5), np.log(50), n_states))
+    visits = rng.integers(1, n_states, 500).cumsum() % n_states
+    states = visits.repeat(rng.geometric(1 / stays[visits]))[:500]
+    counts = rng.poisson(rates[states])[:, None]
+    return counts, np.array([counts[states == state].mean() for state in np.unique(states)])
+
+
+def found_rates(truth: np.ndarray, model: Any) -> bool:
+    return np.allclose(match_rates(truth, model.lambdas_[:, 0]), truth, rtol=0.1, atol=0.25)
+
+
+def low_rates(seed: int, smoke: bool) -> Comparison:
+    problems = [low_rate_chain(np.random.default_rng([seed, index])) for index in range(2 if smoke else 10)]
+
+    def side(make: Callable[[int], Any]) -> Side:
+        def run(meter: Meter, _: object) -> Scores:
+            n_found = 0
+            for counts, truth in problems:
+                with meter, suppress(ValueError):  # a start can lose a state
+                    n_found += found_rates(truth, make(len(truth)).fit(counts))
+            return {"found": n_found / len(problems)}
+
+        return run
+
+    ours = {"otp": {}, "otp_amortised": {"method": "otp_amortised"}}
+    ours["otp_amortised, one start"] = {"method": "otp_amortised", "n_init": 1}
+    sides = {name: side(partial(PoissonHMM, random_state=seed, **each)) for name, each in ours.items()}
+    note = (
+        "500 steps, 3 to 5 states, the least rate from 0.5 to 3, mean stays from 5 to 50 steps. Found: the share of "
+        "problems with every rate within 0.25 plus 10% of its state's mean count. hmmlearn runs one start."
+    )
+    sides["hmmlearn"] = side(partial(_peer, seed=seed, tolerance=1e-2))
+    return Comparison(f"Poisson HMM, {len(problems)} problems with low rates", "found", sides, note)
 
 
 def hard_problems(seed: int, smoke: bool) -> Comparison:

@@ -27,7 +27,7 @@ class Atoms:
 class Constraint:
     """Two samples (n, d) that should agree: one of the backward map, and one of the model.
 
-    In a `categorical` one, each row holds the probabilities of a discrete node's states.
+    In a `categorical` one, rows are paired, and hold the probabilities of discrete states.
     """
 
     backward: Tensor

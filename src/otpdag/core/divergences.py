@@ -51,22 +51,17 @@ def mmd(backward: Tensor, model: Tensor) -> Tensor:
 
 
 def kl(backward: Tensor, model: Tensor, categorical: bool = False) -> Tensor:
-    """KL(backward ‖ model) between the mean rows of probabilities, or else between diagonal Gaussian fits."""
+    """KL(backward ‖ model): the mean over paired rows of probabilities (Eq. 10), or between diagonal Gaussian fits."""
     if categorical:
-        return categorical_kl(backward.mean(0), model.mean(0))
+        return categorical_kl(backward, model).mean()
     (ours, our_mean), (theirs, their_mean) = (torch.var_mean(each, 0, correction=0) for each in (backward, model))
     ratio = (ours + 1e-6) / (theirs + 1e-6)
     return (ratio - 1 - ratio.log() + (our_mean - their_mean).square() / (theirs + 1e-6)).sum() / 2
 
 
-def stepwise_kl(backward: Tensor, model: Tensor) -> Tensor:
-    """The mean over paired rows of probabilities of KL(backward ‖ model), as in Eq. 10."""
-    return categorical_kl(backward, model).mean()
-
-
-def stepwise_reverse_kl(backward: Tensor, model: Tensor) -> Tensor:
-    """The reverse of Eq. 10, as in the released code."""
-    return categorical_kl(model, backward).mean()
+def reverse_kl(backward: Tensor, model: Tensor, categorical: bool = False) -> Tensor:
+    """KL(model ‖ backward), as in the released code."""
+    return kl(model, backward, categorical)
 
 
 def categorical_kl(probs: Tensor, reference: Tensor) -> Tensor:
@@ -75,10 +70,8 @@ def categorical_kl(probs: Tensor, reference: Tensor) -> Tensor:
 
 
 def measure(constraint: Constraint, divergence: Divergence) -> Tensor:
-    if divergence in (stepwise_kl, stepwise_reverse_kl) and not constraint.categorical:
-        raise InputError("A stepwise KL compares probabilities, and this method compares draws. Use divergence='kl'.")
-    pair = constraint.backward, constraint.model
-    value = kl(*pair, constraint.categorical) if divergence is kl else divergence(*pair)
+    options = {"categorical": constraint.categorical} if divergence in (kl, reverse_kl) else {}
+    value = divergence(constraint.backward, constraint.model, **options)
     if not isinstance(value, Tensor) or value.ndim:
         raise InputError(f"divergence must return a scalar tensor, not {getattr(value, 'shape', type(value))}.")
     return constraint.weight * value
@@ -97,6 +90,5 @@ DIVERGENCES: dict[str, Divergence] = {
     "sliced": sliced_wasserstein,
     "mmd": mmd,
     "kl": kl,
-    "stepwise_kl": stepwise_kl,
-    "stepwise_reverse_kl": stepwise_reverse_kl,
+    "reverse_kl": reverse_kl,
 }

@@ -1,19 +1,43 @@
 """`otp_amortised`: Algorithm 1 with the fewest repairs that make it dependable."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from otpdag.core.model import Model
+from otpdag.core.networks import perceptron
 from otpdag.methods.exact import IMAGE_STEPS
 from otpdag.methods.method import Method, Recipe
+from otpdag.models.hmm.amortised import PairMap, WindowReader
+from otpdag.models.hmm.problem import ChainProblem
 from otpdag.models.network.amortised import JointMap
 from otpdag.models.network.problem import NetworkProblem
 from otpdag.models.quantized.amortised import NearestCodeMap, PointCodes, SemiDual
 from otpdag.models.quantized.codebook import starting_means
 from otpdag.models.quantized.problem import IMAGE_GRAPH, ImageProblem
+from otpdag.models.topics.amortised import DirichletProportions, FrequencyReader, MixedWords, ProportionMap
+from otpdag.models.topics.lda import LDA, TopicProblem
 from otpdag.training.batches import Batches, even_size
 from otpdag.training.learner import Learner
 from otpdag.training.settings import Settings
-from otpdag.training.tasks import DiscreteImageModule, NetworkModule
+from otpdag.training.tasks import TRANSPORT_MODULES, DiscreteImageModule, NetworkModule
+from otpdag.training.updates import adam
+
+
+def _topics(problem: TopicProblem, settings: Settings) -> Learner:
+    starts, n_topics = problem.starts(settings.n_init, settings.init), problem.n_topics
+    models = [LDA(MixedWords(topics.log()), DirichletProportions(n_topics)) for topics in starts]
+    maps = [ProportionMap(FrequencyReader(settings.part("backward"), problem)) for _ in models]
+    batches = Batches(problem, problem.documents, even_size(len(problem.documents), settings.batch_size or 1))
+    return TRANSPORT_MODULES[problem.task](models, batches, settings, maps)
+
+
+def _chains(problem: ChainProblem, settings: Settings, spans: Sequence[int]) -> Learner:
+    models, sequences = problem.starts(settings.n_init, settings.init), problem.sequences
+    readers = [WindowReader(settings.part("backward"), sequences, problem.n_states, spans) for _ in models]
+    maps = [PairMap(reader, merged=settings.cost == "log_likelihood") for reader in readers]
+    batches = Batches(problem, sequences, even_size(len(sequences), settings.batch_size or 1))
+    return TRANSPORT_MODULES[problem.task](models, batches, settings, maps)
 
 
 def _images(problem: ImageProblem, settings: Settings) -> Learner:
@@ -34,7 +58,29 @@ def _network(problem: NetworkProblem, settings: Settings) -> Learner:
     return NetworkModule(models, Batches(problem, rows, even_size(len(rows), settings.batch_size or 1)), settings, maps)
 
 
-_GRADIENT = Settings(update="adam", schedule="steady", init="data")
+_GRADIENT = Settings(init="data", cost="log_likelihood", update="adam", schedule="steady")
+_TOPICS = replace(
+    _GRADIENT,
+    eta=0.3,
+    epsilon=0.0,
+    decay_from=0.5,
+    warmup_steps=30,
+    backward="linear",
+    divergence="sliced",
+    update=partial(adam, betas=(0.9, 0.99)),
+)
+_CHAINS = replace(
+    _GRADIENT,
+    batch_size=16,
+    learning_rate=0.03,
+    model_speedup=1.0,
+    epsilon=2.0,
+    decay_from=0.0,
+    backward=partial(perceptron, hidden=(64,)),
+    divergence="kl",
+    update=partial(adam, betas=(0.9, 0.95)),
+    schedule="cooled",
+)
 
 
 class AmortisedOTP(Method):
@@ -42,6 +88,24 @@ class AmortisedOTP(Method):
 
     built_in = "otp_amortised"
     recipes = {
+        "bars": Recipe(
+            _topics,
+            replace(
+                _TOPICS, max_steps=1200, batch_size=128, learning_rate=0.05, model_speedup=2.0, n_init=6, race_steps=300
+            ),
+        ),
+        "topics": Recipe(
+            _topics,
+            replace(
+                _TOPICS, max_steps=600, batch_size=200, learning_rate=0.01, model_speedup=10.0, n_init=2, race_steps=150
+            ),
+        ),
+        "poisson": Recipe(
+            partial(_chains, spans=(1, 8)), replace(_CHAINS, max_steps=400, eta=0.35, n_init=4, race_steps=120)
+        ),
+        "chorales": Recipe(
+            partial(_chains, spans=(0,)), replace(_CHAINS, max_steps=800, eta=1.0, n_init=4, race_steps=240)
+        ),
         "images": Recipe(
             _images,
             replace(
@@ -70,7 +134,6 @@ class AmortisedOTP(Method):
                 warmup_steps=50,
                 decay_from=0.4,
                 backward="perceptron",
-                cost="log_likelihood",
                 divergence="sliced",
             ),
         ),

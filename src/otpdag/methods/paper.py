@@ -91,7 +91,7 @@ def _network(problem: NetworkProblem, settings: Settings) -> Learner:
 _SHARED = Settings(learning_rate=1e-3, epsilon=0.0, update="adam", schedule="steady")
 _RELEASED = replace(_SHARED, reading="code", keep_best=True)
 _LDA = replace(_RELEASED, batch_size=50, backward="lstm", cost=word_cross_entropy)
-_HMM = replace(_RELEASED, tau=0.1, divergence="stepwise_reverse_kl")
+_HMM = replace(_RELEASED, tau=0.1, divergence="reverse_kl")
 _TEXT = {"cost": "noisy", "keep_best": False}
 
 
@@ -109,7 +109,7 @@ class PaperOTP(Method):
         "poisson": Recipe(
             _poisson,
             replace(_HMM, epochs=20_000, eta=0.1, backward="perceptron", cost="noisy"),
-            text={**_TEXT, "divergence": "stepwise_kl"},
+            text={**_TEXT, "divergence": "kl"},
         ),
         "chorales": Recipe(
             _chorales,
@@ -121,7 +121,7 @@ class PaperOTP(Method):
                 backward=partial(perceptron, hidden=(128, 128)),
                 cost="log_likelihood",
             ),
-            text={**_TEXT, "divergence": "stepwise_kl", "epochs": 5000, "batch_size": 200},
+            text={**_TEXT, "divergence": "kl", "epochs": 5000, "batch_size": 200},
         ),
         "images": Recipe(
             _images,

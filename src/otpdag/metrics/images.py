@@ -16,7 +16,7 @@ PairScore = Callable[[Tensor, Tensor], Tensor]
 
 
 def unit_batches(images: np.ndarray, batch_size: int, size: int | None, device: torch.device) -> Iterator[Tensor]:
-    """Floats in [0, 1], (B, C, H, W). With `size`, the bytes are first resized as the authors' are: by PIL, bicubically."""
+    """Floats in [0, 1], (B, C, H, W). With `size`, the bytes are resized first, bicubically, as the authors do."""
     for first in range(0, len(images), batch_size):
         planes = images[first : first + batch_size].transpose(0, 3, 1, 2)
         if size is not None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 _CONSTRAINED_SHARE = 0.6  # of the race
+_WARM_SHARE = 0.2  # of the steps
 
 
 def steady(settings: Any, step: int) -> dict[str, float]:
@@ -18,4 +19,10 @@ def polished(settings: Any, step: int) -> dict[str, float]:
     return {**steady(settings, step), "eta": settings.eta * remaining}
 
 
-SCHEDULES = {"steady": steady, "polished": polished}
+def cooled(settings: Any, step: int) -> dict[str, float]:
+    """ε keeps every state in play at first, and falls to 0."""
+    remaining = max(0.0, 1 - step / (_WARM_SHARE * settings.max_steps))
+    return {**steady(settings, step), "epsilon": settings.epsilon * remaining}
+
+
+SCHEDULES = {"steady": steady, "polished": polished, "cooled": cooled}

@@ -12,8 +12,8 @@ from otpdag.core.model import Model, Weights
 from otpdag.families.table import Table, takes_natural_steps
 
 
-def adam(parameters: Any, lr: float) -> torch.optim.Adam:
-    return torch.optim.Adam(parameters, lr, fused=True)
+def adam(parameters: Any, lr: float, **options: Any) -> torch.optim.Adam:
+    return torch.optim.Adam(parameters, lr, fused=True, **options)
 
 
 @dataclass(frozen=True)

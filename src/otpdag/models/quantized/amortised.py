@@ -1,7 +1,5 @@
 """`otp_amortised` for images: the encoder's latents should be spread evenly over the codes."""
 
-import os
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -13,9 +11,9 @@ from otpdag.models.quantized.codebook import copy_gradient, nearest
 from otpdag.models.quantized.networks import to_pixels
 from otpdag.models.quantized.problem import ImageMap
 
-_GAIN = float(os.environ.get("GAIN", 3))
-_DUAL_RATE = float(os.environ.get("RATE", 0.02))
-_SOFT = float(os.environ.get("SOFT", 0.003))
+_GAIN = 3.0
+_DUAL_RATE = 0.02
+_SOFT = 0.003  # potentials decay at this rate, so the balance is soft
 
 
 class PointCodes(nn.Module):

@@ -1,0 +1,2 @@
+_target_: otpdag.core.divergences.reverse_kl
+_partial_: true

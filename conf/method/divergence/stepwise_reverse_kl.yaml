@@ -1,2 +1,0 @@
-_target_: otpdag.core.divergences.stepwise_reverse_kl
-_partial_: true

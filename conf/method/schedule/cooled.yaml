@@ -1,0 +1,2 @@
+_target_: otpdag.training.schedules.cooled
+_partial_: true

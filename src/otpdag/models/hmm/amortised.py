@@ -1,0 +1,79 @@
+"""`otp_amortised` for HMMs: a network that sees a step's neighbours, and a constraint on pairs of steps."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from otpdag.core.coupling import Constraint, Coupling
+from otpdag.core.model import BackwardMap, Weights
+from otpdag.core.networks import MakeNetwork, build_network
+from otpdag.families.base import every_pair
+from otpdag.models.hmm.chain import HiddenMarkovModel
+from otpdag.models.hmm.sequences import Sequences
+
+
+class WindowReader(nn.Module):
+    """Logits of each step's state, from the standardised means of the `spans` steps before it and after it.
+
+    A window includes its step, stays within its sequence, and skips gaps.
+    """
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, make: MakeNetwork, training: Sequences, n_states: int, spans: Sequence[int]) -> None:
+        super().__init__()
+        self.reaches = sorted({reach for span in spans for reach in ((span, 0), (0, span))})
+        centre = training.means()
+        variance = ((training.values - centre).square() * training.seen).sum(0) / training.seen.sum(0).clamp_min(1)
+        self.register_buffer("centre", centre)
+        self.register_buffer("scale", variance.sqrt().clamp_min(0.1))
+        self.network = build_network(make, len(centre) * len(self.reaches), n_states)
+
+    def forward(self, sequences: Sequences) -> Tensor:
+        values = (sequences.values - self.centre) / self.scale * sequences.seen
+        if self.reaches == [(0, 0)]:
+            return self.network(values.float())
+        steps, owners = torch.arange(len(values), device=values.device), (~sequences.continues).cumsum(0) - 1
+        before, after = steps.new_tensor(self.reaches).T
+        first = (steps.unsqueeze(-1) - before).maximum(sequences.starts[owners].unsqueeze(-1))
+        end = (steps.unsqueeze(-1) + after + 1).minimum((sequences.starts + sequences.lengths)[owners].unsqueeze(-1))
+        totals = F.pad(torch.stack([values, sequences.seen], 1).cumsum(0), (0, 0, 0, 0, 1, 0))
+        sums, counts = (totals[end] - totals[first]).unbind(-2)
+        return self.network((sums / counts.clamp_min(1)).flatten(1).float())
+
+
+class PairMap(BackwardMap):
+    """A step's cost is summed over its states. Terms are per step.
+
+    The constraint sets (φₜ₋₁, φₜ) against (φₜ₋₁, φₜ₋₁ A), so under "kl" it is the mean of KL(φₜ ‖ φₜ₋₁ A).
+    The information term is taken against even states. With `merged`, the cost is the log-likelihood.
+    """
+
+    def __init__(self, reader: nn.Module, merged: bool) -> None:
+        super().__init__()
+        self.reader, self.merged = reader, merged
+
+    def state_logits(self, sequences: Sequences) -> Tensor:
+        return self.reader(sequences)
+
+    def forward(self, model: HiddenMarkovModel, sequences: Sequences, weights: Weights) -> Coupling:
+        log_states, emission = self.state_logits(sequences).double().log_softmax(-1), model.mechanisms["X"]
+        states, (log_start, log_transitions) = log_states.exp(), model.log_chain()
+        continues = sequences.continues.unsqueeze(-1)
+        previous = states.roll(1, 0) * continues
+        predicted = torch.where(continues, previous @ log_transitions.exp(), log_start.exp())
+        pairs = (torch.cat([previous, each], -1) for each in (states, predicted))
+
+        # One more step, at the data's mean, smooths every state as the other methods' prior does.
+        plan = F.pad(states / len(states), (0, 0, 0, 1), value=emission.pseudo_count)
+        values, seen = (
+            torch.vstack([sequences.values, emission.prior_mean]),
+            F.pad(sequences.seen, (0, 0, 0, 1), value=1),
+        )
+        atoms = (model.family.emitted if self.merged else every_pair)(plan, values, seen)
+        information = (states * log_states).sum(-1).mean() + math.log(states.shape[1])
+        return Coupling({"X": atoms}, [Constraint(*pairs, categorical=True)], information)
