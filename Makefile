@@ -23,7 +23,7 @@ report = $(BIN)/otpdag-report $@ --results $(RESULTS) --budget $(BUDGET) || fail
 
 TABLES := table1 table2 table3 table4 uneven earthquakes networks
 FIGURES := figure1 figure2 figure3 figure4 figure5
-.PHONY: help setup test lint all $(TABLES) $(FIGURES) ablation bench report verify reference dashboard check-install
+.PHONY: help setup test lint all $(TABLES) $(FIGURES) ablation ladder transport theorem bench report verify reference dashboard check-install
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z].*## / {printf "  %-14s %s\n", $$1, $$2}' Makefile
@@ -47,7 +47,7 @@ lint: setup ## run ruff, mypy and import-linter
 	$(BIN)/lint-imports
 
 all: ## every table and figure, going on past failures
-	$(MAKE) --keep-going $(TABLES) $(FIGURES) report
+	$(MAKE) --keep-going $(TABLES) $(FIGURES) theorem report
 
 table1: ## Table 1: recovery of bars
 table2: ## Table 2: topics of real corpora
@@ -82,6 +82,25 @@ ablation: setup ## what each part of otp adds
 	$(call sweep,experiment=ablation) $(call sweep,experiment=ablation task=bars data=bars30) \
 	$(call sweep,experiment=ablation_images) $(report)
 
+# $(1): a task; $(2): its repairs, in order.
+ladder = $(call sweep,experiment=ladder $(1) method=otp_paper) $(call sweep,experiment=ladder $(1) method=rung method.last=$(2)) \
+  $(call sweep,experiment=ladder $(1) method=otp_amortised method.divergence=wasserstein$(,)sinkhorn$(,)sliced$(,)mmd$(,)kl)
+BARS_REPAIRS := reader,steps,no_draw,mixing,likelihood,constraint
+POISSON_REPAIRS := steps,reader,likelihood,no_draw,constraint,cooling
+
+ladder: setup ## from otp_paper to otp_amortised, one repair a row
+	$(call ladder,task=bars,$(BARS_REPAIRS)) $(call ladder,task=poisson task.stay_probability=0.95,$(POISSON_REPAIRS)) $(report)
+
+transport: setup ## otp_amortised with and without its push-forward term
+	$(call sweep,experiment=transport task=bars data=bars10$(,)bars_uneven) \
+	$(call sweep,experiment=transport task=poisson task.stay_probability=0.95$(,)null) \
+	$(call sweep,experiment=transport task=topics$(,)chorales$(,)network) \
+	$(call sweep,experiment=transport task=images task.perceptual=false seed=0) $(report)
+
+theorem: setup ## Theorem 1, by our objective on small graphs
+	$(BIN)/python -m otpdag.experiments.theorem --results $(RESULTS)
+	$(BIN)/otpdag-report $@ --results $(RESULTS)
+
 bench: setup ## otp beside its peers; ARGS names comparisons (see scripts/bench/__main__.py)
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	$(BIN)/python -m scripts.bench --results $(RESULTS) --budget $(BUDGET) $(ARGS) || failed=1; $(report)
@@ -95,8 +114,8 @@ verify: setup ## compare your records with results/reference
 reference: setup ## for maintainers: make your records the reference, and render it
 	rm -rf results/reference && mkdir -p results/reference && cp -r $(RESULTS)/records results/reference/
 	rm -rf results/reference/records/sweep
-	$(BIN)/otpdag-report figure1 figure2 verdicts --results results/reference >/dev/null
-	$(BIN)/otpdag-report $(TABLES) figure3 figure4 figure5 ablation bench --results results/reference --budget cpu >/dev/null
+	$(BIN)/otpdag-report figure1 figure2 theorem verdicts --results results/reference >/dev/null
+	$(BIN)/otpdag-report $(TABLES) figure3 figure4 figure5 ablation ladder transport bench --results results/reference --budget cpu >/dev/null
 	sed -i -e '/<!-- verdicts -->/,/<!-- .verdicts -->/{//!d}' docs/reproduction.md
 	tail -n +2 results/reference/tables/verdicts.md | sed -i '/<!-- verdicts -->/r /dev/stdin' docs/reproduction.md
 

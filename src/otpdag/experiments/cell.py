@@ -69,7 +69,7 @@ def build_cell(config: dict[str, Any]) -> Cell:
 
 def budgeted(config: dict[str, Any], method: Method) -> dict[str, Any]:
     """What the budget sets for this task and method, where the user has not."""
-    by_method = config["budget"]["tasks"].get(config["task"]["name"], {})
+    by_method = (config["budget"]["tasks"] or {}).get(config["task"]["name"], {})
     budget = {**config["budget"]["every_run"], **by_method.get(method.built_in, {})}
     if config["method"]["epochs"] is not None:
         budget.pop("max_steps", None)

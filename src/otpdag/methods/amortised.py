@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from otpdag.core.divergences import sliced_wasserstein
 from otpdag.core.model import Model
 from otpdag.core.networks import perceptron
 from otpdag.methods.exact import IMAGE_STEPS
@@ -23,6 +24,8 @@ from otpdag.training.settings import Settings
 from otpdag.training.tasks import TRANSPORT_MODULES, DiscreteImageModule, NetworkModule
 from otpdag.training.updates import adam
 
+_LONGEST = 500  # a longer sequence is cut into pieces, so that a step's work is bounded
+
 
 def _topics(problem: TopicProblem, settings: Settings) -> Learner:
     starts, n_topics = problem.starts(settings.n_init, settings.init), problem.n_topics
@@ -36,7 +39,8 @@ def _chains(problem: ChainProblem, settings: Settings, spans: Sequence[int]) -> 
     models, sequences = problem.starts(settings.n_init, settings.init), problem.sequences
     readers = [WindowReader(settings.part("backward"), sequences, problem.n_states, spans) for _ in models]
     maps = [PairMap(reader, merged=settings.cost == "log_likelihood") for reader in readers]
-    batches = Batches(problem, sequences, even_size(len(sequences), settings.batch_size or 1))
+    pieces = sequences.windows(_LONGEST)
+    batches = Batches(problem, pieces, even_size(len(pieces), settings.batch_size or 1))
     return TRANSPORT_MODULES[problem.task](models, batches, settings, maps)
 
 
@@ -61,25 +65,73 @@ def _network(problem: NetworkProblem, settings: Settings) -> Learner:
 _GRADIENT = Settings(init="data", cost="log_likelihood", update="adam", schedule="steady")
 _TOPICS = replace(
     _GRADIENT,
-    eta=0.3,
+    eta=0.2,
     epsilon=0.0,
     decay_from=0.5,
-    warmup_steps=30,
     backward="linear",
     divergence="sliced",
     update=partial(adam, betas=(0.9, 0.99)),
+    schedule="map_first",
+)
+# Rare planted topics part from common ones late, and in few starts, so their race is long.
+BARS = replace(
+    _TOPICS,
+    max_steps=1500,
+    batch_size=250,
+    learning_rate=0.02,
+    model_speedup=4.0,
+    n_init=8,
+    race_steps=750,
+    warmup_steps=60,
+)
+_CORPUS = replace(
+    _TOPICS,
+    max_steps=1000,
+    batch_size=200,
+    learning_rate=0.01,
+    model_speedup=10.0,
+    n_init=2,
+    race_steps=150,
+    warmup_steps=30,
 )
 _CHAINS = replace(
     _GRADIENT,
     batch_size=16,
     learning_rate=0.03,
-    model_speedup=1.0,
     epsilon=2.0,
+    n_init=4,
     decay_from=0.0,
     backward=partial(perceptron, hidden=(64,)),
     divergence="kl",
     update=partial(adam, betas=(0.9, 0.95)),
     schedule="cooled",
+)
+POISSON, POISSON_SPANS = replace(_CHAINS, max_steps=400, eta=0.35, race_steps=120), (1, 8)
+_CHORALES = replace(_CHAINS, max_steps=800, eta=1.0, race_steps=240)
+_IMAGES = replace(
+    IMAGE_STEPS,
+    eta=0.25,
+    epsilon=0.0,
+    backward="convolutional",
+    cost="squared_error",
+    divergence="semi_dual",
+    update="adam",
+    schedule="steady",
+)
+_NETWORK = replace(
+    _GRADIENT,
+    max_steps=800,
+    batch_size=500,
+    learning_rate=0.01,
+    model_speedup=3.0,
+    eta=1.0,
+    epsilon=1.0,
+    n_init=1,
+    race_steps=100,
+    warmup_steps=50,
+    decay_from=0.4,
+    backward="perceptron",
+    divergence=partial(sliced_wasserstein, n_directions=8),
 )
 
 
@@ -88,53 +140,10 @@ class AmortisedOTP(Method):
 
     built_in = "otp_amortised"
     recipes = {
-        "bars": Recipe(
-            _topics,
-            replace(
-                _TOPICS, max_steps=1200, batch_size=128, learning_rate=0.05, model_speedup=2.0, n_init=6, race_steps=300
-            ),
-        ),
-        "topics": Recipe(
-            _topics,
-            replace(
-                _TOPICS, max_steps=600, batch_size=200, learning_rate=0.01, model_speedup=10.0, n_init=2, race_steps=150
-            ),
-        ),
-        "poisson": Recipe(
-            partial(_chains, spans=(1, 8)), replace(_CHAINS, max_steps=400, eta=0.35, n_init=4, race_steps=120)
-        ),
-        "chorales": Recipe(
-            partial(_chains, spans=(0,)), replace(_CHAINS, max_steps=800, eta=1.0, n_init=4, race_steps=240)
-        ),
-        "images": Recipe(
-            _images,
-            replace(
-                IMAGE_STEPS,
-                eta=0.25,
-                epsilon=0.0,
-                backward="convolutional",
-                cost="squared_error",
-                divergence="semi_dual",
-                update="adam",
-                schedule="steady",
-            ),
-        ),
-        "network": Recipe(
-            _network,
-            replace(
-                _GRADIENT,
-                max_steps=800,
-                batch_size=500,
-                learning_rate=0.01,
-                model_speedup=3.0,
-                eta=1.0,
-                epsilon=1.0,
-                n_init=1,
-                race_steps=100,
-                warmup_steps=50,
-                decay_from=0.4,
-                backward="perceptron",
-                divergence="sliced",
-            ),
-        ),
+        "bars": Recipe(_topics, BARS),
+        "topics": Recipe(_topics, _CORPUS),
+        "poisson": Recipe(partial(_chains, spans=POISSON_SPANS), POISSON),
+        "chorales": Recipe(partial(_chains, spans=(0,)), _CHORALES),
+        "images": Recipe(_images, _IMAGES),
+        "network": Recipe(_network, _NETWORK),
     }

@@ -62,8 +62,15 @@ def _by_task(groups: list[Group], column: Column, label: Callable[[Group], Any])
 
 
 def ladder(groups: list[Group]) -> Table:
-    panels = _by_task(groups, Column("rung", "rung"), lambda group: group.first.config["ablation"])
-    note = "Each rung adds one repair to the one above it. The last is otp_amortised, under each divergence."
+    def rung(group: Group) -> str:
+        method = group.first.config["method"]
+        if "rung" in method or method["name"] == "otp_paper":
+            return method.get("rung", "0. the recipe as released")
+        part = method.get("divergence")
+        return f"last, with divergence={part}" if part else "last, a race between starts from the data"
+
+    panels = _by_task(groups, Column("rung", "rung"), rung)
+    note = "Each rung adds one repair to the one above it. The last is otp_amortised; other divergences keep its η."
     return Table("From otp_paper to otp_amortised", panels, [note])
 
 

@@ -18,7 +18,7 @@ from otpdag.errors import InputError, unknown
 from otpdag.training.batches import Batches
 from otpdag.training.checkpoints import FORMAT_VERSION, renamed_state
 from otpdag.training.history import history_frame, is_kept
-from otpdag.training.schedules import steady
+from otpdag.training.schedules import SCHEDULED, steady
 from otpdag.training.settings import Settings
 from otpdag.training.updates import UpdateRule, adam
 
@@ -112,11 +112,11 @@ class Learner(pl.LightningModule, ABC):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         """A method in closed form has one too, with nothing in it: Lightning counts steps by it."""
         self._trained = [each for each in self.parameters() if each.requires_grad]
-        groups: dict[float, list[nn.Parameter]] = {1.0: []}
+        groups: dict[bool, list[nn.Parameter]] = {False: []}
         for index, model in enumerate(() if self.closed_form else self.starts):
-            groups.setdefault(self.settings.model_speedup or 1.0, []).extend(self.update_rule.optimised(model))
-            groups[1.0] += [each for each in self.backward_maps[index : index + 1].parameters() if each.requires_grad]
-        grouped = [{"params": parameters, "speedup": speedup} for speedup, parameters in groups.items()]
+            groups.setdefault(bool(self.settings.model_speedup), []).extend(self.update_rule.optimised(model))
+            groups[False] += [each for each in self.backward_maps[index : index + 1].parameters() if each.requires_grad]
+        grouped = [{"params": parameters, "own_speed": own_speed} for own_speed, parameters in groups.items()]
         return self.update_rule.optimiser(grouped, lr=self.settings.learning_rate or 0.0)
 
     def training_step(self, batch: Any) -> Tensor:
@@ -135,7 +135,8 @@ class Learner(pl.LightningModule, ABC):
     ) -> None:
         self._begin_step()
         for group in optimizer.param_groups:
-            group["lr"] = self.in_force["learning_rate"] * group.get("speedup", 1.0)
+            speedup = self.in_force["model_speedup"] if group.get("own_speed") else 1.0
+            group["lr"] = self.in_force["learning_rate"] * speedup
         # Vanishing gradients and probabilities reach denormal sizes, which slow a CPU tenfold.
         torch.set_flush_denormal(True)
         try:
@@ -192,7 +193,7 @@ class Learner(pl.LightningModule, ABC):
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
-        constant = {name: getattr(self.settings, name) or 0.0 for name in ("learning_rate", "eta", "epsilon")}
+        constant = {name: getattr(self.settings, name) or 0.0 for name in SCHEDULED}
         self.in_force = {**constant, **self.schedule(self.settings, step)}
         for name in self.in_force.keys() - constant.keys():
             raise InputError(f"schedule: {unknown('key', name, constant)}")

@@ -1,7 +1,8 @@
-"""Schedules: f(settings, step) gives any of "learning_rate", "eta" and "epsilon" that are in force at a step."""
+"""Schedules: f(settings, step) gives the value in force at a step of any of the `SCHEDULED` settings."""
 
 from typing import Any
 
+SCHEDULED = ("learning_rate", "model_speedup", "eta", "epsilon")
 _CONSTRAINED_SHARE = 0.6  # of the race
 _WARM_SHARE = 0.2  # of the steps
 
@@ -25,4 +26,10 @@ def cooled(settings: Any, step: int) -> dict[str, float]:
     return {**steady(settings, step), "epsilon": settings.epsilon * remaining}
 
 
-SCHEDULES = {"steady": steady, "polished": polished, "cooled": cooled}
+def map_first(settings: Any, step: int) -> dict[str, float]:
+    """The model waits through the warm-up, or an untrained backward map would undo its start."""
+    waiting = step < min(settings.warmup_steps, settings.max_steps // 10)
+    return {**steady(settings, step), **({"model_speedup": 0.0} if waiting else {})}
+
+
+SCHEDULES = {"steady": steady, "polished": polished, "cooled": cooled, "map_first": map_first}

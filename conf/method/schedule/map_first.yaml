@@ -1,0 +1,2 @@
+_target_: otpdag.training.schedules.map_first
+_partial_: true
