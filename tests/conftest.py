@@ -9,9 +9,11 @@ import pytest
 import torch
 from hypothesis import settings
 
+from otpdag import BayesianNetwork, BernoulliHMM, ImageCodec, PoissonHMM, TopicModel
 from otpdag.data.corpora import bars
 from otpdag.data.images import waves
 from otpdag.experiments import cli
+from otpdag.methods import BUILT_IN
 from otpdag.records import read_record
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
@@ -72,3 +74,35 @@ def clinic():
     dag = DAG().hidden("disease", Categorical(2)).observed("age", Normal())
     dag.observed("fever", Normal(), ["age", "disease"]).observed("visits", Poisson(), ["disease"])
     return dag.observed("cough", Bernoulli(), ["disease"]).observed("ward", Categorical(2), ["disease"]), frame
+
+
+@pytest.fixture
+def tasks(small_bars, pictures, clinic):
+    """By task, a small estimator and the arguments of its `fit`."""
+    rng, shared = np.random.default_rng(0), {"random_state": 0}
+    return {
+        "bars": (TopicModel(6, **shared), (small_bars.counts[:20],)),
+        "topics": (TopicModel(6, paper_model="corpus", **shared), (small_bars.counts[:20],)),
+        "poisson": (PoissonHMM(3, **shared), (rng.poisson(30, (12, 1)), [7, 5])),
+        "chorales": (BernoulliHMM(3, **shared), (rng.integers(0, 2, (12, 4)), [7, 5])),
+        "images": (ImageCodec(8, width=8, **shared), (pictures[:6],)),
+        "network": (BayesianNetwork(clinic[0], **shared), (clinic[1][:40].mask(np.eye(40, 5) > 0),)),
+    }
+
+
+@pytest.fixture(params=["bars", "topics", "poisson", "chorales", "images", "network"])
+def task(request, tasks):
+    return tasks[request.param]
+
+
+def pytest_generate_tests(metafunc):
+    if "every_fit" in metafunc.fixturenames:
+        pairs = [(name, task) for name, method in BUILT_IN.items() for task in method.recipes]
+        metafunc.parametrize("every_fit", pairs, indirect=True, ids="-".join)
+
+
+@pytest.fixture
+def every_fit(request, tasks):
+    """Each method on each task that it fits."""
+    estimator, data = tasks[request.param[1]]
+    return estimator.set_params(method=request.param[0]), data

@@ -20,7 +20,7 @@ class EvenDocuments(np.random.RandomState):
 @pytest.mark.parametrize(("method", "peer_method"), [("batch_em", "batch"), ("svi", "online")])
 def test_agrees_with_scikit_learn_from_the_same_start(small_bars, method, peer_method):
     ours = TopicModel(6, method=method, epochs=8, random_state=3)
-    learner, counts = ours._start(small_bars.counts), small_bars.counts
+    (learner, batches), counts = ours.prepare(small_bars.counts), small_bars.counts
     peer = LatentDirichletAllocation(
         6, learning_method=peer_method, max_iter=8, total_samples=300, random_state=EvenDocuments(3)
     )
@@ -28,10 +28,7 @@ def test_agrees_with_scikit_learn_from_the_same_start(small_bars, method, peer_m
         peer.fit(counts)
     else:  # the same batches in the same order
         for step in range(learner.max_steps):
-            batch = learner.batches(step)
-            dense = np.zeros((len(batch), 9))
-            dense[batch.owners, batch.words] = batch.counts
-            peer.partial_fit(dense)
+            peer.partial_fit(batches.batch(step).dense().double().numpy())
     np.testing.assert_allclose(
         ours.fit(counts).components_, peer.components_ / peer.components_.sum(1)[:, None], atol=2e-3
     )

@@ -5,53 +5,41 @@ import ot
 import pytest
 import torch
 import torch.nn.functional as F
-from otpdag.training.otp import OTPModule
+from scipy.special import gammaln, rel_entr
 from torch.testing import assert_close
 
-from otpdag import BayesianNetwork, BernoulliHMM, ImageCodec, PoissonHMM, TopicModel
+from otpdag import BayesianNetwork, PoissonHMM
 from otpdag.core.model import Weights
 from otpdag.core.objective import objective
 from otpdag.data.networks import coin
 
-COUNTS = (np.random.default_rng(0).poisson(30, (12, 1)), [7, 5], None)
-NOTES = (np.random.default_rng(0).integers(0, 2, (12, 4)), [7, 5], None)
+TRANSPORT = ["otp", "otp_amortised", "otp_paper"]
 
 
-@pytest.fixture(params=["bars", "corpus", "poisson", "chorales", "images", "network"])
-def task(request, small_bars, pictures, clinic):
-    return {
-        "bars": (TopicModel(6), (small_bars.counts[:20],)),
-        "corpus": (TopicModel(6, paper_model="corpus"), (small_bars.counts[:20],)),
-        "poisson": (PoissonHMM(3), COUNTS),
-        "chorales": (BernoulliHMM(3), NOTES),
-        "images": (ImageCodec(8, width=8), (pictures[:6],)),
-        "network": (BayesianNetwork(clinic[0]), (clinic[1][:40],)),
-    }[request.param]
+def start(estimator, data, method="otp_paper", **settings):
+    module, batches = estimator.set_params(method=method, random_state=0, **settings).prepare(*data)
+    return module, batches.data
 
 
-def start(estimator, *data, method="otp_paper"):
-    learner = estimator.set_params(method=method, random_state=0)._start(*data)
-    assert type(learner) is OTPModule
-    return learner.model, learner.batches.data
-
-
-def evaluate(model, batch, epsilon=0.0, eta=0.3):
+def evaluate(module, batch, epsilon=0.0, eta=0.3):
     """Seeds torch before and after, so that a test can replay the same noise."""
     torch.manual_seed(1)
-    coupling = model.backward_map(batch, Weights(epsilon, eta))
-    terms = objective(model, coupling, Weights(epsilon, eta))
+    coupling = module.backward_map(module.model, batch, Weights(epsilon, eta))
+    terms = objective(module.model, coupling, module.cost, module.divergence, Weights(epsilon, eta))
     torch.manual_seed(1)
-    return terms, coupling
+    return terms["loss"]
 
 
 def gumbel(like):
-    return -(-torch.rand_like(like).log()).log()
+    return -(-torch.rand(like.shape, dtype=like.dtype).log()).log()
 
 
-def laplace_draw(alpha, shape):
-    size = alpha.shape[-1]
-    variance = (1 - 2 / size) / alpha + (1 / alpha).sum(-1, keepdim=True) / size**2
-    return alpha.log() - alpha.log().mean(-1, keepdim=True) + variance.sqrt() * torch.randn(shape)
+def laplace_draw(alpha, reading):
+    """Eq. 8 or, as the code has it, with the second axis for K and a sum over every axis."""
+    size = alpha.shape[-1 if reading == "text" else 1]
+    total = (1 / alpha).sum(-1, keepdim=True) if reading == "text" else (1 / alpha).sum()
+    mean = alpha.log() - alpha.log().mean(-1, keepdim=True) * (reading == "text")
+    return mean + ((1 - 2 / size) / alpha + total / size**2).sqrt() * torch.randn(alpha.shape)
 
 
 def emd(cost, target=()):
@@ -59,121 +47,165 @@ def emd(cost, target=()):
     return ot.emd2([], np.array(target), cost - cost.min()) + cost.min()
 
 
-@pytest.mark.parametrize("method", ["otp", "otp_paper"])
+def assert_equal_losses(ours, by_hand):
+    assert ours.item() == pytest.approx(torch.as_tensor(by_hand).item(), rel=1e-4)
+
+
+@pytest.mark.parametrize("method", TRANSPORT)
 def test_every_trainable_parameter_gets_a_gradient(task, method):
-    model, batch = start(task[0], *task[1], method=method)
-    evaluate(model, batch, epsilon=float(method == "otp"))[0].total.backward()
-    trainable = {name: each for name, each in model.named_parameters() if each.requires_grad}
-    idle = [name for name, each in trainable.items() if each.grad is None or not each.grad.isfinite().all()]
-    assert [name for name in idle if not name.startswith("proposal")] == []  # no cell is missing here
-    assert any(each.grad is not None and each.grad.any() for each in trainable.values())
+    module, batch = start(*task, method)
+    evaluate(module, batch, epsilon=1.0).backward()
+    named = [*module.model.named_parameters(), *module.backward_map.named_parameters()]
+    idle = {name for name, each in named if each.requires_grad and not (each.grad is not None and each.grad.any())}
+    assert idle == set()
+    assert all(each.grad.isfinite().all() for _, each in named if each.requires_grad)
 
 
-@pytest.mark.parametrize(("paper_model", "tau"), [("bars", 1), ("corpus", 2)])
-def test_lda_is_equation_9(small_bars, paper_model, tau):
-    model, documents = start(TopicModel(6, paper_model=paper_model), small_bars.counts[:5])
-    terms, _ = evaluate(model, documents)
-    logits, gamma = model.reader(documents), model.mechanisms["W"].weight
-    topic = ((logits + gumbel(logits)) / tau).softmax(-1)
-    word_logits = topic @ (laplace_draw(gamma.exp(), gamma.shape) if paper_model == "corpus" else gamma)
-    words = ((word_logits + gumbel(word_logits)) / tau).softmax(-1)
-    counts = torch.tensor(small_bars.counts[:5].toarray()).clamp_max(1 if paper_model == "corpus" else 99)
-    tokens = [F.one_hot(torch.arange(9).repeat_interleave(row), 9).float() for row in counts]
-    cost = sum(F.binary_cross_entropy(word.expand_as(each), each) for word, each in zip(words, tokens, strict=True)) / 5
-    theta, phi = (
-        laplace_draw(model.mechanisms["θ"].alpha_logits.softmax(0), (5, 6)).softmax(-1),
-        logits.softmax(-1)[:, None],
-    )
-    ground = (phi * (phi / theta).log() if paper_model == "corpus" else (phi - theta) ** 2).sum(-1)
-    assert terms.total.item() == pytest.approx(cost.item() + 0.3 * emd(ground), rel=1e-4)
+@pytest.mark.parametrize("reading", ["code", "text"])
+def test_bars_are_equation_9(tasks, reading):
+    module, tokens = start(*tasks["bars"], reading=reading)
+    ours, words = evaluate(module, tokens), F.one_hot(tokens, 9).float()
+    logits = module.backward_map.network(words)[:, None].expand(-1, 40 if reading == "code" else 1, -1)
+    word_logits = (logits + gumbel(logits)).softmax(-1) @ module.model.mechanisms["W"].natural
+    theta = laplace_draw(module.model.mechanisms["θ"].logits.softmax(0).expand(logits.shape), reading).softmax(-1)
+    outputs = word_logits if reading == "code" else word_logits + gumbel(word_logits)
+    cost = F.binary_cross_entropy(outputs.softmax(-1).expand_as(words), words)
+    assert_equal_losses(ours, cost + 0.3 * emd(torch.cdist(logits.softmax(-1).flatten(1), theta.flatten(1)) ** 2))
 
 
-@pytest.mark.parametrize(("estimator", "data"), [(PoissonHMM(3), COUNTS), (BernoulliHMM(3), NOTES)])
-def test_hmms_are_equation_10(estimator, data):
-    model, sequences = start(estimator, *data)
-    terms, _ = evaluate(model, sequences)
-    x = torch.tensor(data[0]).float()
-    logits = model.encoder(x)
-    natural = ((logits + gumbel(logits)) / 0.1).softmax(-1) @ model.mechanisms["X"].natural
-    if isinstance(estimator, PoissonHMM):
-        cost = F.smooth_l1_loss(natural.exp() + torch.randn_like(x) * natural.exp().sqrt(), x, reduction="sum") / 2
+def test_corpora_are_equation_9_on_the_presence_of_words(tasks):
+    module, documents = start(*tasks["topics"])
+    ours, presence = evaluate(module, documents), torch.tensor(tasks["topics"][1][0].toarray() > 0).float()
+    logits, mechanisms = module.backward_map.network(presence), module.model.mechanisms
+    topic = ((logits + gumbel(logits)) / 2).softmax(-1)
+    theta = laplace_draw(mechanisms["θ"].logits.exp().expand(20, -1), "code").softmax(-1)
+    cost = F.binary_cross_entropy(topic @ laplace_draw(mechanisms["W"].natural.exp(), "code").softmax(-1), presence)
+    ground = F.kl_div(*torch.broadcast_tensors(logits.log_softmax(-1)[:, None], theta), reduction="none").mean(-1)
+    assert_equal_losses(ours, cost + 0.3 * emd(ground))
+
+
+@pytest.mark.parametrize("reading", ["code", "text"])
+@pytest.mark.parametrize("name", ["poisson", "chorales"])
+def test_hmms_are_equation_10(tasks, name, reading):
+    module, sequences = start(*tasks[name], reading=reading)
+    ours, x = evaluate(module, sequences), torch.tensor(tasks[name][1][0]).float()
+    logits, natural = module.backward_map.network(x), module.model.mechanisms["X"].natural
+    states = ((logits + gumbel(logits)) / 0.1).softmax(-1)
+    if name == "poisson":
+        rates = states @ natural.exp()
+        cost, steps_summed = F.smooth_l1_loss(rates + torch.randn_like(x) * rates.sqrt(), x), 1
     else:
-        cost = F.binary_cross_entropy_with_logits((natural + gumbel(x) - gumbel(x)) / 0.1, x)
-    phi, (log_start, log_transition) = logits.softmax(-1), model.log_chain()
-    priors = [log_start if t in (0, 7) else log_transition[phi[t - 1].argmax()].clamp_min(-30) for t in range(12)]
-    kl = sum((phi[t] * (logits[t].log_softmax(0) - priors[t])).sum() for t in range(12)) / 2
-    assert terms.total.item() == pytest.approx((cost + 0.3 * kl).item(), rel=1e-4)
+        notes = states @ natural if reading == "code" else (states @ natural + gumbel(x) - gumbel(x)) / 0.1
+        cost, steps_summed = F.binary_cross_entropy_with_logits(notes, x) * 12 / 14, 6  # padded to 7 steps
+    phi, (first, rows) = logits.softmax(-1), (each.exp() for each in module.model.log_chain())
+    priors = torch.stack([first if t in (0, 7) else rows[phi[t - 1].argmax()] for t in range(12)])
+    pair = (priors, phi) if reading == "code" else (phi, priors.clamp_min(1e-30))
+    assert_equal_losses(ours, cost + 0.3 * steps_summed * rel_entr(*(each.detach() for each in pair)).sum(1).mean())
 
 
-def test_images_are_the_objective_of_appendix_c3(pictures):
-    model, images = start(ImageCodec(8, width=8), pictures[:5])
-    for parameter in (model.code_logits, model.log_variances, model.means):
+@pytest.mark.parametrize("reading", ["code", "text"])
+def test_images_are_the_objective_of_appendix_c3(tasks, reading):
+    module, images = start(*tasks["images"], reading=reading, divergence="wasserstein")
+    codes, decoder = module.model.mechanisms["μ"], module.model.mechanisms["X"]
+    for parameter in codes.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
-    terms, _ = evaluate(model, images, eta=1e-3)
-    x, means, variances, pi = images / 255 - 0.5, model.means, model.log_variances.exp(), model.code_logits.softmax(-1)
-    z = model.encoder(x)
-    quantised = means[((z[..., None, :] - means) ** 2 / variances).sum(-1).argmin(-1)]
-    cost = sum(F.mse_loss(model.mechanisms["X"](each).mean, x) for each in (z, quantised))
-    picks, z = torch.multinomial(pi, 5, replacement=True), z.flatten(1, 2).transpose(0, 1)
-    mixture = means[picks] + variances[picks].sqrt() * torch.randn(16, 5, 64)
-    weights = F.normalize(pi.detach().double(), p=1)
-    transport = sum(
-        emd(torch.cdist(z[m], mixture[m]) ** 2) + emd(torch.cdist(z[m], means) ** 2, weights[m].tolist())
-        for m in range(16)
-    )
-    assert terms.push_forward.item() == pytest.approx(
-        transport / 16 + 1000 * (pi * (pi * 8).log()).sum().item(), rel=1e-4
-    )
-    assert terms.total.item() == pytest.approx(cost.item() + 1e-3 * terms.push_forward.item(), rel=1e-4)
+    ours, x = evaluate(module, images, eta=1e-3), images / 255 - 0.5
+    z, means, scales, pi = module.backward_map.encoder(x), codes.means, codes.log_scales.exp(), codes.logits.softmax(-1)
+    quantised = means[((z[..., None, :] - means) / (1 if reading == "code" else scales)).square().sum(-1).argmin(-1)]
+    cost, z = sum(F.mse_loss(decoder(each).mean, x) for each in (z, quantised)), z.flatten(1, 2).transpose(0, 1)
+    weights, unevenness = F.normalize(pi.detach().double(), p=1), 1000 * (pi * (pi * 8).log()).sum()
+    to_codes = sum(emd(torch.cdist(z[m], means) ** 2, weights[m].tolist()) for m in range(16))
+    picks = torch.arange(8).repeat_interleave(12) if reading == "code" else torch.multinomial(pi, 6, replacement=True)
+    mixture = means[picks] + scales[picks] * torch.randn(*picks.shape, 64)
+    if reading == "code":
+        push_forward = emd(torch.cdist(z.flatten(0, 1), mixture) ** 2) + to_codes + unevenness / 8
+    else:
+        push_forward = (sum(map(emd, torch.cdist(z, mixture) ** 2)) + to_codes) / 16 + unevenness
+    assert_equal_losses(ours, cost + 1e-3 * push_forward)
 
 
 def test_networks_are_algorithm_1():
     benchmark = coin()
-    model, rows = start(BayesianNetwork(benchmark.dag), benchmark.draw(6, np.random.default_rng(0)))
-    terms, _ = evaluate(model, rows)
+    module, rows = start(BayesianNetwork(benchmark.dag), [benchmark.draw(6, np.random.default_rng(0))])
+    ours, model = evaluate(module, rows), module.model
     columns = {name: column.long() for name, column in model.columns(rows).items() if name != "z"}
-    logits = {name: model.maps[name](F.one_hot(column, 2).double()) for name, column in columns.items()}
+    logits = {name: module.backward_map.maps[name](F.one_hot(column, 2).double()) for name, column in columns.items()}
     draws = {name: (each + gumbel(each)).softmax(-1) for name, each in logits.items()}
+    forward = (model.mechanisms["z"].natural + gumbel(draws["x1"])).softmax(-1)
     outputs = {name: draws[name] @ model.mechanisms[name].natural for name in columns}
     cost = sum(F.cross_entropy(each + gumbel(each), columns[name]) for name, each in outputs.items())
-    forward = (model.mechanisms["z"].natural + gumbel(draws["x1"])).softmax(-1)
-    assert terms.total.item() == pytest.approx(
-        cost.item() + 0.3 * sum(emd(torch.cdist(d, forward) ** 2) for d in draws.values())
+    assert_equal_losses(ours, cost + 0.3 * sum(emd(torch.cdist(each, forward) ** 2) for each in draws.values()))
+
+
+def test_amortised_lda_is_the_mixtures_log_loss_plus_transport_to_dirichlet_draws(tasks):
+    module, documents = start(*tasks["bars"], "otp_amortised", divergence="wasserstein")
+    ours, counts = evaluate(module, documents), torch.tensor(tasks["bars"][1][0].toarray()).float()
+    theta, (gamma, alpha) = module.backward_map.reader(counts / 40).softmax(-1), module.model.topics()
+    draws = torch.distributions.Dirichlet(alpha).rsample([20])
+    assert_equal_losses(
+        ours, -(counts * (theta @ gamma.float()).log()).sum() / 800 + 0.3 * emd(torch.cdist(theta, draws) ** 2)
     )
 
 
-def test_an_unconstrained_exact_coupling_makes_j_the_negative_log_likelihood():
+def test_amortised_hmms_sum_over_states_and_hold_each_step_to_its_prediction(tasks):
+    module, sequences = start(*tasks["poisson"], "otp_amortised")
+    ours, x = evaluate(module, sequences, epsilon=0.7), tasks["poisson"][1][0]
+    with torch.no_grad():
+        phi = module.backward_map.state_logits(sequences).double().softmax(-1).numpy()
+    first, rows, rates = module.estimates()
+    predicted = np.array([first if t in (0, 7) else phi[t - 1] @ rows for t in range(12)])
+    cost = (phi * (rates.T - x * np.log(rates.T))).sum(1).mean()
+    by_hand = cost + (0.7 * rel_entr(phi, 1 / 3) + 0.3 * rel_entr(phi, predicted)).sum(1).mean()
+    assert ours.item() == pytest.approx(by_hand, rel=1e-3)  # the pseudo-count aside
+
+
+def test_amortised_networks_at_eta_0_give_the_negative_elbo():
     benchmark = coin()
-    frame = benchmark.draw(50, np.random.default_rng(0))
-    for estimator, data, n_rows in ((BernoulliHMM(3), NOTES, 12), (BayesianNetwork(benchmark.dag), (frame,), 1)):
-        model, batch = start(estimator, *data, method="otp")
-        with torch.no_grad():
-            estimator._adopt(model)
-        assert evaluate(model, batch, epsilon=1, eta=0)[0].total.item() == pytest.approx(
-            -estimator.score(*data[:2]) / n_rows
+    module, rows = start(BayesianNetwork(benchmark.dag), [benchmark.draw(6, np.random.default_rng(0))], "otp_amortised")
+    model, columns = module.model, module.model.columns(rows)
+    log_phi = module.backward_map.network(model.features(columns, model.graph.observed)).log_softmax(-1)
+    tables = {name: mechanism.natural.log_softmax(-1) for name, mechanism in model.mechanisms.items()}
+    joint = tables.pop("z") + sum(table[:, columns[name].long()].T for name, table in tables.items())
+    assert_equal_losses(evaluate(module, rows, epsilon=1, eta=0), (log_phi.exp() * (log_phi - joint)).sum(1).mean())
+
+
+@pytest.mark.parametrize("eta", [0, 5])
+def test_an_exact_coupling_makes_j_the_negative_log_likelihood_plus_the_kl_of_its_use_of_states(tasks, eta):
+    benchmark, (chain, (counts, lengths)) = coin(), tasks["poisson"]
+    frame, network = benchmark.draw(50, np.random.default_rng(0)), BayesianNetwork(benchmark.dag)
+    for estimator, data, loss, posterior in (
+        (
+            chain,
+            (counts, lengths),
+            lambda m: -(m.score(counts, lengths) + gammaln(counts + 1).sum()) / 12,
+            "predict_proba",
+        ),
+        (network, (frame,), lambda m: -m.score(frame), "infer"),
+    ):
+        module, batch = start(estimator, data, "otp")
+        fitted = estimator._so_far(module)
+        use = np.asarray(getattr(fitted, posterior)(*data)).mean(0)
+        assert rel_entr(use, 1 / len(use)).sum() > 1e-5
+        assert evaluate(module, batch, 1, eta).item() == pytest.approx(
+            loss(fitted) + eta * rel_entr(use, 1 / len(use)).sum(), abs=1e-7
         )
 
 
 def test_the_constraint_evens_out_the_hidden_states():
-    counts = np.r_[np.full(90, 10), np.full(10, 14)]
-    usage = []
-    for eta in (0.0, 20.0):
-        model, batch = start(PoissonHMM(2, transmat=np.full((2, 2), 0.5), n_init=1), counts, None, None, method="otp")
+    counts, usage = np.r_[np.full(90, 10), np.full(10, 14)], []
+    for weights in (Weights(1, 0.0), Weights(1, 20.0)):
+        module, batch = start(PoissonHMM(2, transmat=np.full((2, 2), 0.5), n_init=1), [counts], "otp")
         for _ in range(150):
-            coupling = model.backward_map(batch, Weights(1, eta))
-            model.advance(coupling, Weights(1, eta), 1.0)  # with no gradients, only the potential moves
-        usage.append(abs(coupling.marginals["Z"][0].item() - 0.5))
+            coupling = module.backward_map(module.model, batch, weights)
+            module.backward_map.advance(module.model, coupling, weights, 1.0)
+        usage.append(abs(coupling.constraints[0].backward[0, 0].item() - 0.5))
     assert usage[1] < 0.02 < 0.1 < usage[0]
 
 
-@pytest.mark.parametrize("name", ["alpha_logits", "code_logits"])
-def test_eta_scales_the_gradients_of_alpha_and_pi(small_bars, pictures, name):
-    model, batch = (
-        start(TopicModel(6), small_bars.counts[:9])
-        if name == "alpha_logits"
-        else start(ImageCodec(8, width=8), pictures[:4])
-    )
-    (parameter,) = (each for key, each in model.named_parameters() if key.endswith(name))
-    full, tenth = (torch.autograd.grad(evaluate(model, batch, eta=eta)[0].total, parameter)[0] for eta in (1.0, 0.1))
+@pytest.mark.parametrize(("name", "node"), [("bars", "θ"), ("images", "μ")])
+def test_eta_scales_the_gradients_of_alpha_and_pi(tasks, name, node):
+    module, batch = start(*tasks[name])
+    parameter = module.model.mechanisms[node].logits
+    full, tenth = (torch.autograd.grad(evaluate(module, batch, eta=eta), parameter)[0] for eta in (1.0, 0.1))
     assert full.any()
     assert_close(tenth * 10, full, rtol=1e-3, atol=1e-4)  # π's KL is weighted by 1000, in float32

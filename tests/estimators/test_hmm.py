@@ -6,7 +6,7 @@ from otpdag import BernoulliHMM, PoissonHMM
 from otpdag.data.series import generated_counts
 from otpdag.training.loop import train
 
-METHODS = ["otp", "otp_paper", "map", "batch_em"]
+METHODS = ["otp", "otp_amortised", "otp_paper", "map", "batch_em"]
 
 
 @pytest.mark.parametrize("method", ["otp", "map", "batch_em"])
@@ -43,13 +43,13 @@ def test_recovers_notes_and_transitions_from_its_own_samples():
 def test_a_fixed_chain_is_untouched_while_rates_move(method):
     counts, transitions = np.array([3, 4, 50, 60, 20, 2]), np.array([[0.7, 0.3], [0.0, 1.0]])
     estimator = PoissonHMM(2, method=method, transmat=transitions, max_steps=2, random_state=0)
-    learner = estimator._start(counts, None, None)
+    learner, _ = estimator.prepare(counts)
     before = [
         [each.clone() for each in (model.log_chain()[1], model.mechanisms["X"].natural)] for model in learner.starts
     ]
 
     train(learner)
-    chain, rates = before[learner.progress.winner]
+    chain, rates = before[learner.leader]
     assert learner.model.log_chain()[1].equal(chain)
     assert not learner.model.mechanisms["X"].natural.equal(rates)
 

@@ -12,7 +12,7 @@ def codec(pictures):
     return ImageCodec(max_steps=150, **SMALL).fit(pictures)
 
 
-@pytest.mark.parametrize("method", ["otp", "otp_paper", "vqvae", "vqvae_ema"])
+@pytest.mark.parametrize("method", ["otp", "otp_amortised", "otp_paper", "vqvae", "vqvae_ema"])
 def test_codes_alone_beat_the_mean_image_and_ignore_the_batch(pictures, method):
     model = ImageCodec(method=method, max_steps=150, **SMALL).fit(pictures)
     codes = model.encode(pictures)

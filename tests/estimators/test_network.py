@@ -13,7 +13,9 @@ from otpdag.metrics.networks import parameter_errors
 pytestmark = pytest.mark.filterwarnings("ignore:This score is a Monte Carlo")
 
 
-@pytest.mark.parametrize(("make", "method"), list(product([networks.coin, networks.mixture], ["otp", "batch_em"])))
+@pytest.mark.parametrize(
+    ("make", "method"), list(product([networks.coin, networks.mixture], ["otp", "otp_amortised", "batch_em"]))
+)
 def test_recovers_identifiable_parameters(make, method):
     benchmark = make()
     fitted = BayesianNetwork(benchmark.dag, method=method, n_init=1, random_state=0).fit(
@@ -98,7 +100,7 @@ class Logistic(torch.nn.Module):
         return torch.distributions.Bernoulli(logits=self.weight * x**2)
 
 
-@pytest.mark.parametrize("method", ["otp", "batch_em"])
+@pytest.mark.parametrize("method", ["otp", "otp_amortised", "batch_em"])
 def test_a_users_likelihood_is_learned_and_saved_without_its_code(method):
     rng = np.random.default_rng(0)
     x = rng.normal(1, 1, 3000)
@@ -112,7 +114,7 @@ def test_a_users_likelihood_is_learned_and_saved_without_its_code(method):
         load("model")
 
 
-@pytest.mark.parametrize("method", ["otp", "otp_paper", "batch_em"])
+@pytest.mark.parametrize("method", ["otp", "otp_amortised", "otp_paper", "batch_em"])
 def test_a_frozen_parameter_stays_while_the_others_move(method):
     dag = DAG().hidden("z", Bernoulli(0.25)).observed("x", Normal(sd=[2, 3]), ["z"])
     frame = pd.DataFrame({"x": np.arange(20.0)})

@@ -14,7 +14,7 @@ from sklearn.base import clone
 import otpdag
 from otpdag import BayesianNetwork, BernoulliHMM, ImageCodec, PoissonHMM, TopicModel
 
-STORED = Path(__file__).parents[1] / "stored" / "v1"
+STORED = Path(__file__).parents[1] / "stored"
 NAMES = ["topics", "poisson", "chorales", "images", "network"]
 
 
@@ -62,24 +62,31 @@ def test_seeds_repeat_and_leave_the_callers_alone(examples, name):
     assert torch.get_rng_state().equal(state)
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_files_of_format_1_still_open(examples, name):
-    _, data, ask = examples[name]
-    expected = json.loads((STORED / "answers.json").read_text())[name]
+@pytest.mark.parametrize(
+    ("version", "name"), [(path.parent.name, path.stem) for path in sorted(STORED.glob("*/*.otpdag"))]
+)
+def test_stored_files_still_give_their_answers(examples, version, name):
+    _, data, ask = examples[name.partition("-")[0]]
+    expected = json.loads((STORED / version / "answers.json").read_text())[name]
     np.testing.assert_allclose(
-        ask(otpdag.load(STORED / f"{name}.otpdag"), data), expected, atol=1 if name == "images" else 1e-5
+        ask(otpdag.load(STORED / version / f"{name}.otpdag"), data), expected, atol=1 if "images" in name else 1e-5
     )
 
 
 def test_pickles_damage_and_newer_versions_are_refused():
     np.savez("pickled.npz", header=np.array([{}], dtype=object))
     np.savez("newer.npz", header=np.frombuffer(b'{"format_version": 99}', np.uint8))
-    Path("cut").write_bytes((STORED / "topics.otpdag").read_bytes()[:300])
+    Path("cut").write_bytes((STORED / "v1/topics.otpdag").read_bytes()[:300])
     for path, message in (("pickled.npz", "pickle"), ("newer.npz", "upgrade"), ("cut", "cut is not an otpdag model")):
         with pytest.raises(ValueError, match=message):
             otpdag.load(path)
 
 
-def test_importing_loads_no_heavy_library():
-    code = "import sys, otpdag; print(*{'hydra', 'wandb', 'matplotlib'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""
+def test_importing_loads_nothing_heavy_and_a_fit_no_extra():
+    code = """
+import sys, otpdag
+print(*{"torch", "matplotlib"} & set(sys.modules))
+otpdag.PoissonHMM(2, max_steps=2).fit([1, 9]).save("model")
+print(*{"torch", "hydra", "wandb", "gensim", "transformers"} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).splitlines() == ["", "torch"]

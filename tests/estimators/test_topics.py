@@ -46,7 +46,9 @@ def test_a_corpus_too_large_to_be_dense():
     assert TopicModel(2, max_steps=2, init="random").fit(counts).transform(counts).shape == (10**6, 2)
 
 
-@pytest.mark.parametrize("method", ["otp", "otp_paper", "batch_em", "svi", "batch_em_kmeans", "svi_kmeans"])
+@pytest.mark.parametrize(
+    "method", ["otp", "otp_amortised", "otp_paper", "batch_em", "svi", "batch_em_kmeans", "svi_kmeans"]
+)
 @pytest.mark.parametrize("counts", [[[1]], [[0, 0, 0], [2, 1, 0]]])
 def test_tiny_corpora_give_finite_models(method, counts):
     model = TopicModel(4, method=method, max_steps=3).fit(counts)

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 import torch
 
-from otpdag.experiments.cli import CONF
+from otpdag.experiments.config import CONF
 from otpdag.experiments.hardware import claim_slot
 from otpdag.report.cli import main as report
 
@@ -51,6 +51,8 @@ EXPERIMENTS = {
     "networks": ("data=coin,mixed", "networks"),
     "ablation": ("task=poisson", "ablation"),
     "ablation_images": ("data=waves task.n_codes=8 task.test_images=2", "ablation"),
+    "ladder": ("task=poisson method=rung method.last=steps,reader,no_draw,cooling", "ladder"),
+    "transport": ("task=poisson,chorales", "transport"),
     "graphs": ("task=network data=figure1", "figure1"),
 }
 
@@ -72,7 +74,7 @@ def test_finished_runs_are_skipped_until_the_config_or_the_data_changes(otpdag_c
     otpdag_cli(command)
     otpdag_cli(command, "method.eta=1.0")  # the default, spelled out
     assert "Already run" in capsys.readouterr().out and len(records()) == 1
-    assert torch.load(next(Path().rglob("*.ckpt")), weights_only=True)["format_version"] == 1
+    assert torch.load(next(Path().rglob("*.ckpt")), weights_only=True)["format_version"] == 2
     otpdag_cli(command, "method.eta=2")
     Path("a.csv").write_text("n\n1\n6\n")
     otpdag_cli(command)
@@ -144,7 +146,7 @@ def test_a_failure_stops_nothing_is_shown_and_is_retried(otpdag_cli, records, mo
     assert exits == {1: 0, 2: 1, 3: 0}
     assert {
         "objective/push_forward",
-        "validation/train_nats",
+        "training/nats",
         "pictures/segmentation",
         "sweep/l1",
         "sweep/table_0",
@@ -242,5 +244,5 @@ def test_ranks_on_two_nodes_end_with_equal_weights(records, stand_in_data):
             rank.kill()
     first, second = (torch.load(f"rank{rank}.pt") for rank in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
-    assert len(first) == len(records()) == 11
+    assert len(first) == len(records()) == 16
     assert {record.metrics["test_images"] for record in records() if record.data == "waves"} == {3}

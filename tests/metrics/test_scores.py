@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,8 @@ import torch
 from octis.dataset.dataset import Dataset
 from octis.evaluation_metrics.coherence_metrics import Coherence
 from octis.evaluation_metrics.diversity_metrics import TopicDiversity
-from scipy.ndimage import uniform_filter
+from PIL import Image
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from otpdag.data.corpora import bars
 from otpdag.metrics import perceptual
@@ -69,17 +71,21 @@ def test_unknown_top_words_and_small_vocabularies():
 
 
 @pytest.mark.parametrize("batch_size", [1, 3, 10])
-def test_image_scores_match_their_formulas_at_any_batch_size(batch_size):
-    x, y = ORIGINALS / 255, COPIES / 255
-    assert mean_score(psnr, ORIGINALS, COPIES, None, batch_size) == pytest.approx(
-        -10 * np.log10(((x - y) ** 2).mean((1, 2, 3))).mean()
-    )
-    mx, my, xx, yy, xy = (uniform_filter(each, (1, 11, 11, 1), mode="mirror") for each in (x, y, x * x, y * y, x * y))
-    by_hand = (
-        (2 * mx * my + 1e-4) * (2 * (xy - mx * my) + 9e-4) / (mx**2 + my**2 + 1e-4) / (xx - mx**2 + yy - my**2 + 9e-4)
-    )
-    assert mean_score(lambda a, b: ssim(a, b, True), ORIGINALS, COPIES, None, batch_size) == pytest.approx(
-        by_hand.mean(), abs=1e-4
+def test_image_scores_match_scikit_image_at_any_batch_size(batch_size):
+    ours = partial(mean_score, originals=ORIGINALS, copies=COPIES, batch_size=batch_size)
+
+    def peer(score, size=32, **options):
+        pairs = (
+            [np.array(Image.fromarray(each).resize([size, size])) / 255 for each in pair]
+            for pair in zip(ORIGINALS, COPIES, strict=True)
+        )
+        return pytest.approx(np.mean([score(*pair, data_range=1, **options) for pair in pairs]), abs=1e-4)
+
+    assert ours(psnr) == peer(peak_signal_noise_ratio)
+    assert ours(ssim) == peer(structural_similarity, channel_axis=2, gaussian_weights=True, use_sample_covariance=False)
+    assert ours(psnr, size=64) == peer(peak_signal_noise_ratio, 64)
+    assert ours(partial(ssim, uniform_window=True), size=64) == peer(
+        structural_similarity, 64, channel_axis=2, win_size=11
     )
 
 

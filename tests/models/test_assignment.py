@@ -41,19 +41,19 @@ def test_leaving_out_the_echo_halves_the_error_on_short_documents(topics):
 
 
 def test_information_of_lone_words_is_their_kl_from_the_prior(topics):
-    model = otp.CoupledLDA(torch.tensor(topics).float(), 12)
-    model.alpha.copy_(torch.tensor(ALPHA))
+    model = otp.collapsed_lda(torch.tensor(topics).float(), 12)
+    model.mechanisms["θ"].alpha.copy_(torch.tensor(ALPHA))
     prior = ALPHA / ALPHA.sum()
     posterior = topics.T * prior / (topics.T @ prior)[:, None]
-    information = model.backward_map(documents_of(np.eye(12)), Weights(1.0, 0.0)).log_density
+    information = otp.TokenCoupling(3)(model, documents_of(np.eye(12)), Weights(1.0, 0.0)).log_density
     assert float(information) == pytest.approx((posterior * np.log(posterior / prior)).sum(1).mean(), rel=1e-4)
 
 
 def test_blocks_do_not_change_the_coupling(topics, monkeypatch):
     documents = documents_of(np.random.default_rng(2).poisson(0.2, (60, 12)))  # some are empty
-    model = otp.CoupledLDA(torch.tensor(topics).float(), 100)
-    whole = model.backward_map(documents, Weights(1.0, 0.0))
+    model = otp.collapsed_lda(torch.tensor(topics).float(), 100)
+    whole = otp.TokenCoupling(3)(model, documents, Weights(1.0, 0.0))
     monkeypatch.setattr(otp, "CACHED_SIZE", 20)
-    parts = model.backward_map(documents, Weights(1.0, 0.0))
-    torch.testing.assert_close(parts.marginals, whole.marginals)
+    parts = otp.TokenCoupling(3)(model, documents, Weights(1.0, 0.0))
+    torch.testing.assert_close(parts.atoms["W"].value, whole.atoms["W"].value)
     torch.testing.assert_close(parts.log_density, whole.log_density)

@@ -7,14 +7,18 @@ from otpdag.records import Record, mark_last_run, read_record
 from otpdag.report.catalogue import ITEMS, render
 from otpdag.report.cli import main
 from otpdag.report.verdicts import verdicts
+from otpdag.revisions import METHOD_REVISIONS
 
 RESULTS = Path("results")
 
 
-def write(seed, kl, method="otp", budget="cpu", eta=1, label="bars", experiment="uneven", results=RESULTS):
+def write(
+    seed, kl, method="otp", budget="cpu", eta=1, label="bars", experiment="uneven", results=RESULTS, age=0, **details
+):
     config = {"task": {"name": "bars"}, "data": {"name": "bars10"}, "method": {"name": method, "eta": eta}}
     metrics = {"kl": kl, "alpha_error": 0.5, "epochs": 3, "seconds": seed}
-    record = Record(experiment, budget, seed, config, label, "checksum", "complete", metrics=metrics)
+    record = Record(experiment, budget, seed, config, label, "checksum", "complete", None, metrics, details)
+    record.revisions = {"method": METHOD_REVISIONS.get(method, 1) - age}
     record.write(results)
     mark_last_run(results, record)
 
@@ -72,6 +76,22 @@ def test_a_verdict_follows_the_records_and_needs_the_papers_epochs(budget, kl, v
     )
 
 
+@pytest.mark.parametrize(
+    ("flaw", "mark"), [({"age": 1}, "earlier revision"), ({"cut_short": "budget"}, "needs BUDGET=paper")]
+)
+def test_an_outdated_or_shortened_run_is_marked_and_left_out_of_verdicts_and_figures(flaw, mark):
+    shown = {"controls": {}, "topics": [[0.25] * 4], "truth": [[0.25] * 4], "experiment": "table1", "budget": "paper"}
+    write(0, 1.0, "batch_em", experiment="table1"), write(0, 2.0, "svi", experiment="table1")
+    write(0, 0.125, "otp_paper", **shown, **flaw)
+    main(["table1"])
+    assert mark in Path("results/tables/table1.md").read_text()
+    assert pd.read_csv("results/tables/table1.csv")["kl"][0] == 0.125
+    assert {row["verdict"] for row in verdicts(RESULTS).panels[0].rows} == {"not tested here"}
+    assert render(ITEMS["figure3"], RESULTS, "paper")[1] == {}
+    write(0, 0.125, "otp_amortised", **shown)
+    assert list(render(ITEMS["figure3"], RESULTS, "paper")[1]) == ["figure3"]
+
+
 @pytest.mark.parametrize(("seconds", "verdict"), [(11, "reproduced"), (20, "partly"), (90, "not reproduced")])
 def test_constant_time_is_judged_by_the_epoch(seconds, verdict):
     for method, size, total in [("otp_paper", 4, 1), ("otp_paper", 64, seconds), ("map", 4, 1), ("map", 64, 50)]:
@@ -81,12 +101,14 @@ def test_constant_time_is_judged_by_the_epoch(seconds, verdict):
             "method": {"name": method},
         }
         metrics = {"seconds": total, "epochs": 10 if size == 64 else 1}
-        Record("figure5", "cpu", 0, config, "chorales", "checksum", "complete", metrics=metrics).write(RESULTS)
+        revisions = {"method": METHOD_REVISIONS.get(method, 1)}
+        Record("figure5", "cpu", 0, config, "", "", "complete", metrics=metrics, revisions=revisions).write(RESULTS)
     assert next(row for row in verdicts(RESULTS).panels[0].rows if "Constant" in row["claim"])["verdict"] == verdict
 
 
-def test_a_record_of_format_1_still_opens_under_its_key():
-    (path,) = (Path(__file__).parents[1] / "stored/v1/records").glob("*.json")
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_stored_record_still_opens_under_its_key(version):
+    (path,) = (Path(__file__).parents[1] / "stored" / version / "records").glob("*.json")
     assert read_record(path).key == path.stem
 
 

@@ -5,69 +5,89 @@ import pytest
 import pytorch_lightning as pl
 import torch
 
-from otpdag import BayesianNetwork, ImageCodec, PoissonHMM, TopicModel
-from otpdag.training.checkpoints import Checkpoints, restore_checkpoint, save_checkpoint
+from otpdag import PoissonHMM
 from otpdag.training.loop import train
 
-PATH = Path("run.ckpt")
+PATH, STORED = Path("run.ckpt"), Path(__file__).parents[1] / "stored"
 
 
-class StopAtFour(pl.Callback):
+class SaveAt(pl.Callback):
+    def __init__(self, step):
+        self.step = step
+
     def on_train_batch_end(self, trainer, learner, *_):
-        trainer.should_stop = learner.progress.step == 4
+        if learner.progress.step == self.step:
+            trainer.save_checkpoint(PATH)
+
+
+class Steps(pl.Callback):
+    def __init__(self):
+        self.taken = []
+
+    def on_train_batch_end(self, trainer, learner, *_):
+        self.taken.append(learner.progress.step)
 
 
 def poisson():
-    return PoissonHMM(2, method="map", max_steps=9, random_state=0)._start([1, 5, 9, 30, 2], None, None)
+    return PoissonHMM(2, method="map", max_steps=9, random_state=0).prepare([1, 5, 9, 30, 2])[0]
 
 
-@pytest.mark.parametrize("name", ["otp", "otp_paper", "svi", "map", "images", "network"])
-def test_a_resumed_run_ends_with_identical_weights(name, small_bars, pictures, clinic):
-    shared = {"max_steps": 9, "random_state": 0, "batch_size": 16}
-    start = {
-        "map": poisson,
-        "images": lambda: ImageCodec(8, width=8, **shared)._start(pictures),
-        "network": lambda: BayesianNetwork(clinic[0], **shared)._start(clinic[1]),
-    }.get(name, lambda: TopicModel(6, method=name, **shared)._start(small_bars.counts[:40]))
-    unbroken, resumed = start(), start()
-    train(unbroken)
-    train(start(), [Checkpoints(PATH, seconds=0), StopAtFour()])
-    restore_checkpoint(resumed, PATH)
-    assert resumed.progress.step == 4
-    train(resumed)
-    torch.testing.assert_close(resumed.starts.state_dict(), unbroken.starts.state_dict(), rtol=0, atol=0)
+def steps_after(learner, checkpoint):
+    train(learner, checkpoint, callbacks=[steps := Steps()])
+    return steps.taken
+
+
+def tensors(learner):
+    return {name: each for name, each in learner.state_dict().items() if torch.is_tensor(each)}
+
+
+def test_a_resumed_run_ends_with_identical_weights_and_history(every_fit):
+    estimator, data = every_fit
+    if estimator._settings().batch_size:
+        estimator.set_params(batch_size=7)
+    unbroken, resumed = (estimator.set_params(max_steps=7).prepare(*data)[0] for _ in range(2))
+    train(unbroken, callbacks=[SaveAt(2)])
+    assert steps_after(resumed, PATH)[0] == 3
+    torch.testing.assert_close(tensors(resumed), tensors(unbroken), rtol=0, atol=0)
+    assert resumed.history().equals(unbroken.history())
 
 
 def test_a_failed_save_names_the_file_and_keeps_the_last_checkpoint(monkeypatch):
-    learner = poisson()
-    save_checkpoint(learner, PATH)
-    train(learner)
+    train(poisson(), callbacks=[SaveAt(2)])
 
     def full_disk(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr("os.fsync", full_disk)
     with pytest.raises(OSError, match="run.ckpt: No space"):
-        save_checkpoint(learner, PATH)
-    restore_checkpoint(learner, PATH)
-    assert learner.progress.step == 0
+        train(poisson(), callbacks=[SaveAt(5)])
+    assert steps_after(poisson(), PATH)[0] == 3
     assert list(Path().iterdir()) == [PATH]
 
 
-def test_a_checkpoint_of_format_1_still_resumes():
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_stored_checkpoint_still_resumes(version):
     resumed, unbroken = poisson(), poisson()
-    restore_checkpoint(resumed, Path(__file__).parents[1] / "stored/v1/poisson_map.ckpt")
-    assert resumed.progress.step == 4
-    train(resumed)
+    assert steps_after(resumed, STORED / version / "poisson_map.ckpt") == [5, 6, 7, 8, 9]
     train(unbroken)
     torch.testing.assert_close(resumed.starts.state_dict(), unbroken.starts.state_dict())
 
 
+@pytest.mark.parametrize("name", ["bars", "chorales", "images", "network"])
+def test_format_1_checkpoints_of_otp_resume_with_their_backward_maps(tasks, name):
+    estimator, data = tasks[name]
+    estimator.set_params(max_steps=9, n_init=None if name == "images" else 1)
+    resumed, unbroken = (estimator.prepare(*data)[0] for _ in range(2))
+    assert steps_after(resumed, STORED / f"v1_more/{name}_otp.ckpt")[0] == 5
+    train(unbroken)
+    torch.testing.assert_close(tensors(resumed), tensors(unbroken), rtol=1e-3, atol=1e-3)
+
+
 def test_a_damaged_checkpoint_is_named():
-    save_checkpoint(poisson(), PATH)
+    train(poisson(), callbacks=[SaveAt(2)])
     PATH.write_bytes(PATH.read_bytes().replace(b"race_losses", b"race_lossez"))
     with pytest.raises(ValueError, match="run.ckpt is damaged"):
-        restore_checkpoint(poisson(), PATH)
+        train(poisson(), PATH)
 
 
 def test_a_nan_loss_is_a_failure():

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from itertools import permutations
 
 import numpy as np
@@ -74,15 +75,14 @@ def test_negative_costs_and_mixed_precision_give_the_right_value():
     assert_close(exact(cost, torch.full((5,), 0.2), torch.full((5,), 0.2).double()).value, best_permutation(cost))
 
 
-@given(st.integers(0, 10**6))
-def test_huge_costs_give_the_best_permutation_or_raise(seed):
-    rng = np.random.default_rng(seed)
-    cost = torch.tensor(np.where(rng.random((4, 4)) < 0.3, 1e30, rng.integers(1, 10, (4, 4))))
-    try:
-        value = exact(cost).value
-    except TransportError:
-        return
-    assert_close(value, best_permutation(cost))
+def test_huge_costs_mostly_give_the_best_permutation_and_never_a_wrong_one():
+    n_solved = 0
+    for rng in map(np.random.default_rng, range(40)):
+        cost = torch.tensor(np.where(rng.random((4, 4)) < 0.3, 1e30, rng.integers(1, 10, (4, 4))))
+        with suppress(TransportError):
+            assert_close(exact(cost).value, best_permutation(cost))
+            n_solved += 1
+    assert n_solved >= 30
 
 
 @pytest.mark.parametrize(

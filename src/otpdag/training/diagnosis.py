@@ -3,9 +3,11 @@
 import re
 import warnings
 
+import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
+from otpdag.models.network.base import Network
 from otpdag.training.history import remaining_fall
 from otpdag.training.learner import Learner
 
@@ -28,7 +30,25 @@ def diagnose(module: Learner, history: pd.DataFrame) -> bool:
         )
         message = f"These parameters never had a gradient, and are still at their start: {', '.join(names)}."
         warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    if hurried := _hurried(module, history):
+        message = f"These parameters were still moving as fast as the steps allow: {', '.join(hurried)}."
+        warnings.warn(f"{message} Start them nearer, or raise learning_rate.", ConvergenceWarning, stacklevel=4)
     if module.settings.epsilon and len(history) and not history["information"].any():
         warnings.warn("epsilon had no effect: this backward map has no information term.", stacklevel=4)
     settled = module.finished and not module.watches_tolerance() and fall <= _SETTLED
-    return (progress.converged or settled) and not progress.idle
+    return (progress.converged or settled) and not (progress.idle or hurried)
+
+
+def _hurried(module: Learner, history: pd.DataFrame) -> list[str]:
+    """Parameters of a user's mechanisms, in their own units, that went over half as far as Adam's steps can go."""
+    if "learning_rate" not in history or not isinstance(module.model, Network):
+        return []
+    rates = history["learning_rate"] * history.get("model_speedup", 1)
+    reach = rates @ np.diff(history.index, prepend=0)
+    return [
+        f"{node}.{name}"
+        for node, declared in module.model.dag._declared.items()
+        if declared.mechanism is not None
+        for name, start in declared.mechanism.named_parameters()
+        if ((module.model.mechanisms[node].module.get_parameter(name).cpu() - start.cpu()).abs() > reach / 2).any()
+    ]
