@@ -105,4 +105,6 @@ def pytest_generate_tests(metafunc):
 def every_fit(request, tasks):
     """Each method on each task that it fits."""
     estimator, data = tasks[request.param[1]]
+    if request.param == ("batch_em", "network"):
+        data = (data[0].dropna(subset="age"),)  # it cannot sum over a missing real
     return estimator.set_params(method=request.param[0]), data

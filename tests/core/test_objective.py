@@ -54,6 +54,8 @@ def assert_equal_losses(ours, by_hand):
 @pytest.mark.parametrize("method", TRANSPORT)
 def test_every_trainable_parameter_gets_a_gradient(task, method):
     module, batch = start(*task, method)
+    for parameter in module.backward_map.parameters():  # a last layer may start at 0
+        parameter.data += 0.01 * torch.randn_like(parameter)
     evaluate(module, batch, epsilon=1.0).backward()
     named = [*module.model.named_parameters(), *module.backward_map.named_parameters()]
     idle = {name for name, each in named if each.requires_grad and not (each.grad is not None and each.grad.any())}

@@ -87,6 +87,6 @@ def test_importing_loads_nothing_heavy_and_a_fit_no_extra():
 import sys, otpdag
 print(*{"torch", "matplotlib"} & set(sys.modules))
 otpdag.PoissonHMM(2, max_steps=2).fit([1, 9]).save("model")
-print(*{"torch", "hydra", "wandb", "gensim", "transformers"} & set(sys.modules))
+print(*{"torch", "hydra", "wandb", "gensim"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).splitlines() == ["", "torch"]

@@ -67,7 +67,9 @@ def test_any_family_is_an_emission_and_a_node(family, method):
 
     problem = ChainProblem("poisson", Sequences.of(values[:, None], np.array([400])), family, 2, seed=0)
     train(module := method().module(problem, method().settings("poisson", {"n_init": 2})))
-    np.testing.assert_allclose(np.sort(module.estimates()[-1][:, 0]), means, rtol=0.1)
+    np.testing.assert_allclose(
+        np.sort(module.estimates()[-1][:, 0]), means, rtol=0.1 if method is OTP else 0.25
+    )  # ε = 0 is biased
 
     dag = DAG().observed("group", Bernoulli()).observed("y", family, ["group"])
     fitted = BayesianNetwork(dag, method=method(), n_init=1, random_state=0).fit(

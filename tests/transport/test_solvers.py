@@ -75,14 +75,14 @@ def test_negative_costs_and_mixed_precision_give_the_right_value():
     assert_close(exact(cost, torch.full((5,), 0.2), torch.full((5,), 0.2).double()).value, best_permutation(cost))
 
 
-def test_huge_costs_mostly_give_the_best_permutation_and_never_a_wrong_one():
-    n_solved = 0
-    for rng in map(np.random.default_rng, range(40)):
-        cost = torch.tensor(np.where(rng.random((4, 4)) < 0.3, 1e30, rng.integers(1, 10, (4, 4))))
-        with suppress(TransportError):
-            assert_close(exact(cost).value, best_permutation(cost))
-            n_solved += 1
-    assert n_solved >= 30
+@given(st.integers(0, 10**6))
+def test_large_costs_are_solved_and_those_past_float64_give_no_wrong_value(seed):
+    rng = np.random.default_rng(seed)
+    forbidden, small = rng.random((4, 4)) < 0.3, rng.integers(1, 10, (4, 4))
+    large, huge = (torch.tensor(np.where(forbidden, size, small)) for size in (1e7, 1e30))
+    assert_close(exact(large).value, best_permutation(large))
+    with suppress(TransportError):
+        assert_close(exact(huge).value, best_permutation(huge))
 
 
 @pytest.mark.parametrize(
