@@ -8,7 +8,7 @@ BIN := .venv/bin
 
 # Hydra's launchers do the scheduling: Slurm, or one process per GPU, or JOBS processes on the CPU.
 ifdef SLURM
-  LAUNCH := hydra/launcher=submitit_slurm $(if $(GPUS),trainer=gpu hydra.launcher.gpus_per_node=1 hydra.launcher.array_parallelism=$(GPUS)) hydra.launcher.timeout_min=1440
+  LAUNCH := hydra/launcher=submitit_slurm $(if $(GPUS),trainer=gpu hydra.launcher.gpus_per_node=1 hydra.launcher.array_parallelism=$(GPUS)) hydra.launcher.timeout_min=1440 hydra.launcher.max_num_timeout=30
 else ifdef GPUS
   LAUNCH := trainer=gpu hydra/launcher=joblib hydra.launcher.n_jobs=$(GPUS)
 else ifneq ($(JOBS),1)
@@ -19,23 +19,40 @@ sweep = $(BIN)/otpdag -m budget=$(BUDGET) logger=$(LOGGER) results=$(RESULTS) $(
 graph = $(BIN)/otpdag experiment=graphs results=$(RESULTS) $(1)
 # A failed run is shown in its table, and then fails the command.
 report = $(BIN)/otpdag-report $@ --results $(RESULTS) --budget $(BUDGET) || failed=1; \
-  $(if $(filter wandb,$(LOGGER)),$(BIN)/python scripts/dashboard.py $@ --results $(RESULTS) --budget $(BUDGET);) exit $${failed:-0}
+  $(if $(filter wandb,$(LOGGER)),$(BIN)/python scripts/dashboard.py $@ --results $(RESULTS) --budget $(BUDGET) $(filter logger.%,$(ARGS));) exit $${failed:-0}
 
 TABLES := table1 table2 table3 table4 uneven earthquakes networks
 FIGURES := figure1 figure2 figure3 figure4 figure5
-.PHONY: help setup test lint all $(TABLES) $(FIGURES) ablation ladder transport theorem bench report verify reference dashboard check-install
+.PHONY: help setup test lint all $(TABLES) $(FIGURES) ablation ladder transport theorem bench report verify reference dashboard gpu-check check-install
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z].*## / {printf "  %-14s %s\n", $$1, $$2}' Makefile
-	@echo "Options: BUDGET=smoke|cpu|paper JOBS=2 GPUS=4 SLURM=1 LOGGER=wandb RESULTS=folder ARGS='seed=0 method=otp'"
+	@echo "Options: BUDGET=smoke|cpu|paper JOBS=2 GPUS=4 SLURM=1 LOGGER=wandb PINNED=1 RESULTS=folder ARGS='seed=0 method=otp'"
 
-setup: .venv/installed ## install everything that the tables need into .venv
+setup: .venv/installed ## install every extra but the benchmark's peers into .venv
 
-.venv/installed: pyproject.toml
+# Each other target installs only what it needs. PINNED=1 takes the versions behind the reference results.
+INSTALL := $(BIN)/pip install --quiet $(if $(PINNED),--constraint constraints.txt)
+EXTRAS := topics images bif wandb tensorboard slurm dev
+NEEDED := .venv/with-core $(addprefix .venv/with-,$(filter wandb tensorboard,$(LOGGER)) $(if $(SLURM),slurm))
+
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[topics,images,bif,wandb,tensorboard,slurm,dev]'
-	$(BIN)/pip install --quiet --no-deps octis  # its pins do not install on current Python
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(INSTALL) --editable '.[$(subst $() ,$(,),$(EXTRAS))]'
+	$(INSTALL) --no-deps octis  # its pins do not install on current Python
+	touch $@ $(addprefix .venv/with-,core $(EXTRAS))
+
+.venv/with-%: pyproject.toml | $(BIN)/pip
+	$(INSTALL) --editable '.$(if $(filter-out core,$*),[$*])'
+	$(if $(filter topics,$*),$(INSTALL) --no-deps octis)
 	touch $@
+
+table2 ablation transport gpu-check: .venv/with-topics
+table4 gpu-check: .venv/with-images
+networks gpu-check: .venv/with-bif
+dashboard: .venv/with-wandb
 
 test: setup ## run the tests
 	$(BIN)/pytest -q -n 2
@@ -56,29 +73,29 @@ table4: ## Table 4: image reconstructions, with their figures
 uneven: ## recovery of topics that are not bars, with uneven weights
 earthquakes: ## Poisson rates of a real series
 networks: ## general graphs with hidden nodes
-$(TABLES): setup
+$(TABLES): $(NEEDED)
 	$(call sweep,experiment=$@) $(report)
 
-figure1: setup ## Figure 1: a graph, its noise and its backward maps
+figure1: $(NEEDED) ## Figure 1: a graph, its noise and its backward maps
 	$(call graph,task=network data=figure1)
 	$(BIN)/otpdag-report $@ --results $(RESULTS)
 
-figure2: setup ## Figure 2: the graphs of the three applications
+figure2: $(NEEDED) ## Figure 2: the graphs of the three applications
 	$(call graph,task=bars)
 	$(call graph,task=poisson data=generated_counts)
 	$(call graph,task=images data=waves)
 	$(BIN)/otpdag-report $@ --results $(RESULTS)
 
-figure3: setup ## Figure 3 and the supplement's Figure 2: topic grids
+figure3: $(NEEDED) ## Figure 3 and the supplement's Figure 2: topic grids
 	$(call sweep,experiment=table1 data=bars10$(,)bars30 seed=0) $(report)
 
-figure4: setup ## Figure 4: topics as training proceeds
+figure4: $(NEEDED) ## Figure 4: topics as training proceeds
 	$(call sweep,experiment=table1 data=bars10 seed=0) $(report)
 
-figure5: setup ## Figure 5: the segmentation, and the chorales against K
+figure5: $(NEEDED) ## Figure 5: the segmentation, and the chorales against K
 	$(call sweep,experiment=table3 task.stay_probability=0.95 seed=0) $(call sweep,experiment=figure5) $(report)
 
-ablation: setup ## what each part of otp adds
+ablation: $(NEEDED) ## what each part of otp adds
 	$(call sweep,experiment=ablation) $(call sweep,experiment=ablation task=bars data=bars30) \
 	$(call sweep,experiment=ablation_images) $(report)
 
@@ -88,30 +105,29 @@ ladder = $(call sweep,experiment=ladder $(1) method=otp_paper) $(call sweep,expe
 BARS_REPAIRS := reader,steps,no_draw,mixing,likelihood,constraint
 POISSON_REPAIRS := steps,reader,likelihood,no_draw,constraint,cooling
 
-ladder: setup ## from otp_paper to otp_amortised, one repair a row
+ladder: $(NEEDED) ## from otp_paper to otp_amortised, one repair a row
 	$(call ladder,task=bars,$(BARS_REPAIRS)) $(call ladder,task=poisson task.stay_probability=0.95,$(POISSON_REPAIRS)) $(report)
 
-transport: setup ## otp_amortised with and without its push-forward term
+transport: $(NEEDED) ## otp_amortised with and without its push-forward term
 	$(call sweep,experiment=transport task=bars data=bars10$(,)bars_uneven) \
 	$(call sweep,experiment=transport task=poisson task.stay_probability=0.95$(,)null) \
 	$(call sweep,experiment=transport task=topics$(,)chorales$(,)network) \
 	$(call sweep,experiment=transport task=images task.perceptual=false seed=0) $(report)
 
-theorem: setup ## Theorem 1, by our objective on small graphs
+theorem: $(NEEDED) ## Theorem 1, by our objective on small graphs
 	$(BIN)/python -m otpdag.experiments.theorem --results $(RESULTS)
 	$(BIN)/otpdag-report $@ --results $(RESULTS)
 
-bench: setup ## otp beside its peers; ARGS names comparisons (see scripts/bench/__main__.py)
-	$(BIN)/pip install --quiet --editable '.[bench]'
+bench: $(NEEDED) .venv/with-bench ## otp beside its peers; ARGS names comparisons (see scripts/bench/__main__.py)
 	$(BIN)/python -m scripts.bench --results $(RESULTS) --budget $(BUDGET) $(ARGS) || failed=1; $(report)
 
-report: setup ## one HTML page of whatever records exist
+report: $(NEEDED) ## one HTML page of whatever records exist
 	$(BIN)/otpdag-report html --results $(RESULTS)
 
-verify: setup ## compare your records with results/reference
+verify: $(NEEDED) ## compare your records with results/reference
 	$(BIN)/otpdag-report verify --results $(RESULTS)
 
-reference: setup ## for maintainers: make your records the reference, and render it
+reference: $(NEEDED) ## for maintainers: make your records the reference, and render it
 	rm -rf results/reference && mkdir -p results/reference && cp -r $(RESULTS)/records results/reference/
 	rm -rf results/reference/records/sweep
 	$(BIN)/otpdag-report figure1 figure2 theorem verdicts --results results/reference >/dev/null
@@ -119,8 +135,11 @@ reference: setup ## for maintainers: make your records the reference, and render
 	sed -i -e '/<!-- verdicts -->/,/<!-- .verdicts -->/{//!d}' docs/reproduction.md
 	tail -n +2 results/reference/tables/verdicts.md | sed -i '/<!-- verdicts -->/r /dev/stdin' docs/reproduction.md
 
-dashboard: setup ## save a W&B workspace with a section per table
+dashboard: $(NEEDED) ## save a W&B workspace with a section per table
 	$(BIN)/python scripts/dashboard.py $(ARGS)
+
+gpu-check: $(NEEDED) ## run every task briefly on each GPU, compare with the CPU, and estimate BUDGET=paper
+	$(BIN)/python -m otpdag.experiments.gpu_check $(ARGS)
 
 check-install: ## install from a wheel and from git, with no extras, and make Table 1
 	PYTHON=$(PYTHON) scripts/check_install.sh

@@ -5,29 +5,26 @@ import sys
 from pathlib import Path
 
 import wandb
-import yaml
+from omegaconf import OmegaConf
 
 from otpdag.experiments.config import CONF
-from otpdag.experiments.dashboard import publish, workspace
+from otpdag.experiments.dashboard import publish, save_workspace
 
-logger = yaml.safe_load((CONF / "logger" / "wandb.yaml").read_text())
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("names", nargs="*")
+parser.add_argument("names", nargs="*", help="report items, and settings such as logger.project=NAME")
 parser.add_argument("--results", type=Path, default=Path("results"))
 parser.add_argument("--budget")
-parser.add_argument("--entity", default=logger["entity"])
-parser.add_argument("--project", default=logger["project"])
-options = parser.parse_args()
+parser.add_argument("--entity")
+parser.add_argument("--project")
+options = parser.parse_intermixed_args()
 
-for name in options.names:
-    publish(
-        name,
-        options.results,
-        options.budget,
-        {**logger, "entity": options.entity, "project": options.project},
-    )
-if not options.names:
+names, settings = ([each for each in options.names if ("=" in each) == wanted] for wanted in (False, True))
+config = OmegaConf.merge({"logger": OmegaConf.load(CONF / "logger" / "wandb.yaml")}, OmegaConf.from_dotlist(settings))
+logger = {**config.logger, **{key: value for key in ("entity", "project") if (value := getattr(options, key))}}
+for name in names:
+    publish(name, options.results, options.budget, logger)
+if not names:
     try:
-        print(workspace(options.entity or wandb.Api().default_entity, options.project).save().url)
+        print(save_workspace(logger["entity"] or wandb.Api().default_entity, logger["project"]))
     except Exception as error:
         sys.exit(f"error: saving a workspace needs the W&B server and `wandb login`: {error}")

@@ -14,3 +14,4 @@ last_checkpoint:
 watcher:
   _target_: otpdag.experiments.watcher.Watcher
   _partial_: true
+  experiment: ${experiment_name}

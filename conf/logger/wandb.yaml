@@ -1,6 +1,6 @@
 name: wandb
 _target_: pytorch_lightning.loggers.WandbLogger
-project: otpdag
-entity: null
+project: ${oc.env:WANDB_PROJECT,otpdag}
+entity: ${oc.env:WANDB_ENTITY,null}
 mode: null  # online or offline; null follows WANDB_MODE
-timeout: 30  # seconds to wait for the server
+timeout: 30  # seconds to wait for the server to start a run

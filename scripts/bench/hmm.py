@@ -57,7 +57,7 @@ def low_rates(seed: int, smoke: bool) -> Comparison:
 
         return run
 
-    ours = {"otp": {}, "otp_amortised": {"method": "otp_amortised"}}
+    ours: dict[str, Any] = {"otp": {}, "otp_amortised": {"method": "otp_amortised"}}
     ours["otp_amortised, one start"] = {"method": "otp_amortised", "n_init": 1}
     sides = {name: side(partial(PoissonHMM, random_state=seed, **each)) for name, each in ours.items()}
     note = (

@@ -21,6 +21,8 @@ for task in (
     "task=poisson method=otp,otp_amortised",
     "task=chorales method=otp,otp_amortised,otp_paper,map",
     "task=images data=waves task.n_codes=8 task.test_images=3 method=otp,otp_amortised,otp_paper,vqvae_ema",
+    "task=topics data=bbc method=otp",
+    "task=network data=coin method=otp",
     "task=network data=mixed method=otp,otp_amortised,otp_paper",
 ):
     cluster = "trainer=ddp trainer.accelerator=cpu trainer.devices=1 trainer.num_nodes=2"

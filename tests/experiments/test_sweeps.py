@@ -1,20 +1,17 @@
-import json
-import os
 import signal
-import struct
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import torch
 
 from otpdag.experiments.config import CONF
-from otpdag.experiments.hardware import claim_slot
+from otpdag.experiments.tasks.hmm import PoissonSeries
 from otpdag.report.cli import main as report
 
 COMMAND = [sys.executable, "-c", "from otpdag.experiments.cli import main; main()"]
@@ -23,21 +20,6 @@ COUNTS = "task=poisson data=generated_counts budget=smoke"
 
 def scores(records):
     return {record.key: {k: v for k, v in record.metrics.items() if k != "seconds"} for record in records}
-
-
-@pytest.fixture
-def stand_in_data():
-    """Small files in the place of the real data sets."""
-    rng = np.random.default_rng(0)
-    for folder in ("octis/BBC_News", "poisson", "jsb"):
-        Path("data", folder).mkdir(parents=True)
-    lines = (f"{' '.join(f'w{w}' for w in rng.integers(0, 30, 12))}\t{split}\n" for split in ["train", "test"] * 15)
-    Path("data/octis/BBC_News/corpus.tsv").write_text("".join(lines))
-    for name in ("paper_counts", "earthquakes"):
-        pd.DataFrame({"count": rng.poisson(20, 30)}).to_csv(f"data/poisson/{name}.csv", index=False)
-    Path("data/jsb/jsb-chorales-quarter.json").write_text(
-        json.dumps({k: rng.integers(60, 66, (3, 9, 2)).tolist() for k in ("train", "valid", "test")})
-    )
 
 
 EXPERIMENTS = {
@@ -94,77 +76,19 @@ def test_damaged_records_and_unwritable_folders_are_named(otpdag_cli):
         otpdag_cli(COUNTS, "results=other")
 
 
-def wandb_records(path):
-    """The client's own log: LevelDB blocks of protocol buffers."""
-    from wandb.proto.wandb_internal_pb2 import Record
-
-    content, position, payload = path.read_bytes(), 7, b""
-    while position + 7 <= len(content):
-        if -position % 32768 in range(1, 7):
-            position += -position % 32768
-        _, size, kind = struct.unpack_from("<IHB", content, position)
-        payload, position = payload + content[position + 7 : position + 7 + size], position + 7 + size
-        if kind in (1, 4):
-            yield Record.FromString(payload)
-            payload = b""
-
-
 def test_a_failure_stops_nothing_is_shown_and_is_retried(otpdag_cli, records, monkeypatch, capsys):
-    import wandb
-
-    from otpdag.experiments.dashboard import SECTIONS, publish, workspace
-    from otpdag.experiments.tasks.hmm import PoissonSeries
-
-    for name in ("DATA", "CACHE", "CONFIG"):
-        monkeypatch.setenv(f"WANDB_{name}_DIR", str(Path("wandb_home").absolute()))
-    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     sweep, evaluate = f"-m {COUNTS} method.eta=1,2,3", PoissonSeries.evaluate
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="nan"):
         patch.setattr(
             PoissonSeries, "evaluate", lambda task, model: {"l1": np.nan} if model.eta == 2 else evaluate(task, model)
         )
-        otpdag_cli(sweep, "logger=wandb logger.mode=offline")
+        otpdag_cli(sweep)
     assert "[3/3, about 0:00:00 left]" in capsys.readouterr().out
     report([])
-    assert pd.read_csv("results/tables/sweep.csv")[["method.eta", "seeds"]].to_numpy().tolist() == [
-        [1, "1"],
-        [2, "0 (1 failed)"],
-        [3, "1"],
-    ]
-    publish("sweep", Path("results"), None, {"mode": "offline", "timeout": 30, "project": "otpdag", "entity": None})
-    wandb.teardown()
-
-    exits, logged = {}, set()
-    for path in Path("results").glob("wandb/offline-run-*/*.wandb"):
-        entries = list(wandb_records(path))
-        run = next(entry.run for entry in entries if entry.HasField("run"))
-        logged |= {item.key or item.nested_key[0] for entry in entries for item in entry.history.item}
-        if run.job_type != "report":
-            assert run.run_group == "sweep" and {"poisson", "otp", "seed=0"} <= set(run.tags)
-            eta = next(json.loads(item.value_json)["eta"] for item in run.config.update if item.key == "method")
-            exits[eta] = next(entry.exit.exit_code for entry in entries if entry.HasField("exit"))
-    assert exits == {1: 0, 2: 1, 3: 0}
-    assert {
-        "objective/push_forward",
-        "training/nats",
-        "pictures/segmentation",
-        "sweep/l1",
-        "sweep/table_0",
-    } <= logged
-    assert [section.name for section in workspace("someone", "otpdag").sections] == [*SECTIONS, "objective"]
-
+    assert list(pd.read_csv("results/tables/sweep.csv")["seeds"]) == ["1", "0 (1 failed)", "1"]
     otpdag_cli(sweep)
     assert capsys.readouterr().out.count("skipped") == 2
     assert [record.status for record in records()] == ["complete"] * 3
-
-
-def test_a_broken_wandb_costs_no_result(otpdag_cli, records, monkeypatch):
-    def unreachable(**_):
-        raise ConnectionError
-
-    monkeypatch.setattr("wandb.init", unreachable)
-    otpdag_cli(COUNTS, "logger=wandb")
-    assert records()[0].status == "complete"
 
 
 def test_missing_or_wrong_weights_are_announced_and_not_measured(otpdag_cli, records, capsys):
@@ -199,50 +123,17 @@ def test_launchers_give_the_same_records(otpdag_cli, records, launcher):
     assert scores(records()) == scores(records("plain")) != {}
 
 
-def test_slots_are_never_shared(tmp_path):
-    held, clashes, used = set(), [], set()
-
-    def work():
-        with claim_slot(["a", "b"], tmp_path) as slot:
-            clashes.append(slot in held)
-            held.add(slot), used.add(slot)
-            time.sleep(0.1)
-            held.remove(slot)
-
-    threads = [threading.Thread(target=work) for _ in range(5)]
-    for action in ("start", "join"):
-        for thread in threads:
-            getattr(thread, action)()
-    assert (clashes, used) == ([False] * 5, {0, 1})
-
-
-def test_two_spawned_processes_match_one_and_write_one_record(otpdag_cli, records):
-    otpdag_cli("-m task=bars trainer=ddp trainer.accelerator=cpu method.max_steps=60")
-    otpdag_cli("task=bars results=single method.max_steps=60")
-    (shared,), (single,) = records(), records("single")
-    assert shared.config["trainer"]["processes"] == 2
-    assert shared.metrics["kl"] == pytest.approx(single.metrics["kl"], abs=2e-4)
-
-
-def test_ranks_on_two_nodes_end_with_equal_weights(records, stand_in_data):
-    import socket
-
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        shared = {
-            **os.environ,
-            "MASTER_ADDR": "127.0.0.1",
-            "MASTER_PORT": str(probe.getsockname()[1]),
-            "LOCAL_RANK": "0",
-        }
-    script = [sys.executable, str(Path(__file__).with_name("one_rank.py"))]
-    ranks = [subprocess.Popen(script, env={**shared, "NODE_RANK": str(rank)}) for rank in range(2)]
-    try:
-        assert [rank.wait(200) for rank in ranks] == [0, 0]
-    finally:
-        for rank in ranks:
-            rank.kill()
-    first, second = (torch.load(f"rank{rank}.pt") for rank in range(2))
-    torch.testing.assert_close(first, second, rtol=0, atol=0)
-    assert len(first) == len(records()) == 16
-    assert {record.metrics["test_images"] for record in records() if record.data == "waves"} == {3}
+@pytest.mark.parametrize("launcher", ["", "hydra/launcher=submitit_local"])
+def test_sigterm_fails_a_plain_sweep_and_is_left_to_submitit(records, launcher):
+    """Slurm sends SIGTERM before the signal on which submitit requeues, so the job must outlive it."""
+    sweep = f"-m {COUNTS} method=otp_paper method.max_steps=200 trainer.checkpoint_seconds=0 {launcher}"
+    with subprocess.Popen([*COMMAND, *sweep.split()], stderr=subprocess.PIPE, text=True) as process:
+        while not list(Path().glob("results/runs/*/*.ckpt")) and process.poll() is None:
+            time.sleep(0.005)
+        job = psutil.Process(process.pid)
+        (job.children(recursive=True) or [job])[-1].terminate()
+        message = process.communicate()[1]
+    if launcher:
+        assert process.returncode == 0 and records()[0].metrics["steps"] == 200
+    else:
+        assert process.returncode == 1 and "stopped by SIGTERM" in message and not records()

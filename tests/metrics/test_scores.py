@@ -42,7 +42,7 @@ def test_the_released_metric_prefers_a_uniform_guess_to_the_truth():
     assert list(controls["a uniform guess"].values()) == pytest.approx([0, 0.34, 2.35], abs=0.006)
 
 
-def test_octis_gives_the_same_scores_and_can_optimise_our_model():
+def test_octis_gives_the_same_scores_and_can_optimise_our_model(monkeypatch):
     from octis.optimization.optimizer import Optimizer
     from skopt.space import Integer
 
@@ -54,8 +54,10 @@ def test_octis_gives_the_same_scores_and_can_optimise_our_model():
     dataset = Dataset()
     dataset.load_custom_dataset_from_folder(".")
     output = OTPDAG(3, max_steps=10, random_state=0).train_model(dataset)
-    assert npmi(output["topics"], TEXTS) == pytest.approx(Coherence(TEXTS, measure="c_npmi").score(output))
-    assert diversity(output["topics"]) == TopicDiversity().score(output)
+    for installed in (True, False):
+        monkeypatch.setattr("otpdag.metrics.coherence.find_spec", lambda _, installed=installed: installed)
+        assert npmi(output["topics"], TEXTS) == pytest.approx(Coherence(TEXTS, measure="c_npmi").score(output))
+        assert diversity(output["topics"]) == TopicDiversity().score(output)
     assert output["test-topic-document-matrix"].shape == (3, 10)
     search = {"number_of_call": 3, "n_random_starts": 2, "model_runs": 1, "save_models": False, "save_path": "search/"}
     result = Optimizer().optimize(

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+from otpdag.transport.annealed import annealed
 from otpdag.transport.exact import exact
 from otpdag.transport.line import sorted_transport
 from otpdag.transport.problem import TransportError
@@ -59,6 +60,19 @@ def test_a_batch_is_solved_problem_by_problem():
     costs = torch.rand(3, 4, 4)
     assert_close(exact(costs).value, torch.stack([best_permutation(cost) for cost in costs]))
     assert_close(sinkhorn(costs, epsilon=0.1).value, torch.stack([sinkhorn(cost, epsilon=0.1).value for cost in costs]))
+
+
+@pytest.mark.parametrize(("n", "m", "spread"), [(32, 512, 1), (32, 512, 0.02), (32, 32, 1), (5, 8, 30)])
+def test_the_solver_for_gpus_is_within_two_thousandths_of_pot(n, m, spread):
+    cost = torch.cdist(spread * torch.randn(3, n, 64), torch.randn(3, m, 64)).square().requires_grad_()
+    logits = (0.3 * torch.randn(3, m)).requires_grad_()
+    ours = annealed(cost, logits.softmax(-1)).value
+    weights = logits.double().softmax(-1)
+    theirs = torch.stack([ot.emd2(b.new_full((n,), 1 / n), b, c) for b, c in zip(weights, cost.double(), strict=True)])
+    assert_close(ours.double(), theirs, rtol=2e-3, atol=0)
+    if n != m:
+        gradients = (torch.autograd.grad(each.sum(), logits)[0].flatten() for each in (ours, theirs))
+        assert torch.cosine_similarity(*gradients, 0) > 0.99
 
 
 def test_scaling_steps_reach_pots_semi_relaxed_plan():

@@ -24,7 +24,8 @@ class BaumWelchModule(ChainLearner):
     @torch.no_grad()
     def terms(self, start: int, batch: Sequences) -> dict[str, Tensor]:
         model, n_steps = self.start(start), len(batch.values)
-        posterior = smooth(*model.log_chain(), model.log_kernel(batch), batch.lengths)
+        log_start, log_transition = model.log_chain()
+        posterior = smooth(log_start, log_transition, model.log_kernel(batch), batch.lengths)
         pairs = torch.cat([posterior.transitions, posterior.first_states.unsqueeze(0)])
         for table, totals, mass in (
             (model.mechanisms["Z"], pairs, pairs.sum(-1, keepdim=True)),
@@ -50,9 +51,9 @@ class MAPModule(ChainLearner):
         log_prior = self.log_prior(model.mechanisms["X"].natural, model.log_chain()[1].clamp_min(-100))
         return {"loss": misfit - log_prior / len(self.batches.data.values)}
 
-    def has_converged(self, loss: Tensor) -> bool:
+    def has_converged(self) -> bool:
         if self.batches.validation is None:
-            return super().has_converged(loss)
+            return super().has_converged()
         if self.progress.step % _STEPS_BETWEEN_VALIDATIONS:
             return False
         validation = self.batches.validation.to(self.device)
@@ -64,11 +65,12 @@ class MAPModule(ChainLearner):
 
 class PoissonMAPModule(MAPModule):
     def log_prior(self, natural: Tensor, log_transition: Tensor) -> Tensor:
-        return LogNormal(5.0, 5.0, validate_args=False).log_prob(natural.exp()).sum()
+        five = natural.new_full((), 5.0)
+        return LogNormal(five, five, validate_args=False).log_prob(natural.exp()).sum()
 
 
 class ChoraleMAPModule(MAPModule):
     def log_prior(self, natural: Tensor, log_transition: Tensor) -> Tensor:
         """Beta(0.1, 0.9) and Dirichlet as densities over logits; on the simplex they have no maximum."""
         notes = 0.1 * F.logsigmoid(natural) + 0.9 * F.logsigmoid(-natural)
-        return notes.sum() + (sticky_concentration(len(natural)).to(natural) * log_transition).sum()
+        return notes.sum() + (sticky_concentration(len(natural), natural.device) * log_transition).sum()

@@ -45,8 +45,11 @@ class VariationalTopics(nn.Module):
             proportions = _geometric_mean(current)
             ratios = documents.counts / _entry_products(documents, proportions, word_topic)
             updated = self.prior + proportions * documents.gather_sum(word_topic, documents.words, ratios)
-            moving = ((updated - current).abs().mean(-1) >= _TOLERANCE).nonzero().squeeze(-1)
-            posteriors[rows] = current = updated
+            unsettled = (updated - current).abs().mean(-1) >= _TOLERANCE
+            if not updated.is_cpu:  # asking which have settled would cost a GPU more than the sweeps do
+                posteriors = current = torch.where(unsettled.unsqueeze(-1), updated, current)
+                continue
+            moving, posteriors[rows], current = unsettled.nonzero().squeeze(-1), updated, updated
             if len(moving) == 0:
                 break
             if len(moving) < 0.7 * len(rows):  # dropping settled documents costs about one sweep

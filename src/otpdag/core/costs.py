@@ -47,8 +47,8 @@ def noisy_cost(value: Tensor, law: Distribution, tau: float = 1.0) -> Tensor:
             return word_cross_entropy(value, Categorical(logits=gumbel_logits(law.logits, tau), validate_args=False))
         logits = law.logits if law.batch_shape else law.logits.expand(*value.shape, -1)
         return log_loss(value, Categorical(logits=gumbel_logits(logits, tau), validate_args=False))
-    draw = continuous_draw(law, value.shape)
-    return F.smooth_l1_loss(*torch.broadcast_tensors(draw, value.to(draw.dtype)), reduction="none")
+    draw, value = torch.broadcast_tensors(continuous_draw(law, value.shape), value)
+    return F.smooth_l1_loss(draw, value.to(draw.dtype), reduction="none")
 
 
 COSTS: dict[str, Cost] = {"log_likelihood": log_loss, "squared_error": squared_error, "noisy": noisy_cost}

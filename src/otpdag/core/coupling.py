@@ -27,7 +27,8 @@ class Atoms:
 class Constraint:
     """Two samples (n, d) that should agree: one of the backward map, and one of the model.
 
-    In a `categorical` one, rows are paired, and hold the probabilities of discrete states.
+    A leading axis holds several such pairs, which are averaged. In a `categorical` one, rows are paired,
+    and hold the probabilities of discrete states.
     """
 
     backward: Tensor

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from otpdag.core.coupling import Constraint
 from otpdag.errors import InputError
-from otpdag.transport.exact import exact
+from otpdag.transport.exact import solve_where_it_is
 from otpdag.transport.ground import squared_distances
 from otpdag.transport.line import sorted_transport
 from otpdag.transport.sinkhorn import sinkhorn
@@ -19,10 +19,10 @@ _MOST_ROWS = 256  # a divergence that compares every pair of rows takes a random
 
 
 def wasserstein(backward: Tensor, model: Tensor, ground_cost: Divergence = squared_distances) -> Tensor:
-    """The exact transport cost, W₂² by default."""
+    """The transport cost, W₂² by default. Leading axes are a batch of problems."""
     if backward.shape[-1] == 1 and ground_cost is squared_distances:
         return sorted_transport(backward.squeeze(-1), model.squeeze(-1))
-    return exact(ground_cost(*_few_rows(backward, model))).value
+    return solve_where_it_is(ground_cost(*_few_rows(backward, model))).value
 
 
 def debiased_sinkhorn(backward: Tensor, model: Tensor, blur: float = 0.1) -> Tensor:
@@ -46,7 +46,7 @@ def mmd(backward: Tensor, model: Tensor) -> Tensor:
     distances = squared_distances(points, points)
     distances = distances / distances.detach().mean().clamp_min(1e-12)
     kernel = torch.stack([(-distances / width).exp() for width in (0.25, 1, 4)]).mean(0)
-    signs = points.new_tensor([2, -2]).repeat_interleave(len(points) // 2) / len(points)
+    signs = (2 - 4 * (torch.arange(len(points), device=points.device) >= len(points) // 2).to(points)) / len(points)
     return signs @ kernel @ signs
 
 
@@ -70,6 +70,11 @@ def categorical_kl(probs: Tensor, reference: Tensor) -> Tensor:
 
 
 def measure(constraint: Constraint, divergence: Divergence) -> Tensor:
+    if constraint.backward.ndim == 3:
+        if divergence is wasserstein:
+            return constraint.weight * wasserstein(constraint.backward, constraint.model).mean()
+        pairs = zip(constraint.backward, constraint.model, strict=True)
+        return torch.stack([measure(Constraint(*pair, constraint.weight), divergence) for pair in pairs]).mean()
     options = {"categorical": constraint.categorical} if divergence in (kl, reverse_kl) else {}
     value = divergence(constraint.backward, constraint.model, **options)
     if not isinstance(value, Tensor) or value.ndim:
@@ -78,10 +83,10 @@ def measure(constraint: Constraint, divergence: Divergence) -> Tensor:
 
 
 def _few_rows(backward: Tensor, model: Tensor) -> tuple[Tensor, Tensor]:
-    if len(backward) <= _MOST_ROWS:
+    if backward.shape[-2] <= _MOST_ROWS:
         return backward, model
-    rows = torch.randperm(len(backward), device=backward.device)[:_MOST_ROWS]
-    return backward[rows], model[rows]
+    rows = torch.randperm(backward.shape[-2], device=backward.device)[:_MOST_ROWS]
+    return backward[..., rows, :], model[..., rows, :]
 
 
 DIVERGENCES: dict[str, Divergence] = {

@@ -100,7 +100,7 @@ class Estimator(BaseEstimator, ABC):
         check_is_fitted(self)
         params, arrays = self._stored()
         params.update({name: describe(simplified(name, params[name])) for name in ("backward", "cost", "divergence")})
-        params["method"] = getattr(self.method, "name", self.method)
+        params["method"] = str(self.method)
         if not isinstance(self.random_state, int | np.integer):
             params["random_state"] = None
         history = getattr(self, "history_", None)
@@ -119,7 +119,7 @@ class Estimator(BaseEstimator, ABC):
         method = BUILT_IN[known]() if isinstance(known, str) and known in BUILT_IN else known
         if not (isinstance(method, Method) and task in method.recipes):
             usable = [name for name, each in BUILT_IN.items() if task in each.recipes]
-            raise unknown("method", getattr(method, "name", method), usable)
+            raise unknown("method", str(method), usable)
         return method
 
     def _settings(self) -> Settings:

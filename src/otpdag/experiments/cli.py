@@ -40,7 +40,7 @@ def job(config: DictConfig) -> str:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"note: {message}", file=sys.stderr)
-            record, skipped = run(config, in_sweep)
+            record, skipped = run(config, in_sweep, HydraConfig.get().overrides.task)
     except Exception as error:
         if in_sweep:  # Hydra shows only a sweep's first error
             print(f"error: {error}", file=sys.stderr)
@@ -65,6 +65,7 @@ def _quoted(argument: str) -> str:
 def main() -> None:
     show_traceback = os.environ.get("HYDRA_FULL_ERROR") == "1"
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise errors for us to print
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # on a busy machine, spinning threads starve each other
     folders = argparse.ArgumentParser(add_help=False, allow_abbrev=False)  # Hydra takes no option between overrides
     folders.add_argument("--config-dir", "-cd")
     given, rest = folders.parse_known_args(sys.argv[1:])

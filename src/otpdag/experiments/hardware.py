@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
+from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 
 from otpdag.errors import InputError, check_whole, unknown
@@ -33,9 +35,12 @@ def added(trainer: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in trainer.items() if name not in _OWN_KEYS}
 
 
-def _launched_by_cluster() -> bool:
+def _launched_by_cluster(trainer: dict[str, Any]) -> bool:
     """Whether torchrun or srun has already started every rank."""
-    return "LOCAL_RANK" in os.environ or int(os.environ.get("SLURM_NTASKS", 1)) > 1
+    wanted, started = n_processes(trainer), int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
+    if "LOCAL_RANK" not in os.environ and started not in (1, wanted):
+        raise InputError(f"srun started {started} tasks, but trainer.devices × trainer.num_nodes is {wanted}.")
+    return "LOCAL_RANK" in os.environ or int(os.environ.get("SLURM_NTASKS", 1)) == wanted
 
 
 def is_first_rank(trainer: dict[str, Any]) -> bool:
@@ -48,9 +53,12 @@ def strategy(trainer: dict[str, Any]) -> dict[str, Any]:
     """A strategy serves one Trainer, so each fit asks for its own."""
     if n_processes(trainer) == 1:
         return {}
-    # Lightning's default launcher runs the command again, and so would replay a whole sweep.
-    start_method: Any = "popen" if _launched_by_cluster() else "spawn"
-    return {"strategy": DDPStrategy(start_method=start_method, find_unused_parameters=True)}
+    if _launched_by_cluster(trainer):
+        return {"strategy": DDPStrategy(find_unused_parameters=True)}
+    # Lightning's default launcher would run the command again, and so replay a whole sweep. Left to read
+    # Slurm's variables, it would give every spawned process the rank of their one task.
+    spawning = DDPStrategy(start_method="spawn", find_unused_parameters=True)
+    return {"strategy": spawning, "plugins": [LightningEnvironment()]}
 
 
 @contextmanager
@@ -78,6 +86,8 @@ def claim(trainer: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     if n_processes(trainer) > 1:
         if kind == "cuda" and trainer["devices"] > torch.cuda.device_count():
             raise InputError(f"trainer.devices={trainer['devices']}, but torch sees {torch.cuda.device_count()} GPUs.")
+        if kind == "cpu" and trainer["accelerator"] == "auto":
+            warnings.warn("torch sees no GPU, so the ranks are CPU processes.", stacklevel=1)
         sizes = {name: trainer[name] for name in ("devices", "num_nodes")}
         yield kind, {**options, **sizes, "accelerator": kind}
     elif kind == "cpu":

@@ -3,6 +3,7 @@
 import math
 import re
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import asdict
@@ -24,7 +25,7 @@ from otpdag.experiments import hardware
 from otpdag.experiments.cell import Cell, budgeted, build_cell, unresolved_record
 from otpdag.experiments.config import built
 from otpdag.experiments.environment import describe_environment
-from otpdag.experiments.tracking import tracked
+from otpdag.experiments.tracking import tracked, upload
 from otpdag.files import atomic_write
 from otpdag.pictures.canvas import save
 from otpdag.records import Record, mark_last_run, read_record
@@ -32,12 +33,15 @@ from otpdag.training.learner import Learner
 from otpdag.training.loop import train
 
 _LOG_POINTS, _VALIDATION_POINTS = 100, 5
+_SETTING = re.compile(r"\+*(ablation=|(task|data|method)[./]|trainer\.precision)")  # overrides that tell runs apart
 
 
-def run(source: DictConfig, in_sweep: bool = False) -> tuple[Record, bool]:
+def run(source: DictConfig, in_sweep: bool = False, overrides: Sequence[str] = ()) -> tuple[Record, bool]:
     """The run's record, and whether it was there already. A failure is recorded, and then raised."""
     config = _resolved(source)
     results, unresolved = Path(config["results"]), unresolved_record(config)
+    swept = {"overrides": [each for each in overrides if _SETTING.match(each)]}
+    unresolved.environment = swept
     try:
         cell = build_cell(config)
     except Exception as error:
@@ -47,6 +51,7 @@ def run(source: DictConfig, in_sweep: bool = False) -> tuple[Record, bool]:
                 mark_last_run(results, unresolved)
         raise
     job, record = Job(cell, source), cell.record
+    record.environment = swept
     if not hardware.is_first_rank(config["trainer"]):
         if _finished(record, results) is None:
             job.train_only()
@@ -57,6 +62,7 @@ def run(source: DictConfig, in_sweep: bool = False) -> tuple[Record, bool]:
         found = _finished(record, results)
         if found and (not cell.task.own_data or job.model_file.exists()):
             record = found
+            upload(job.config["logger"], record, results)
         else:
             job.execute()
     if record.status == "not_applicable" and not in_sweep:
@@ -125,8 +131,8 @@ class Job:
         task, estimator, trainer = self.cell.task, cast(Any, self.cell.estimator), self.config["trainer"]
         validation = task.validation_data() if name == "main" else None
         module, _ = estimator.prepare(*task.training_sets()[name], validation=validation)
-        callbacks = map(built, filter(None, _resolved(self.source, self.folder, name)["callbacks"].values()))
-        callbacks = [each(task, estimator) if isinstance(each, partial) else each for each in callbacks]
+        made = map(built, filter(None, _resolved(self.source, self.folder, name)["callbacks"].values()))
+        callbacks = [each(task, estimator) if isinstance(each, partial) else each for each in made]
         options = {
             "callbacks": callbacks,
             "enable_checkpointing": any(isinstance(each, Checkpoint) for each in callbacks),
@@ -177,7 +183,11 @@ class Job:
             if value is not None and not math.isfinite(value):
                 raise FloatingPointError(f"The score {name} is {value}.")
         self._write_outputs(fitted)
-        record.environment = {**describe_environment(device), "total_seconds": time.perf_counter() - began}
+        record.environment = {
+            **record.environment,
+            **describe_environment(device),
+            "total_seconds": time.perf_counter() - began,
+        }
 
     def _account(self, module: Learner, fitted: Any) -> dict[str, Any]:
         """How the fit went, and the graph that it was on."""

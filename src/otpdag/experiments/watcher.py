@@ -15,8 +15,8 @@ _SNAPSHOTS = (0.01, 0.1, 1 / 3, 2 / 3, 1)  # shares of the steps
 class Watcher(pl.Callback):
     """Keeps a few snapshots for the record, and gives the logger pictures and scores against the truth."""
 
-    def __init__(self, task: Task, estimator: Estimator) -> None:
-        self.task, self.estimator = task, estimator
+    def __init__(self, task: Task, estimator: Estimator, experiment: str) -> None:
+        self.task, self.estimator, self.experiment = task, estimator, experiment
 
     def on_train_batch_end(self, trainer: pl.Trainer, module: Any, *_: Any) -> None:
         progress = module.progress
@@ -30,8 +30,12 @@ class Watcher(pl.Callback):
         with harmless("log a step"):
             fitted, step = self.estimator._so_far(module), module.progress.step - 1
             scores = {f"recovery/{name}": float(value) for name, value in self.task.recovery(fitted).items()}
-            if scores:
-                trainer.logger.log_metrics(scores, step)
+            # A dashboard's panels are chosen by key, so each table's curves have keys of their own too.
+            curves = {
+                f"{self.experiment}/curves/{name.rpartition('/')[2]}": float(value)
+                for name, value in (*trainer.callback_metrics.items(), *scores.items())
+            }
+            trainer.logger.log_metrics(scores | curves, step)
             if hasattr(trainer.logger, "log_image"):
                 for name, figure in self.task.pictures(fitted).items():
                     trainer.logger.log_image(f"pictures/{name}", [figure], step)

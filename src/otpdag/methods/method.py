@@ -44,6 +44,9 @@ class Method:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
+    def __str__(self) -> str:
+        return self.name
+
     def settings(self, task: str, overrides: Mapping[str, Any]) -> Settings:
         """The recipe's defaults, changed by the method's choices and then by each override that is not None."""
         recipe = self.recipes[task]
@@ -65,7 +68,7 @@ class Method:
             given.setdefault("max_steps", None)
         settings = replace(defaults, **given)
         return (
-            replace(settings, epsilon=max(settings.epsilon, recipe.least_epsilon)) if "epsilon" in given else settings
+            replace(settings, epsilon=max(given["epsilon"], recipe.least_epsilon)) if "epsilon" in given else settings
         )
 
     def module(self, problem: Any, settings: Settings) -> Learner:
@@ -73,10 +76,8 @@ class Method:
             self.recipes[problem.task].build(problem, settings),
             self._defaults(problem.task, settings.reading),
         )
-        module.task, module.usual_steps = (
-            problem.task,
-            (usual.epochs or 0) * module.batches.per_epoch or usual.max_steps or 0,
-        )
+        module.task = problem.task
+        module.usual_steps = (usual.epochs or 0) * module.batches.per_epoch or usual.max_steps or 0
         return module
 
     def summary(self, task: str, settings: Settings) -> dict[str, Any]:

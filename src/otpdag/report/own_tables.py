@@ -1,6 +1,7 @@
 """Tables that the paper does not have: general graphs, the ablation, the benchmark and any sweep."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -113,6 +114,10 @@ def bench(groups: list[Group]) -> Table:
     return Table("Benchmark", panels, [note])
 
 
+def _chosen(keys: list[str], group: Group) -> dict[str, str]:
+    return {key: str(group.settings().get(key, "default")) for key in keys}
+
+
 def sweep(groups: list[Group]) -> Table:
     """One panel per task. A setting is shown if it varied within a method, and not just between methods."""
     panels = []
@@ -122,9 +127,7 @@ def sweep(groups: list[Group]) -> Table:
             [group for group in block if group.first.method == name] for name in {g.first.method for g in block}
         ]
         keys = sorted({key for same in by_method for key in varied(same)} - {"data", "data checksum"})
-        rows = measured_rows(
-            block, lambda group, keys=keys: {key: str(group.settings().get(key, "default")) for key in keys}
-        )  # type: ignore[misc]
+        rows = measured_rows(block, partial(_chosen, keys))
         columns = (DATA, METHOD, *(Column(key, key) for key in keys), *_metric_columns(block), *RUN_COLUMNS)
         remarks = {key: text for group in block for key, text in group.first.details.get("remarks", {}).items()}
         panels.append(Panel(task, columns, rows, " ".join(remarks[key] for key in keys if key in remarks)))

@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -113,7 +114,7 @@ class Learner(pl.LightningModule, ABC):
         """A method in closed form has one too, with nothing in it: Lightning counts steps by it."""
         self._trained = [each for each in self.parameters() if each.requires_grad]
         groups: dict[bool, list[nn.Parameter]] = {False: []}
-        for index, model in enumerate(() if self.closed_form else self.starts):
+        for index, model in enumerate(() if self.closed_form else map(self.start, range(len(self.starts)))):
             groups.setdefault(bool(self.settings.model_speedup), []).extend(self.update_rule.optimised(model))
             groups[False] += [each for each in self.backward_maps[index : index + 1].parameters() if each.requires_grad]
         grouped = [{"params": parameters, "own_speed": own_speed} for own_speed, parameters in groups.items()]
@@ -149,7 +150,7 @@ class Learner(pl.LightningModule, ABC):
             torch.set_flush_denormal(False)
 
     def on_train_batch_end(self, *_: Any) -> None:
-        every = self.trainer.log_every_n_steps
+        every = self.trainer.log_every_n_steps  # type: ignore[attr-defined]
         if every and (self.finished or self.progress.step % every == 0):  # a call costs more than a small step
             row = self._row(self.leader if self.leader in self._terms else next(iter(self._terms)))
             self.log("objective/loss", row.pop("loss"), prog_bar=True, batch_size=1)
@@ -164,11 +165,11 @@ class Learner(pl.LightningModule, ABC):
             scores = {f"{split}/{name}": value for name, value in self.scores(data).items()}
         self.log_dict(scores, batch_size=1, sync_dist=True)
 
-    def has_converged(self, loss: Tensor) -> bool:
+    def has_converged(self) -> bool:
         if not self.watches_tolerance():
             return False
         window = 10 if self.optimises() else 2  # Adam's loss can pause at the turn of a swing
-        recent = self.progress.recent_losses = [*self.progress.recent_losses, float(loss)][-window:]
+        recent = self.progress.recent_losses = [*self.progress.recent_losses, self._read[0][0]][-window:]
         return len(recent) == window and max(recent) - min(recent) < self.settings.tolerance * (window - 1)
 
     def watches_tolerance(self) -> bool:
@@ -202,32 +203,39 @@ class Learner(pl.LightningModule, ABC):
         progress, share = self.progress, self.batches.share(self.progress.step)
         losses = mean_over_ranks(torch.stack([terms["loss"] for terms in self._terms.values()]))
         progress.step, progress.epochs = progress.step + 1, progress.epochs + share
+        self._losses = losses
+        self.__dict__.pop("_read", None)
         if progress.winner is None:
             self.race_losses.lerp_(losses.double(), 1.0 if share == 1 else 0.3)
             if progress.step >= self.settings.race_steps:
                 progress.winner = self.leader
         else:
-            progress.converged = self.has_converged(losses[0])
+            progress.converged = self.has_converged()
         if is_kept(progress.step) or self.finished:
-            self._remember(losses)
+            self._remember()
         if self.settings.keep_best:
-            self._keep_best(float(losses.min()))
+            self._keep_best(min(self._read[0]))
         self.trainer.should_stop |= self.finished
         progress.seconds += time.perf_counter() - self.batches.asked_at
 
-    def _row(self, start: int) -> dict[str, float]:
-        terms = self._terms[start]
-        row = dict(zip(terms, torch.stack([each.detach() for each in terms.values()]).tolist(), strict=True))
-        return row | {name: value for name, value in self.in_force.items() if getattr(self.settings, name) is not None}
+    @cached_property
+    def _read(self) -> tuple[list[float], dict[int, dict[str, float]]]:
+        """This step's losses over all ranks, and each start's terms: one wait for the device, and only if asked."""
+        terms = [each.detach() for terms in self._terms.values() for each in terms.values()]
+        values = iter(torch.cat([self._losses, torch.stack(terms)]).tolist())
+        losses = [next(values) for _ in self._terms]
+        return losses, {start: {name: next(values) for name in terms} for start, terms in self._terms.items()}
 
-    def _remember(self, losses: Tensor) -> None:
-        progress = self.progress
-        rows = [{"step": progress.step, "start": start, **self._row(start)} for start in self._terms]
-        progress.history += rows
-        seen = losses.tolist() if self.trainer.world_size > 1 else [row["loss"] for row in rows]
+    def _row(self, start: int) -> dict[str, float]:
+        shown = {name: value for name, value in self.in_force.items() if getattr(self.settings, name) is not None}
+        return self._read[1][start] | shown
+
+    def _remember(self) -> None:
+        progress, seen = self.progress, self._read[0]
+        progress.history += [{"step": progress.step, "start": start, **self._row(start)} for start in self._terms]
         if not all(map(math.isfinite, seen)):
             raise FloatingPointError(f"The loss is {seen} at step {progress.step}: training diverged.")
-        if progress.idle != [] and not self.closed_form:
+        if progress.idle != [] and not self.closed_form and (progress.step.bit_count() == 1 or self.finished):
             self.note_gradients(self.starts[next(iter(self._terms))])
 
     def _keep_best(self, loss: float) -> None:

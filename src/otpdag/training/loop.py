@@ -3,6 +3,7 @@
 import logging
 import re
 import signal
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -30,6 +31,17 @@ _BARE: dict[str, Any] = {
 }
 
 
+class _LauncherHandlesTermination(pl.Callback):
+    """Lightning ends a fit on SIGTERM. A launcher with a handler of its own, as submitit has, requeues it instead."""
+
+    def setup(self, *_: Any, **__: Any) -> None:
+        self.handler = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, *_: Any) -> None:
+        if callable(self.handler) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, self.handler)
+
+
 def train(
     learner: Learner, resume: Path | None = None, make_trainer: Callable[..., pl.Trainer] = pl.Trainer, **options: Any
 ) -> None:
@@ -37,12 +49,18 @@ def train(
     # One process is no cluster's rank, whatever Slurm's variables say.
     plugins = [SafeCheckpoints(), *([] if "strategy" in options else [LightningEnvironment()])]
     with _quiet(), _plain_interrupts(), torch.enable_grad():
+        options["callbacks"] = [*options.get("callbacks", ()), _LauncherHandlesTermination()]
         trainer = make_trainer(**{**_BARE, **options, "plugins": [*plugins, *options.get("plugins", ())]})
         learner.check_trainer(trainer)
         trainer.fit(learner, datamodule=learner.batches, ckpt_path=resume)
 
 
 def torch_device(device: str | torch.device) -> torch.device:
+    if str(device) != "cpu" and torch.cuda.device_count() and not torch.cuda.is_available():
+        raise InputError(
+            f"This machine has a GPU, but torch {torch.__version__} cannot use it: the driver is probably too old for "
+            f"CUDA {torch.version.cuda}. Install a build that suits it (see docs/sweeps.md), or ask for the CPU."
+        )
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     if not re.fullmatch(r"cpu|cuda(:\d+)?", str(device)):

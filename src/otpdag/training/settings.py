@@ -95,4 +95,4 @@ def describe(part: Any) -> Any:
     if hasattr(part, "__qualname__"):
         return f"{part.__module__}.{part.__qualname__}"
     plain = {name: each for name, each in vars(part).items() if isinstance(each, int | float | str)}
-    return describe(partial(type(part), **plain))
+    return describe(partial(part.__class__, **plain))

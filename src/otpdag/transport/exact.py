@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from otpdag.transport.annealed import annealed
 from otpdag.transport.problem import Solution, TransportError, checked_marginals, envelope
 
 # The simplex compares costs to about 1e-15 of the largest one.
@@ -32,6 +33,16 @@ def exact(
     )
     value = envelope((plan * cost).sum((-2, -1)), (source, source_potential), (target, target_potential))
     return Solution(value.to(cost.dtype), plan.to(cost.dtype))
+
+
+def solve_where_it_is(cost: Tensor, target: Tensor | None = None) -> Solution:
+    """Exact, but for a batch on a GPU, which would idle through the serial solves and so uses `annealed`."""
+    if cost.is_cpu:
+        return exact(cost, target=target)
+    if cost.ndim > 2 or target is not None:
+        return annealed(cost, target)
+    plan = exact(cost.detach().cpu()).plan.to(cost.device)
+    return Solution((plan * cost).sum(), plan)
 
 
 def _solve(

@@ -40,7 +40,7 @@ class Bars(Task):
         return {**self.recovery(fitted), **released_metric(self.corpus.topic_word, fitted.components_)}
 
     def pictures(self, fitted: TopicModel) -> dict[str, Figure]:
-        return {"topics": topic_grids({fitted.method: self._matched(fitted.components_)})} if self.on_grid else {}
+        return {"topics": topic_grids({str(fitted.method): self._matched(fitted.components_)})} if self.on_grid else {}
 
     def snapshot(self, fitted: TopicModel) -> Any:
         return self._matched(fitted.components_).tolist()

@@ -98,7 +98,7 @@ class PoissonSeries(_Chain):
         details: dict[str, Any] = {"true_rates": self.series.true_rates}
         if self.seed == 0 and not self.own_data:
             (values, lengths), rates = self.splits["train"], fitted.lambdas_[:, 0].round(2)
-            backward_map = getattr(module, "backward_map", None)
+            backward_map: Any = getattr(module, "backward_map", None)
             backward = (
                 backward_map.state_logits(Sequences.of(values, lengths)).argmax(-1).numpy()
                 if hasattr(backward_map, "state_logits")

@@ -104,7 +104,7 @@ class Images(Task):
         codes = fitted.encode(self.train[:_SAMPLE])
         return {
             "reconstructions": sheet({"original": strip(self.train), "decoded": strip(fitted.decode(codes))}),
-            "code_usage": code_usage({f"the first {len(codes)} images": {fitted.method: _usage(fitted, codes)}}),
+            "code_usage": code_usage({f"the first {len(codes)} images": {str(fitted.method): _usage(fitted, codes)}}),
         }
 
     def details(self, fitted: ImageCodec, module: Any) -> dict[str, Any]:

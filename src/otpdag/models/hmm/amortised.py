@@ -21,12 +21,14 @@ class WindowReader(nn.Module):
     A window includes its step, stays within its sequence, and skips gaps.
     """
 
+    reaches: Tensor
     centre: Tensor
     scale: Tensor
 
     def __init__(self, make: MakeNetwork, training: Sequences, n_states: int, spans: Sequence[int]) -> None:
         super().__init__()
-        self.reaches = sorted({reach for span in spans for reach in ((span, 0), (0, span))})
+        reaches = sorted({reach for span in spans for reach in ((span, 0), (0, span))})
+        self.register_buffer("reaches", torch.tensor(reaches), persistent=False)
         centre = training.means()
         variance = ((training.values - centre).square() * training.seen).sum(0) / training.seen.sum(0).clamp_min(1)
         self.register_buffer("centre", centre)
@@ -35,10 +37,10 @@ class WindowReader(nn.Module):
 
     def forward(self, sequences: Sequences) -> Tensor:
         values = (sequences.values - self.centre) / self.scale * sequences.seen
-        if self.reaches == [(0, 0)]:
+        if len(self.reaches) == 1:  # the step alone
             return self.network(values.float())
         steps, owners = torch.arange(len(values), device=values.device), (~sequences.continues).cumsum(0) - 1
-        before, after = steps.new_tensor(self.reaches).T
+        before, after = self.reaches.T
         first = (steps.unsqueeze(-1) - before).maximum(sequences.starts[owners].unsqueeze(-1))
         end = (steps.unsqueeze(-1) + after + 1).minimum((sequences.starts + sequences.lengths)[owners].unsqueeze(-1))
         totals = F.pad(torch.stack([values, sequences.seen], 1).cumsum(0), (0, 0, 0, 0, 1, 0))
@@ -66,7 +68,7 @@ class PairMap(BackwardMap):
         continues = sequences.continues.unsqueeze(-1)
         previous = states.roll(1, 0) * continues
         predicted = torch.where(continues, previous @ log_transitions.exp(), log_start.exp())
-        pairs = (torch.cat([previous, each], -1) for each in (states, predicted))
+        found, expected = (torch.cat([previous, each], -1) for each in (states, predicted))
 
         # One more step, at the data's mean, smooths every state as the other methods' prior does.
         plan = F.pad(states / len(states), (0, 0, 0, 1), value=emission.pseudo_count)
@@ -76,4 +78,4 @@ class PairMap(BackwardMap):
         )
         atoms = (model.family.emitted if self.merged else every_pair)(plan, values, seen)
         information = (states * log_states).sum(-1).mean() + math.log(states.shape[1])
-        return Coupling({"X": atoms}, [Constraint(*pairs, categorical=True)], information)
+        return Coupling({"X": atoms}, [Constraint(found, expected, categorical=True)], information)

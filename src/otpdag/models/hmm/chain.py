@@ -11,6 +11,8 @@ from otpdag.families import Categorical, Family
 from otpdag.families.table import Table
 from otpdag.models.hmm.recursions import LOG_ZERO, log_likelihood
 from otpdag.models.hmm.sequences import Sequences
+from otpdag.models.hmm.smoothing import smooth
+from otpdag.transport.problem import envelope
 
 HMM_GRAPH = Graph([Node("Z", plate="T", lagged=True), Node("X", ("Z",), observed=True, plate="T")])
 
@@ -59,9 +61,14 @@ class HiddenMarkovModel(Model):
 
     def log_likelihood(self, sequences: Sequences) -> Tensor:
         """log p(x), less the family's `log_base`."""
-        return log_likelihood(*self.log_chain(), self.log_kernel(sequences), sequences.lengths).sum()
+        logs = *self.log_chain(), self.log_kernel(sequences)
+        if sequences.values.is_cpu:
+            return log_likelihood(*logs, sequences.lengths).sum()
+        posterior = smooth(*logs, sequences.lengths)  # it gives the same gradients, and waits for a GPU less often
+        gradients = posterior.first_states, posterior.transitions, posterior.states
+        return envelope(posterior.log_likelihood, *zip(logs, gradients, strict=True))
 
 
-def sticky_concentration(n_states: int) -> Tensor:
+def sticky_concentration(n_states: int, device: torch.device | None = None) -> Tensor:
     """The paper's Dirichlet prior on transitions: 1 to stay, 0.1 to move."""
-    return 0.1 + 0.9 * torch.eye(n_states, dtype=torch.float64)
+    return 0.1 + 0.9 * torch.eye(n_states, dtype=torch.float64, device=device)

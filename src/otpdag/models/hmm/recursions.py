@@ -22,9 +22,9 @@ _DOUBLING_WORK = 5000  # entries per round beyond which longer chunks are quicke
 Product = Callable[[Tensor, Tensor], Tensor]
 
 
-def can_scale(log_transition: Tensor) -> bool:
+def can_scale(log_transition: Tensor) -> Tensor:
     """Whether every transition is possible, so that a state whose probability underflows cannot matter later."""
-    return bool(log_transition.min() > _LOG_SMALLEST_SAFE)
+    return log_transition.min() > _LOG_SMALLEST_SAFE
 
 
 def _max_product(message: Tensor, log_matrix: Tensor) -> Tensor:
@@ -91,7 +91,7 @@ def predictions(
     """log p(zₜ, x₁..xₜ₋₁) for every step, or its maximum over paths. Shapes: (K,), (K, K), (T, K) -> (T, K)."""
     n_steps, n_states = log_emission.shape
     general = _max_product if best_path else _log_product
-    scaled = not best_path and can_scale(log_transition)
+    scaled = not best_path and bool(can_scale(log_transition))
     product, matrix = (_scaled_product, log_transition.exp()) if scaled else (general, log_transition)
 
     def advance(message: Tensor, emission: Tensor) -> Tensor:

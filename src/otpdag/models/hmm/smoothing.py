@@ -25,8 +25,8 @@ class Posterior:
 def smooth(log_start: Tensor, log_transition: Tensor, log_emission: Tensor, lengths: Tensor) -> Posterior:
     """Shapes: (K,), (K, K), (T, K), and the lengths of the sequences that make up T."""
     n_steps, n_states = log_emission.shape
-    worth_cutting = n_steps * n_states**2 * (n_states + 20) < int(lengths.max()) * _OVERHEAD_IN_PRODUCTS
-    algorithm = in_chunks if worth_cutting and can_scale(log_transition) else in_logs
+    worth_cutting = n_steps * n_states**2 * (n_states + 20) < lengths.max() * _OVERHEAD_IN_PRODUCTS
+    algorithm = in_chunks if worth_cutting & can_scale(log_transition) else in_logs
     return algorithm(log_start, log_transition, log_emission, lengths)
 
 
@@ -94,7 +94,7 @@ def _move(matrix: Tensor, message: Tensor, opening: Tensor) -> Tensor:
 def _transfers(transition: Tensor, emission: Tensor, opens: Tensor) -> Tensor:
     """Up to scale, p(a chunk's data, its last state | the state before it): (chunks, before, last)."""
     _, n_states, n_chunks = emission.shape
-    transfers = torch.eye(n_states).to(emission).unsqueeze(-1).expand(-1, -1, n_chunks)
+    transfers = torch.eye(n_states, dtype=emission.dtype, device=emission.device).unsqueeze(-1).expand(-1, -1, n_chunks)
     for likelihood, opening in zip(emission, opens, strict=True):
         transfers = _move(transition.T, transfers, opening)
         transfers *= (likelihood / transfers[0].sum(0)).unsqueeze(1)  # after a move, any one state gives the scale

@@ -37,9 +37,9 @@ class NearestCodeMap(ImageMap):
         quantised = copy_gradient(latents, means[nearest(latents, means)])
         points = latents.flatten(0, -2)
         turns = torch.arange(max(len(points), len(means)), device=means.device)
-        pooled = (F.embedding(turns % len(each), each) for each in (points, means))
+        pooled, repeated = (F.embedding(turns % len(each), each) for each in (points, means))
         atoms = Atoms(pixels, (quantised,), pixels.new_full((), 1 / pixels.numel()))
-        return Coupling({"X": atoms}, [Constraint(*pooled, weight=1 / points.shape[1])])
+        return Coupling({"X": atoms}, [Constraint(pooled, repeated, weight=1 / points.shape[1])])
 
 
 class SemiDual(nn.Module):

@@ -16,7 +16,7 @@ from otpdag.models.quantized.codebook import copy_gradient, nearest, nearest_mah
 from otpdag.models.quantized.codec import Codec
 from otpdag.models.quantized.networks import CODE_SIZE, to_pixels
 from otpdag.models.quantized.problem import ImageMap
-from otpdag.transport.exact import exact
+from otpdag.transport.exact import solve_where_it_is
 from otpdag.transport.ground import squared_distances
 
 _UNIFORMITY = 1000.0  # η_r / η at the paper's η_r = 1 and η = 0.001
@@ -55,7 +55,7 @@ class _PaperMap(ImageMap, ABC):
         atoms = Atoms(pixels.repeat(2, 1, 1, 1), (both,), pixels.new_full((), 1 / pixels.numel()))
         with torch.autocast("cuda" if latents.is_cuda else "cpu", enabled=False):
             by_position, shares = latents.flatten(1, 2).transpose(0, 1), codes.logits.softmax(-1)
-            to_codes = exact(squared_distances(by_position, codes.means), target=shares).value
+            to_codes = solve_where_it_is(squared_distances(by_position, codes.means), shares).value
             unevenness = _UNIFORMITY * categorical_kl(shares, torch.full_like(shares, 1 / shares.shape[1]))
             constraints, penalty = self.constrain(by_position, codes, to_codes, unevenness)
         return Coupling({"X": atoms}, constraints, penalty=penalty)
@@ -89,8 +89,7 @@ class TextCodeMap(_PaperMap):
         expected = (shares @ codes.means.detach()).unsqueeze(1)
         draws = codes(torch.multinomial(shares, latents.shape[1], replacement=True))
         mixtures = draws + (expected - expected.detach())  # the gradient is copied from each pick to π
-        constraints = [Constraint(*pair, 1 / len(latents)) for pair in zip(latents, mixtures, strict=True)]
-        return constraints, to_codes.mean() + unevenness.sum()
+        return [Constraint(latents, mixtures)], to_codes.mean() + unevenness.sum()
 
     def codec(self, model: Model) -> Codec:
         codes = model.mechanisms["μ"]
@@ -110,11 +109,15 @@ class LinearCritics(nn.Module):
         slopes = torch.empty(2, CODE_SIZE).uniform_(-(CODE_SIZE**-0.5), CODE_SIZE**-0.5)
         self.slopes = nn.Parameter(slopes, requires_grad=False)
         self.adam = torch.optim.Adam([self.slopes], 1e-3, weight_decay=0.1, amsgrad=True)
+        self.saved_adam: dict[str, Any] | None = None
 
     def forward(self, backward: Tensor, model: Tensor) -> Tensor:
         with torch.autocast("cuda" if backward.is_cuda else "cpu", enabled=False):
             log_kernel = squared_distances(backward, model) / -self._EPSILON
             sides = (log_kernel, model), (log_kernel.T.contiguous(), backward)
+            if self.saved_adam is not None:  # only now are the slopes on their device
+                self.adam.load_state_dict(self.saved_adam)
+                self.saved_adam = None
             with torch.no_grad():
                 kernels = [(rows.softmax(1), points) for rows, points in sides]
                 for _ in range(self._ASCENT_STEPS):
@@ -135,7 +138,7 @@ class LinearCritics(nn.Module):
         return potential.mean() - self._EPSILON * nearness
 
     def get_extra_state(self) -> dict[str, Any]:
-        return self.adam.state_dict()
+        return self.saved_adam or self.adam.state_dict()
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.adam.load_state_dict(state)
+        self.saved_adam = state

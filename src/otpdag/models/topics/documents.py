@@ -50,7 +50,7 @@ class Documents:
     @cached_property
     def owners(self) -> Tensor:
         """The document of each entry."""
-        return torch.repeat_interleave(self.offsets.diff())
+        return torch.repeat_interleave(self.offsets.diff(), output_size=len(self.words))
 
     @cached_property
     def lengths(self) -> Tensor:
@@ -78,8 +78,11 @@ class Documents:
 
     def blocks(self, n_topics: int, size: int = BOUNDED_SIZE) -> Iterator["Documents"]:
         """Consecutive documents, in groups whose (entries, K) arrays have about `size` elements."""
-        lengths = (self.offsets[:-1] * n_topics // size).unique_consecutive(return_counts=True)[1]
+        if len(self.words) * n_topics < size:
+            yield self
+            return
+        bounds = self.offsets.cpu()
+        lengths = (bounds[:-1] * n_topics // size).unique_consecutive(return_counts=True)[1]
         for first, last in pairwise([0, *lengths.cumsum(0).tolist()]):
-            offsets = self.offsets[first : last + 1]
-            entries = slice(int(offsets[0]), int(offsets[-1]))
+            offsets, entries = self.offsets[first : last + 1], slice(int(bounds[first]), int(bounds[last]))
             yield Documents(offsets - entries.start, self.words[entries], self.counts[entries], self.n_words)

@@ -45,6 +45,6 @@ class PresenceReader(nn.Module):
         self.head = perceptron(_WIDTH**2, n_topics, (_WIDTH,))
 
     def forward(self, presence: Tensor) -> Tensor:
-        absent, present = self.embedding(torch.arange(2).to(presence).unsqueeze(-1)).unsqueeze(-1)
+        absent, present = self.embedding(torch.arange(2.0, device=presence.device).unsqueeze(-1)).unsqueeze(-1)
         gates = absent * self.gate_inputs.sum(0) + (present - absent) * (presence @ self.gate_inputs).unsqueeze(1)
         return self.head(self.lstm(gates)[0].flatten(1))
