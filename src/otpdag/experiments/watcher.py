@@ -31,9 +31,9 @@ class Watcher(pl.Callback):
             fitted, step = self.estimator._so_far(module), module.progress.step - 1
             scores = {f"recovery/{name}": float(value) for name, value in self.task.recovery(fitted).items()}
             # A dashboard's panels are chosen by key, so each table's curves have keys of their own too.
+            logged: dict[str, Any] = {**trainer.callback_metrics, **scores}
             curves = {
-                f"{self.experiment}/curves/{name.rpartition('/')[2]}": float(value)
-                for name, value in (*trainer.callback_metrics.items(), *scores.items())
+                f"{self.experiment}/curves/{name.rpartition('/')[2]}": float(value) for name, value in logged.items()
             }
             trainer.logger.log_metrics(scores | curves, step)
             if hasattr(trainer.logger, "log_image"):

@@ -5,6 +5,8 @@ from torch import Tensor
 
 from otpdag.transport.problem import Solution, TransportError, checked_marginals, envelope
 
+_QUICK_UPDATES = 40  # in each iteration
+
 
 def sinkhorn(
     cost: Tensor,
@@ -13,7 +15,7 @@ def sinkhorn(
     *,
     epsilon: float,
     tolerance: float = 1e-6,
-    max_iterations: int = 10_000,
+    max_iterations: int = 1000,
 ) -> Solution:
     """min ⟨plan, cost⟩ + ε KL(plan ‖ source ⊗ target), batched on the cost's device.
 
@@ -32,12 +34,22 @@ def sinkhorn(
             plan = (log_kernel + rows + columns + log_source + log_target).exp()
             if (plan.sum(-1) - source).abs().sum(-1).max() < tolerance:
                 break
+            columns = columns + _rescaled(plan, source.unsqueeze(-1), target.unsqueeze(-2)).log()
         else:
             raise TransportError(f"Sinkhorn did not converge in {max_iterations} iterations; raise epsilon.")
         f, g = epsilon * rows.squeeze(-1), epsilon * columns.squeeze(-2)
         dual = (f * source).sum(-1) + (g * target).sum(-1)
     value = envelope(dual, (cost, plan), (source, f), (target, g))
     return Solution(value.to(cost.dtype), plan.to(cost.dtype))
+
+
+def _rescaled(plan: Tensor, source: Tensor, target: Tensor) -> Tensor:
+    """Column factors after further updates. The plan is nearly balanced, so these need no logarithms, and are quick."""
+    columns = torch.ones_like(target)
+    for _ in range(_QUICK_UPDATES):
+        rows = source / (plan @ columns.mT).clamp_min(1e-100)
+        columns = (target / (rows.mT @ plan).clamp_min(1e-100)).clamp(1e-50, 1e50)
+    return columns
 
 
 def scaling_step(potential: Tensor, usage: Tensor, target: Tensor, eta: float, epsilon: float) -> Tensor:
