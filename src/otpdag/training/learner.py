@@ -118,7 +118,8 @@ class Learner(pl.LightningModule, ABC):
             groups.setdefault(bool(self.settings.model_speedup), []).extend(self.update_rule.optimised(model))
             groups[False] += [each for each in self.backward_maps[index : index + 1].parameters() if each.requires_grad]
         grouped = [{"params": parameters, "own_speed": own_speed} for own_speed, parameters in groups.items()]
-        return self.update_rule.optimiser(grouped, lr=self.settings.learning_rate or 0.0)
+        make = self.update_rule.optimiser if any(groups.values()) else torch.optim.SGD  # whose empty step costs least
+        return make(grouped, lr=self.settings.learning_rate or 0.0)
 
     def training_step(self, batch: Any) -> Tensor:
         racing = range(len(self.starts)) if self.progress.winner is None else [self.progress.winner]
