@@ -83,10 +83,8 @@ def svhn() -> Images:
 
 def waves(seed: int) -> Images:
     """Coloured plane waves."""
-    frequency, phase = (
-        np.random.default_rng(seed).normal(0, 0.25, (2, 320, 1, 1, 3)),
-        np.random.default_rng([seed, 1]),
-    )
+    frequency = np.random.default_rng(seed).normal(0, 0.25, (2, 320, 1, 1, 3))
+    phase = np.random.default_rng([seed, 1])
     rows, columns = np.mgrid[:32, :32][..., None]
     angle = frequency[0] * rows + frequency[1] * columns + phase.uniform(0, 7, (320, 1, 1, 3))
     images = (127.5 + 127 * np.sin(angle)).astype(np.uint8)

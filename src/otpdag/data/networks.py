@@ -86,11 +86,9 @@ def figure1() -> Benchmark:
 
 
 def mixture() -> Benchmark:
-    weights, means, sds = (
-        np.array([0.1, 0.3, 0.6]),
-        np.array([[-4.0, 0, 4], [20, -20, 10]]),
-        np.array([1.0, 10]),
-    )
+    weights = np.array([0.1, 0.3, 0.6])
+    means = np.array([[-4.0, 0, 4], [20, -20, 10]])
+    sds = np.array([1.0, 10])
     dag = DAG().hidden("z", Categorical(3)).observed("x", Normal(), ["z"]).observed("y", Normal(), ["z"])
 
     def draw(n_rows: int, rng: np.random.Generator) -> pd.DataFrame:
@@ -106,11 +104,9 @@ def mixture() -> Benchmark:
 
 def factor() -> Benchmark:
     loadings, noise = np.array([1.0, -0.8, 2.0, 0.5, 30.0]), np.array([0.5, 0.6, 1.0, 0.8, 20.0])
-    means, names, dag = (
-        np.array([0.0, 1, -2, 3, 500]),
-        [f"x{index}" for index in range(1, 6)],
-        DAG().hidden("z", Normal()),
-    )
+    means = np.array([0.0, 1, -2, 3, 500])
+    names = [f"x{index}" for index in range(1, 6)]
+    dag = DAG().hidden("z", Normal())
     for name in names:
         dag.observed(name, Normal(), ["z"])
     law = multivariate_normal(means, np.outer(loadings, loadings) + np.diag(noise**2))
@@ -128,10 +124,8 @@ def mixed() -> Benchmark:
 
     def draw(n_rows: int, rng: np.random.Generator) -> pd.DataFrame:
         disease, age = rng.choice(3, n_rows, p=[0.5, 0.3, 0.2]), rng.normal(50, 15, n_rows)
-        fever, visits = (
-            rng.normal(36 + 1.1 * disease + 0.02 * age, 0.4),
-            rng.poisson(np.array([1, 4, 9])[disease]),
-        )
+        fever = rng.normal(36 + 1.1 * disease + 0.02 * age, 0.4)
+        visits = rng.poisson(np.array([1, 4, 9])[disease])
         cough = rng.binomial(1, np.array([0.1, 0.6, 0.8])[disease])
         admitted = rng.binomial(1, expit(1.2 * (fever - 38.5) + 0.2 * visits))
         return pd.DataFrame({"age": age, "visits": visits, "fever": fever, "cough": cough, "admitted": admitted})

@@ -43,10 +43,8 @@ def load(
         raise InputError(f"{path} does not hold a whole otpdag model: {error}") from error
     estimator.n_steps_ = header["n_steps"]
     if header.get("history") is not None:  # format 1 has none
-        estimator.converged_, estimator.history_ = (
-            header["converged"],
-            pd.DataFrame(header["history"]).set_index("step"),
-        )
+        estimator.converged_ = header["converged"]
+        estimator.history_ = pd.DataFrame(header["history"]).set_index("step")
     if header["inputs"] is not None:
         estimator.inputs_ = header["inputs"]
     return estimator

@@ -34,16 +34,12 @@ def unresolved_record(config: dict[str, Any]) -> Record:
 
 def build_cell(config: dict[str, Any]) -> Cell:
     check_whole("seed", config["seed"], least=0)
-    nodes, record = (
-        {group: wired(group, config[group]) for group in ("task", "data", "method")},
-        unresolved_record(config),
-    )
+    nodes = {group: wired(group, config[group]) for group in ("task", "data", "method")}
+    record = unresolved_record(config)
     saved = None if config["model"] is None else load(Path(config["model"]).expanduser())
     task = _task(nodes["task"], nodes["data"], config, saved)
-    estimator, revisions = (
-        saved or _estimator(task, nodes["method"], config),
-        METRIC_REVISIONS.get(record.task["name"], {}),
-    )
+    estimator = saved or _estimator(task, nodes["method"], config)
+    revisions = METRIC_REVISIONS.get(record.task["name"], {})
     parameters, trainer = estimator.get_params(deep=False), config["trainer"]
     if isinstance(method := estimator.method, Method):
         own = {key: value for key, value in recorded("method", nodes["method"]).items() if key == "_target_"}

@@ -55,10 +55,8 @@ def tracked(node: dict[str, Any], record: Record, results: Path) -> Iterator[Log
     if make and make.func is TensorBoardLogger:
         import_extra("tensorboard", "tensorboard")
     if make and issubclass(make.func, WandbLogger):
-        name, tags = (
-            f"{record.data}-{record.method}-{record.seed} {variant}",
-            [task, record.method, f"seed={record.seed}", record.budget],
-        )
+        name = f"{record.data}-{record.method}-{record.seed} {variant}"
+        tags = [task, record.method, f"seed={record.seed}", record.budget]
         identity = {"id": record.key, "name": name, "group": record.experiment, "job_type": task, "tags": tags}
         logger = start_wandb(node, results, config=config, **identity)
     elif logger := make and make():

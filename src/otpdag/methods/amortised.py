@@ -48,10 +48,8 @@ def _images(problem: ImageProblem, settings: Settings) -> Learner:
     encoder, decoder = problem.networks(settings.part("backward"))
     codes = PointCodes(starting_means(problem.n_codes, problem.latents(encoder) if settings.init == "data" else None))
     settings = replace(settings, divergence=settings.part("divergence") or SemiDual(problem.n_codes))
-    model, batches = (
-        Model(IMAGE_GRAPH, {"X": decoder, "μ": codes}),
-        Batches(problem, problem.images, settings.batch_size),
-    )
+    model = Model(IMAGE_GRAPH, {"X": decoder, "μ": codes})
+    batches = Batches(problem, problem.images, settings.batch_size)
     return DiscreteImageModule([model], batches, settings, [NearestCodeMap(encoder)])
 
 

@@ -72,10 +72,8 @@ class Method:
         )
 
     def module(self, problem: Any, settings: Settings) -> Learner:
-        module, usual = (
-            self.recipes[problem.task].build(problem, settings),
-            self._defaults(problem.task, settings.reading),
-        )
+        module = self.recipes[problem.task].build(problem, settings)
+        usual = self._defaults(problem.task, settings.reading)
         module.task = problem.task
         module.usual_steps = (usual.epochs or 0) * module.batches.per_epoch or usual.max_steps or 0
         return module

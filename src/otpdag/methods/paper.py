@@ -30,11 +30,9 @@ from otpdag.transport.ground import reverse_kl
 
 
 def _bars(problem: TopicProblem, settings: Settings) -> Learner:
-    n_words, released, tokens = (
-        problem.counts.shape[1],
-        settings.reading == "code",
-        token_rows(problem.counts, problem.seed),
-    )
+    n_words = problem.counts.shape[1]
+    released = settings.reading == "code"
+    tokens = token_rows(problem.counts, problem.seed)
     make = settings.part("backward") or partial(TokenReader, length=tokens.shape[1])
     backward_map = BarsMap(build_network(make, n_words, problem.n_topics), settings.tau or 0, released)
     model, batches = bars_lda(problem.n_topics, n_words, released), Batches(problem, tokens, settings.batch_size)

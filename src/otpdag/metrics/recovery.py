@@ -45,10 +45,8 @@ def released_metric(truth: np.ndarray, estimate: np.ndarray) -> dict[str, float]
 
 def released_metric_controls(truth: np.ndarray, seed: int) -> dict[str, dict[str, float]]:
     """What that metric gives to answers of known quality."""
-    shuffled, uniform = (
-        np.random.default_rng(seed).permutation(truth),
-        np.full_like(truth, 1 / truth.shape[1]),
-    )
+    shuffled = np.random.default_rng(seed).permutation(truth)
+    uniform = np.full_like(truth, 1 / truth.shape[1])
     controls = {
         "the truth, in order": truth,
         "the truth, shuffled": shuffled,

@@ -20,10 +20,8 @@ def _embedded(figure: Figure) -> str:
 
 def page(results: Path, budget: str | None) -> str:
     sections = [{"name": "verdicts", "command": "otpdag-report verdicts", "table": verdicts(results), "figures": {}}]
-    missing, own = (
-        {},
-        {folder.name for folder in results.glob("records/*")} - {item.experiment for item in ITEMS.values()},
-    )
+    missing = {}
+    own = {folder.name for folder in results.glob("records/*")} - {item.experiment for item in ITEMS.values()}
     for name in (*ITEMS, *sorted(own)):
         item = item_named(name)
         table, figures = render(item, results, budget)

@@ -49,11 +49,9 @@ class Network(Task):
                 self.dag = DAG.from_yaml(graph)
         self.frame = with_decimal(read_table(path, self.dag._graph().observed), self.data["decimal"])
         held = self.held_out(len(self.frame))
-        self.train, self.test, self.source = (
-            self.frame[~held],
-            self.frame[held],
-            Source.of_files(path.name, *files),
-        )
+        self.train = self.frame[~held]
+        self.test = self.frame[held]
+        self.source = Source.of_files(path.name, *files)
 
     def parameters(self) -> dict[str, Any]:
         return {"dag": self.dag}

@@ -72,10 +72,8 @@ class PairMap(BackwardMap):
 
         # One more step, at the data's mean, smooths every state as the other methods' prior does.
         plan = F.pad(states / len(states), (0, 0, 0, 1), value=emission.pseudo_count)
-        values, seen = (
-            torch.vstack([sequences.values, emission.prior_mean]),
-            F.pad(sequences.seen, (0, 0, 0, 1), value=1),
-        )
+        values = torch.vstack([sequences.values, emission.prior_mean])
+        seen = F.pad(sequences.seen, (0, 0, 0, 1), value=1)
         atoms = (model.family.emitted if self.merged else every_pair)(plan, values, seen)
         information = (states * log_states).sum(-1).mean() + math.log(states.shape[1])
         return Coupling({"X": atoms}, [Constraint(found, expected, categorical=True)], information)
