@@ -17,8 +17,7 @@ def thin(n_inputs, n_outputs):
 
 
 def doubled_log_loss(value, law):
-    soft = isinstance(law, torch.distributions.Categorical) and value.is_floating_point()
-    return -2 * ((value * law.logits).sum(-1) if soft else law.log_prob(value))
+    return -2 * law.log_prob(value)
 
 
 def gap_of_means(backward, model):
@@ -47,6 +46,15 @@ def test_every_built_in_divergence_works_on_every_task(task):
     estimator, data = task
     found = {losses(estimator, data, method="otp_amortised", divergence=name) for name in DIVERGENCES}
     assert len(found) == len(DIVERGENCES) and np.isfinite(list(found)).all()
+
+
+@pytest.mark.parametrize("name", ["bars", "poisson", "chorales", "images"])
+def test_a_cost_written_the_obvious_way_is_the_built_in_one(tasks, name):
+    estimator, data = tasks[name]
+    own = {"log_likelihood": lambda value, law: -law.log_prob(value)} if name in ("bars", "chorales") else {}
+    for built_in, cost in {"squared_error": lambda value, law: (value - law.mean) ** 2, **own}.items():
+        found = (losses(estimator, data, method="otp_amortised", cost=each) for each in (cost, built_in))
+        np.testing.assert_allclose(*found, rtol=1e-5)
 
 
 def test_an_update_rule_and_a_schedule_of_ones_own(tasks):

@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
+from torch.distributions import Categorical, Distribution
 
 from otpdag.core.costs import Cost, log_loss
 from otpdag.core.coupling import Atoms, Coupling
@@ -38,6 +38,12 @@ def objective(
 def _expected_cost(atoms: Atoms, law: Distribution, cost: Cost) -> Tensor:
     """A cost may add up a datum's features itself, and then skips the data that have gaps."""
     costs, weight = cost(atoms.value, law), atoms.weight
+    if (
+        isinstance(law, Categorical)
+        and atoms.value.is_floating_point()
+        and getattr(costs, "ndim", 0) == atoms.value.ndim
+    ):
+        costs = costs.sum(-1)  # a cost for each label
     shape = getattr(costs, "shape", None)
     if shape and len(shape) == max(weight.ndim, len(law.batch_shape)):
         return (weight * costs).sum()

@@ -9,6 +9,17 @@ from torch import Tensor, distributions
 from otpdag.families.base import Family, Given, Variable
 
 
+class Labels(distributions.Categorical):
+    """A value may also be weights on the labels, such as a document's word frequencies, and so has a mean."""
+
+    @property
+    def mean(self) -> Tensor:
+        return self.probs
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return (value * self.logits).sum(-1) if value.is_floating_point() else super().log_prob(value)
+
+
 @dataclass(frozen=True)
 class Categorical(Family):
     """`categories` lists the labels, or counts them; labels that are not listed come from the data."""
@@ -19,7 +30,7 @@ class Categorical(Family):
     support = "labels"
 
     def law(self, natural: Tensor, *extras: Tensor) -> distributions.Categorical:
-        return distributions.Categorical(logits=natural, validate_args=False)
+        return Labels(logits=natural, validate_args=False)
 
     def to_mean(self, natural: Tensor) -> Tensor:
         return natural.softmax(-1)
