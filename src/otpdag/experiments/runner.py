@@ -167,7 +167,7 @@ class Job:
         began, task, record = time.perf_counter(), self.cell.task, self.cell.record
         fitted = self.cell.estimator.set_params(device=device)
         task.announce(device)
-        modules, cpu_seconds = {}, {}
+        modules, cpu_seconds, resumed = {}, {}, (self.folder / "main.ckpt").exists()
         for name in () if task.saved else task.training_sets():
             used = time.process_time()
             modules[name] = self._train(name, options, logger if name == "main" else None)
@@ -177,7 +177,7 @@ class Job:
         metrics, record.details = task.evaluate(fitted, **models), task.details(fitted, module)
         if module is not None:
             metrics.update(steps=module.progress.step, epochs=module.progress.epochs, seconds=module.progress.seconds)
-            record.details.update(self._account(module, fitted), cpu_seconds=cpu_seconds["main"])
+            record.details.update(self._account(module, fitted), cpu_seconds=None if resumed else cpu_seconds["main"])
         record.metrics = {name: None if value is None else float(value) for name, value in metrics.items()}
         for name, value in record.metrics.items():
             if value is not None and not math.isfinite(value):
@@ -192,7 +192,7 @@ class Job:
     def _account(self, module: Learner, fitted: Any) -> dict[str, Any]:
         """How the fit went, and the graph that it was on."""
         progress, eta = module.progress, fitted.history_.get("eta")
-        details = {**progress.notes, "converged": fitted.converged_}
+        details = {**progress.notes, "converged": fitted.converged_, "idle": bool(progress.idle)}
         if progress.step < module.usual_steps and not progress.converged:
             by_budget = "max_steps" in budgeted(self.config, fitted.method)
             if by_budget or not fitted.converged_:

@@ -80,6 +80,8 @@ class Group:
             return None
         if self.cut_short:
             return "cut short; needs BUDGET=paper" if self.cut_short == "budget" else "cut short"
+        if self.first.details.get("idle"):
+            return "some parameters had no gradient"
         return f"{unsettled} not converged; needs more method.epochs" if unsettled else None
 
     def seeds(self) -> str:
