@@ -16,7 +16,7 @@ def write(
     seed, kl, method="otp", budget="cpu", eta=1, label="bars", experiment="uneven", results=RESULTS, age=0, **details
 ):
     config = {"task": {"name": "bars"}, "data": {"name": "bars10"}, "method": {"name": method, "eta": eta}}
-    metrics = {"kl": kl, "alpha_error": 0.5, "epochs": 3, "seconds": seed}
+    metrics = {"kl": kl, "alpha_error": 0.5, "recovered": 0, "epochs": 3, "seconds": seed}
     record = Record(experiment, budget, seed, config, label, "checksum", "complete", None, metrics, details)
     record.revisions = {"method": METHOD_REVISIONS.get(method, 1) - age}
     record.write(results)

@@ -121,8 +121,8 @@ def _topics(results: Path) -> list[Row]:
             "mean α 0.10, which any softmax over 10 topics has",
             ["alpha_error"],
             [],
-            "an error of at most 15% per topic",
-            lambda mean: [mean("otp_paper", "alpha_error") <= 0.15],
+            "an error of at most 15% per topic, which a constant 1/K has too, and every topic recovered",
+            lambda mean: [mean("otp_paper", "alpha_error") <= 0.15, mean("otp_paper", "recovered") == 10],
         )
     )
     for data, name in _CORPORA.items():
