@@ -62,15 +62,19 @@ def bars(n_topics: int, n_documents: int, length: int, seed: int) -> Planted:
     return planted(topics, np.full(n_topics, 1 / n_topics), n_documents, length, seed)
 
 
+def _uneven_alpha(n_topics: int) -> np.ndarray:
+    return np.geomspace(0.05, 0.6, n_topics)
+
+
 def uneven_bars(n_topics: int, n_documents: int, length: int, seed: int) -> Planted:
     """Bars, the commonest 12 times as common as the rarest."""
-    return planted(bars(n_topics, 1, 1, seed).topic_word, np.geomspace(0.05, 0.6, n_topics), n_documents, length, seed)
+    return planted(bars(n_topics, 1, 1, seed).topic_word, _uneven_alpha(n_topics), n_documents, length, seed)
 
 
 def uneven(n_topics: int, n_documents: int, length: int, seed: int) -> Planted:
     """Sparse random topics over 500 words, the commonest 12 times as common as the rarest."""
     topics = np.random.default_rng([seed, 1]).dirichlet(np.full(500, 0.05), n_topics)
-    return planted(topics, np.geomspace(0.05, 0.6, n_topics), n_documents, length, seed)
+    return planted(topics, _uneven_alpha(n_topics), n_documents, length, seed)
 
 
 @dataclass(frozen=True)

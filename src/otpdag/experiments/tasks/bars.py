@@ -18,8 +18,7 @@ class Bars(Task):
     def load(self) -> None:
         self.corpus, name = self.loader(), self.data["name"]
         self.on_grid = name.startswith("bars")
-        (n_documents, _) = self.corpus.counts.shape
-        tokens = self.corpus.counts.sum()
+        n_documents, tokens = self.corpus.counts.shape[0], self.corpus.counts.sum()
         kind = {"uneven": "uneven topics", "bars_uneven": "bars with uneven α"}.get(name, name.rstrip("0123456789"))
         label = f"{kind} K={len(self.corpus.alpha)}, M={n_documents:,}, N={tokens // n_documents}"
         self.keeps_snapshots = self.seed == 0 and name == "bars10"

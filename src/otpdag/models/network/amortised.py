@@ -3,7 +3,6 @@
 import math
 from functools import reduce
 
-import networkx as nx
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -30,7 +29,7 @@ class JointMap(BackwardMap):
         super().__init__()
         graph, gaps = network.graph, dict(zip(network.variables, rows.isnan().any(0).tolist(), strict=True))
         self.unknown = [node.name for node in graph if not node.observed or (gaps[node.name] and graph.arcs[node.name])]
-        self.ancestry = {each for name in graph.hidden for each in (name, *nx.ancestors(graph.arcs, name))}
+        self.ancestry = network.with_ancestors(graph.hidden)
         n_inputs, n_outputs = (sum(map(network.width, names)) for names in (graph.observed, self.unknown))
         self.network = build_network(backward, n_inputs, n_outputs).double() if self.unknown else None
         self.scopes = {

@@ -1,7 +1,8 @@
 """A user's graph as a model of the engine."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
+import networkx as nx
 import torch
 from torch import Tensor, nn
 
@@ -78,6 +79,9 @@ class Network(Model):
             else:
                 grid[member] = value.view(*value.shape, *(1,) * len(scope))
         return grid
+
+    def with_ancestors(self, names: Iterable[str]) -> set[str]:
+        return {each for name in names for each in (name, *nx.ancestors(self.graph.arcs, name))}
 
     def relaxed_sample(
         self, names: Collection[str], n_rows: int, draw: Callable[[Tensor], Tensor]

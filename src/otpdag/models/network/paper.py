@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import networkx as nx
 import torch
 from torch import Tensor
 
@@ -31,7 +30,7 @@ class NodeMaps(BackwardMap):
                 for name, hidden in self.groups.items()
             }
         )
-        self.drawn = {each for hidden in groups.values() for h in hidden for each in (h, *nx.ancestors(graph.arcs, h))}
+        self.drawn = network.with_ancestors(parent for hidden in groups.values() for parent in hidden)
 
     def arcs(self, graph: Graph) -> list[tuple[str, str]]:
         return [(name, parent) for name, hidden in self.groups.items() for parent in hidden]
