@@ -2,8 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Callable
-from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import torch
@@ -11,31 +10,28 @@ import torch
 from otpdag.errors import InputError
 from otpdag.experiments.environment import describe_environment
 from otpdag.records import Record, mark_last_run, read_record
-from scripts.bench import growth, hmm, images, networks, topics
 from scripts.bench.measure import Comparison, Scores, measure
 
-COMPARISONS: dict[str, Callable[[int, bool], Comparison]] = {
-    "bars": topics.bars,
-    **{f"{name}_{k}": partial(topics.real_corpus, name, k) for name in ("20news", "bbc", "dblp") for k in (10, 50)},
-    "hmm_hard": hmm.hard_problems,
-    "hmm_low": hmm.low_rates,
-    "hmm_long": hmm.long_series,
-    "alarm": networks.alarm,
-    "factor": networks.factor,
-    "cifar10": images.cifar,
-    "growth": growth.growth,
+# For each experiment: the modules with its `COMPARISONS`, and its seeds.
+SUITES = {
+    "bench": (("topics", "hmm", "networks", "images", "growth"), 5),
+    "simulators": (("simulators",), 10),
+    "classics": (("classics",), 5),
 }
 
 
-def run(name: str, seed: int, budget: str, results: Path) -> None:
-    comparison, earlier = COMPARISONS[name](seed, budget == "smoke"), dict[str, Scores]()
+def run(name: str, comparison: Comparison, seed: int, options: argparse.Namespace) -> None:
+    results, earlier = options.results, dict[str, Scores]()
     for method, side in comparison.sides.items():
+        if options.sides and method not in options.sides:
+            continue
         config = {
-            "task": {"name": "bench", "cores": torch.get_num_threads()},
+            "task": {"name": options.suite, "cores": torch.get_num_threads()},
             "data": {"name": name},
             "method": {"name": method},
         }
-        record = Record("bench", budget, seed, config, comparison.label, comparison.label + comparison.note, "complete")
+        identity = comparison.label + comparison.note
+        record = Record(options.suite, options.budget, seed, config, comparison.label, identity, "complete")
         if not record.path(results).exists():
             scores, curve = measure(side, earlier)
             record.metrics = {key: None if value is None else float(value) for key, value in scores.items()}
@@ -49,19 +45,23 @@ def run(name: str, seed: int, budget: str, results: Path) -> None:
 
 
 parser = argparse.ArgumentParser(prog="python -m scripts.bench", description=__doc__)
-parser.add_argument("names", nargs="*", help=f"any of {', '.join(COMPARISONS)} (default: all)")
-parser.add_argument("--seeds", type=int, help="default: 5, or 1 at the smoke budget")
+parser.add_argument("names", nargs="*", help="comparisons of the suite (default: all; a wrong name lists them)")
+parser.add_argument("--suite", default="bench", choices=SUITES)
+parser.add_argument("--sides", nargs="+", help="default: all; a side may need the result of an earlier one")
+parser.add_argument("--seeds", type=int, help="default: 5, 10 for simulators, or 1 at the smoke budget")
 parser.add_argument("--budget", default="cpu", choices=["smoke", "cpu", "paper"])
 parser.add_argument("--results", type=Path, default=Path("results"))
 options = parser.parse_args()
-if unknown := set(options.names) - set(COMPARISONS):
-    parser.error(f"unknown comparisons: {', '.join(unknown)}")
+modules, n_seeds = SUITES[options.suite]
+comparisons = {name: make for each in modules for name, make in import_module(f"scripts.bench.{each}").COMPARISONS.items()}
+if unknown := set(options.names) - set(comparisons):
+    parser.error(f"unknown comparisons: {', '.join(unknown)}. Choose from: {', '.join(comparisons)}")
 
-failed = False
-for seed in range(options.seeds or (1 if options.budget == "smoke" else 5)):
-    for name in options.names or COMPARISONS:
+failed, smoke = False, options.budget == "smoke"
+for seed in range(options.seeds or (1 if smoke else n_seeds)):
+    for name in options.names or comparisons:
         try:
-            run(name, seed, options.budget, options.results)
+            run(name, comparisons[name](seed, smoke), seed, options)
         except InputError as error:  # such as a data set that is not there
             failed = True
             print(f"error: {name}: {error}", file=sys.stderr)

@@ -51,3 +51,6 @@ def growth(seed: int, smoke: bool) -> Comparison:
         for size in sizes
     }
     return Comparison("Growth of otp", "size", sides, "Documents have 60 tokens from 50,000 words.")
+
+
+COMPARISONS = {"growth": growth}

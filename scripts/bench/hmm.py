@@ -129,3 +129,6 @@ def long_series(seed: int, smoke: bool) -> Comparison:
         },
         "Nats per step. hmmlearn runs one start, with its faster scaling recursion and the same tolerance as otp.",
     )
+
+
+COMPARISONS = {"hmm_hard": hard_problems, "hmm_low": low_rates, "hmm_long": long_series}

@@ -55,3 +55,6 @@ def cifar(seed: int, smoke: bool) -> Comparison:
 
     note = f"{steps:,} steps each. The time of otp includes its code search on the {len(test):,} test images."
     return Comparison(data.source.label, "psnr", {"vector-quantize-pytorch": theirs, "otp": ours}, note)
+
+
+COMPARISONS = {"cifar10": cifar}

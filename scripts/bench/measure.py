@@ -21,13 +21,15 @@ class Meter:
 
     def __init__(self) -> None:
         self.seconds, self.peak_mb, self._base = 0.0, 0.0, _peak_mb()
+        self.cpu_seconds = 0.0
         self.curve: list[tuple[float, float]] = []
 
     def __enter__(self) -> None:
-        self._began = time.perf_counter()
+        self._began, self._used = time.perf_counter(), time.process_time()
 
     def __exit__(self, *_: object) -> None:
         self.seconds += time.perf_counter() - self._began
+        self.cpu_seconds += time.process_time() - self._used
         self.peak_mb = _peak_mb() - self._base
 
     def point(self, quality: float) -> None:

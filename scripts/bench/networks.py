@@ -101,3 +101,6 @@ def factor(seed: int, smoke: bool) -> Comparison:
         "steps of AutoNormal on standardised columns, with Adam decaying from 0.1."
     )
     return Comparison(benchmark.source.label, "log_likelihood", {"otp": ours, "pyro": theirs}, note)
+
+
+COMPARISONS = {"alarm": alarm, "factor": factor}

@@ -1,6 +1,7 @@
 """Topic models against scikit-learn and tomotopy."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import tomotopy
@@ -114,3 +115,9 @@ def real_corpus(name: str, n_topics: int, seed: int, smoke: bool) -> Comparison:
         },
         f"Fitted on the training split, with {passes} batch passes and {sweeps} Gibbs sweeps.",
     )
+
+
+COMPARISONS = {
+    "bars": bars,
+    **{f"{name}_{k}": partial(real_corpus, name, k) for name in ("20news", "bbc", "dblp") for k in (10, 50)},
+}

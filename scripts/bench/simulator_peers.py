@@ -1,0 +1,77 @@
+"""pyABC and sbi, each with a uniform prior on the bounds, and each giving its posterior mean."""
+
+import contextlib
+import datetime
+import io
+import logging
+import tempfile
+import warnings
+
+import numpy as np
+import pyabc
+import torch
+from sbi.inference import NPE
+from sbi.utils import BoxUniform
+
+from otpdag.data.simulators import Benchmark
+
+N_SIMULATIONS = 10_000  # of a whole data set; pyABC finishes the generation in which it passes them
+SBI_ROUNDS = (2000, 2000, 2000)
+
+
+def summaries(rows: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """Each column's mean, spread and quantiles, extremes included, and its correlation with the next.
+
+    Values are first put on a scale that tames heavy tails.
+    """
+    rows = np.arcsinh((rows - np.median(observed, 0)) / observed.std(0))
+    levels = np.linspace(0, len(rows) - 1, max(7, 33 // rows.shape[1])).astype(int)
+    means, spreads = rows.mean(0), rows.std(0) + 1e-3
+    standard = (rows - means) / spreads
+    neighbours = (standard[:, 1:] * standard[:, :-1]).mean(0)
+    return np.concatenate([np.sort(rows, 0)[levels].ravel(), means, np.log(spreads), neighbours])
+
+
+def fit_pyabc(
+    benchmark: Benchmark, observed: np.ndarray, seed: int, n_simulations: int = N_SIMULATIONS, seconds: float = np.inf
+) -> dict[str, float]:
+    """ABC-SMC with 100 particles, and the adaptive L1 distance that pyABC recommends."""
+    logging.getLogger("ABC").setLevel(logging.ERROR)
+    np.random.seed(seed)
+    rng = np.random.default_rng(seed)
+    uniform = {name: pyabc.RV("uniform", low, high - low) for name, (low, high) in benchmark.bounds.items()}
+    abc = pyabc.ABCSMC(
+        lambda parameters: {"s": summaries(benchmark.function(parameters, len(observed), rng), observed)},
+        pyabc.Distribution(**uniform),
+        pyabc.AdaptivePNormDistance(p=1, scale_function=pyabc.distance.mad),
+        population_size=max(min(100, n_simulations // 5), 4 * len(uniform)),
+        sampler=pyabc.SingleCoreSampler(),
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        abc.new(f"sqlite:///{folder}/run.db", {"s": summaries(observed, observed)})
+        limit = None if seconds == np.inf else datetime.timedelta(seconds=seconds)
+        particles, weights = abc.run(max_total_nr_simulations=n_simulations, max_walltime=limit).get_distribution()
+    return dict(weights @ particles)
+
+
+def fit_sbi(
+    benchmark: Benchmark, observed: np.ndarray, seed: int, rounds: tuple[int, ...] = SBI_ROUNDS
+) -> dict[str, float]:
+    """Neural posterior estimation in rounds, each on the prior truncated to the box that the last posterior fills."""
+    torch.manual_seed(seed)
+    rng, names = np.random.default_rng(seed), list(benchmark.bounds)
+    low, high = torch.tensor(list(benchmark.bounds.values()), dtype=torch.float32).T
+    target = torch.tensor(summaries(observed, observed)).float()
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), warnings.catch_warnings(action="ignore"):
+        for n_simulations in rounds:
+            prior = BoxUniform(low, high)
+            points = prior.sample(torch.Size([n_simulations]))
+            rows = (benchmark.function(dict(zip(names, p, strict=True)), len(observed), rng) for p in points.tolist())
+            simulated = torch.tensor(np.array([summaries(each, observed) for each in rows])).float()
+            with contextlib.redirect_stdout(io.StringIO()):
+                inference = NPE(prior, density_estimator="mdn", show_progress_bars=False)
+                density = inference.append_simulations(points, simulated).train()
+            draws = density.sample((5000,), target[None]).detach()[:, 0].clamp(low, high)
+            low, high = draws.quantile(torch.tensor([0.0005, 0.9995]), 0)
+            high = high.maximum(low + 1e-4)
+    return dict(zip(names, draws.mean(0).tolist(), strict=True))
