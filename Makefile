@@ -23,7 +23,7 @@ report = $(BIN)/otpdag-report $@ --results $(RESULTS) --budget $(BUDGET) || fail
 
 TABLES := table1 table2 table3 table4 uneven earthquakes networks
 FIGURES := figure1 figure2 figure3 figure4 figure5
-.PHONY: help setup test lint all $(TABLES) $(FIGURES) ablation ladder transport theorem bench report verify reference dashboard gpu-check check-install
+.PHONY: help setup test lint all $(TABLES) $(FIGURES) ablation ladder transport theorem bench simulators classics report verify reference dashboard gpu-check check-install
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z].*## / {printf "  %-14s %s\n", $$1, $$2}' Makefile
@@ -121,6 +121,11 @@ theorem: $(NEEDED) ## Theorem 1, by our objective on small graphs
 bench: $(NEEDED) .venv/with-bench ## otp beside its peers; ARGS names comparisons (see scripts/bench/__main__.py)
 	$(BIN)/python -m scripts.bench --results $(RESULTS) --budget $(BUDGET) $(ARGS) || failed=1; $(report)
 
+simulators: .venv/with-simulators ## SimulatorModel beside pyABC and sbi, with outliers, and its calibration
+classics: ## maximum likelihoods on classic data sets, beside the published ones
+simulators classics: $(NEEDED)
+	$(BIN)/python -m scripts.bench --suite $@ --results $(RESULTS) --budget $(BUDGET) $(ARGS) || failed=1; $(report)
+
 report: $(NEEDED) ## one HTML page of whatever records exist
 	$(BIN)/otpdag-report html --results $(RESULTS)
 
@@ -131,7 +136,7 @@ reference: $(NEEDED) ## for maintainers: make your records the reference, and re
 	rm -rf results/reference && mkdir -p results/reference && cp -r $(RESULTS)/records results/reference/
 	rm -rf results/reference/records/sweep
 	$(BIN)/otpdag-report figure1 figure2 theorem verdicts --results results/reference >/dev/null
-	$(BIN)/otpdag-report $(TABLES) figure3 figure4 figure5 ablation ladder transport bench --results results/reference --budget cpu >/dev/null
+	$(BIN)/otpdag-report $(TABLES) figure3 figure4 figure5 ablation ladder transport bench simulators classics --results results/reference --budget cpu >/dev/null
 	sed -i -e '/<!-- verdicts -->/,/<!-- .verdicts -->/{//!d}' docs/reproduction.md
 	tail -n +2 results/reference/tables/verdicts.md | sed -i '/<!-- verdicts -->/r /dev/stdin' docs/reproduction.md
 

@@ -74,7 +74,8 @@ hydra:
         bars, topics        batch_em, svi, batch_em_kmeans, svi_kmeans
         poisson, chorales   batch_em, map
         images              vqvae, vqvae_ema
-        network             batch_em
+        network, hmm        batch_em
+      task=simulator takes otp alone.
 
       Examples:
         otpdag task=topics data=bbc method=otp seed=0

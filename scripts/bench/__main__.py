@@ -53,7 +53,9 @@ parser.add_argument("--budget", default="cpu", choices=["smoke", "cpu", "paper"]
 parser.add_argument("--results", type=Path, default=Path("results"))
 options = parser.parse_args()
 modules, n_seeds = SUITES[options.suite]
-comparisons = {name: make for each in modules for name, make in import_module(f"scripts.bench.{each}").COMPARISONS.items()}
+comparisons = {
+    name: make for each in modules for name, make in import_module(f"scripts.bench.{each}").COMPARISONS.items()
+}
 if unknown := set(options.names) - set(comparisons):
     parser.error(f"unknown comparisons: {', '.join(unknown)}. Choose from: {', '.join(comparisons)}")
 

@@ -5,6 +5,7 @@ import datetime
 import io
 import logging
 import tempfile
+import time
 import warnings
 
 import numpy as np
@@ -55,10 +56,11 @@ def fit_pyabc(
 
 
 def fit_sbi(
-    benchmark: Benchmark, observed: np.ndarray, seed: int, rounds: tuple[int, ...] = SBI_ROUNDS
+    benchmark: Benchmark, observed: np.ndarray, seed: int, rounds: tuple[int, ...] = SBI_ROUNDS, seconds: float = np.inf
 ) -> dict[str, float]:
     """Neural posterior estimation in rounds, each on the prior truncated to the box that the last posterior fills."""
     torch.manual_seed(seed)
+    deadline = time.process_time() + seconds
     rng, names = np.random.default_rng(seed), list(benchmark.bounds)
     low, high = torch.tensor(list(benchmark.bounds.values()), dtype=torch.float32).T
     target = torch.tensor(summaries(observed, observed)).float()
@@ -74,4 +76,6 @@ def fit_sbi(
             draws = density.sample((5000,), target[None]).detach()[:, 0].clamp(low, high)
             low, high = draws.quantile(torch.tensor([0.0005, 0.9995]), 0)
             high = high.maximum(low + 1e-4)
+            if time.process_time() > deadline:
+                break
     return dict(zip(names, draws.mean(0).tolist(), strict=True))

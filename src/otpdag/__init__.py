@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from otpdag.estimators.images import ImageCodec
     from otpdag.estimators.loading import load
     from otpdag.estimators.network import BayesianNetwork
+    from otpdag.estimators.simulator import SimulatorModel
     from otpdag.estimators.topics import TopicModel
     from otpdag.families import Bernoulli, Categorical, Normal, Poisson
     from otpdag.models.network.dag import DAG
@@ -22,6 +23,7 @@ __all__ = [
     "Normal",
     "Poisson",
     "PoissonHMM",
+    "SimulatorModel",
     "TopicModel",
     "load",
 ]
@@ -31,6 +33,7 @@ _HOMES = {
     "DAG": "models.network.dag",
     "BayesianNetwork": "estimators.network",
     "ImageCodec": "estimators.images",
+    "SimulatorModel": "estimators.simulator",
     "TopicModel": "estimators.topics",
     "load": "estimators.loading",
     **dict.fromkeys(["BernoulliHMM", "PoissonHMM"], "estimators.hmm"),

@@ -70,18 +70,18 @@ def square_root_diffusion(parameters: Parameters, n: int, rng: np.random.Generat
     return np.column_stack(path[20::20])
 
 
-def _benchmark(label: str, function: Callable[..., np.ndarray], **ranges: tuple[float, float, float]) -> Benchmark:
+def _known(label: str, function: Callable[..., np.ndarray], **ranges: tuple[float, float, float]) -> Benchmark:
     truth = {name: value for name, (_, value, _) in ranges.items()}
     return Benchmark(label, function, truth, {name: (low, high) for name, (low, _, high) in ranges.items()})
 
 
 BENCHMARKS = {
-    "sir": _benchmark("SIR epidemic", sir, beta=(0.05, 0.5, 2), gamma=(0.02, 0.15, 0.8)),
-    "queue": _benchmark(
+    "sir": _known("SIR epidemic", sir, beta=(0.05, 0.5, 2), gamma=(0.02, 0.15, 0.8)),
+    "queue": _known(
         "M/G/1 queue", queue, least_service=(0, 1, 10), service_range=(0, 4, 10), arrival_rate=(0.01, 0.2, 1 / 3)
     ),
-    "g_and_k": _benchmark("g-and-k", g_and_k, a=(0, 3, 10), b=(0, 1, 10), g=(0, 2, 10), k=(0, 0.5, 2)),
-    "toggle_switch": _benchmark(
+    "g_and_k": _known("g-and-k", g_and_k, a=(0, 3, 10), b=(0, 1, 10), g=(0, 2, 10), k=(0, 0.5, 2)),
+    "toggle_switch": _known(
         "Toggle switch",
         toggle_switch,
         alpha1=(1, 22, 50),
@@ -92,7 +92,15 @@ BENCHMARKS = {
         sigma=(0.01, 0.25, 0.5),
         gamma=(0.01, 0.15, 0.4),
     ),
-    "diffusion": _benchmark(
-        "Square-root diffusion", square_root_diffusion, speed=(0.05, 0.7, 3), level=(0.2, 3, 10), volatility=(0.05, 0.6, 2)
+    "diffusion": _known(
+        "Square-root diffusion",
+        square_root_diffusion,
+        speed=(0.05, 0.7, 3),
+        level=(0.2, 3, 10),
+        volatility=(0.05, 0.6, 2),
     ),
 }
+
+
+def benchmark(name: str) -> Benchmark:
+    return BENCHMARKS[name]

@@ -125,3 +125,10 @@ def with_decimal(frame: pd.DataFrame, decimal: str) -> pd.DataFrame:
     if decimal not in ("point", "comma"):
         raise unknown("data.decimal", decimal, ["point", "comma"])
     return frame if decimal == "point" else frame.replace(r"^([+-]?\d*),(\d+)$", r"\1.\2", regex=True)
+
+
+def numbers(path: Path, cells: pd.Series) -> pd.Series:
+    values = pd.to_numeric(cells, "coerce")
+    if len(wrong := cells[values.isna()]):
+        raise InputError(f"Row {wrong.index[0]} of {path} has {wrong.iloc[0]!r} in column {cells.name!r}.")
+    return values

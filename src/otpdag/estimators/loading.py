@@ -12,11 +12,12 @@ from otpdag.errors import InputError
 from otpdag.estimators.hmm import BernoulliHMM, PoissonHMM
 from otpdag.estimators.images import ImageCodec
 from otpdag.estimators.network import BayesianNetwork
+from otpdag.estimators.simulator import SimulatorModel
 from otpdag.estimators.storage import read_model
 from otpdag.estimators.topics import TopicModel
 
 _ESTIMATORS: dict[str, Any] = {
-    each.__name__: each for each in (TopicModel, PoissonHMM, BernoulliHMM, ImageCodec, BayesianNetwork)
+    each.__name__: each for each in (TopicModel, PoissonHMM, BernoulliHMM, ImageCodec, BayesianNetwork, SimulatorModel)
 }
 
 
@@ -27,18 +28,21 @@ def load(
     backward: Any = None,
     cost: Any = None,
     divergence: Any = None,
+    simulator: Any = None,
 ) -> Any:
     """Open what an estimator's `save` wrote, on the CPU and without running code from the file.
 
     Your own code is passed again where the model answers with it: new instances of a network's `mechanisms`, by
-    node, and an `ImageCodec`'s `backward`. Other parts of your own are needed only to fit again.
+    node, a `SimulatorModel`'s `simulator`, and an `ImageCodec`'s `backward`. Other parts of your own are needed only to fit again.
     """
     header, arrays = read_model(Path(path))
     parts = {"backward": backward, "cost": cost, "divergence": divergence}
     try:
         kind, params = _ESTIMATORS[header["estimator"]], {**header["params"], "device": "cpu"}
         params.update({name: part for name, part in parts.items() if part is not None})
-        estimator = kind._restored(params, arrays, *([mechanisms] if kind is BayesianNetwork else []))
+        estimator = kind._restored(
+            params, arrays, *{BayesianNetwork: [mechanisms], SimulatorModel: [simulator]}.get(kind, [])
+        )
     except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"{path} does not hold a whole otpdag model: {error}") from error
     estimator.n_steps_ = header["n_steps"]

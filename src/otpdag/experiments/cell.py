@@ -48,7 +48,10 @@ def build_cell(config: dict[str, Any]) -> Cell:
     else:
         summary = {"name": method} | {name: parameters[name] for name in TUNABLE if parameters[name] is not None}
     record.config = {
-        "task": {name: parameters.get(name, value) for name, value in recorded("task", nodes["task"]).items()},
+        "task": {
+            name: value if isinstance(value, dict) or name == "bounds" else parameters.get(name, value)
+            for name, value in recorded("task", nodes["task"]).items()
+        },
         "data": recorded("data", nodes["data"]),
         "method": summary,
         "trainer": {

@@ -32,9 +32,10 @@ def job(config: DictConfig) -> str:
     from otpdag.experiments.runner import run, run_folder  # seconds to import, which --help need not wait for
 
     in_sweep = HydraConfig.get().mode == RunMode.MULTIRUN
-    # A user's code may lie beside the YAML files that name it.
+    # A user's code may lie beside the YAML files that name it, or where the command is run.
     sources = HydraConfig.get().runtime.config_sources
-    sys.path += [each.path for each in sources if each.provider == "command-line" and each.path not in sys.path]
+    folders = [*(each.path for each in sources if each.provider == "command-line"), os.getcwd()]
+    sys.path += [each for each in folders if each not in sys.path]
     if config.verbose is None:
         config.verbose = not in_sweep and sys.stdout.isatty()
     try:

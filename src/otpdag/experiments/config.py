@@ -53,5 +53,13 @@ def built(value: Any) -> Any:
     return instantiate(value, _convert_="all") if isinstance(value, dict) and "_target_" in value else value
 
 
+def located(node: Node) -> Any:
+    """The function that a node names, with any arguments bound; or an instance, if it names a class."""
+    if node.get("_target_") is None:
+        return None
+    bound = factory(node, "_partial_")
+    return bound() if isinstance(bound.func, type) else bound
+
+
 def _wiring(node: Node) -> Node:
-    return {key: node[key] for key in ("_target_", "_args_") if key in node}
+    return {key: node[key] for key in ("_target_", "_args_", "_recursive_") if key in node}

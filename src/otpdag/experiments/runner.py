@@ -209,7 +209,7 @@ class Job:
 
     def _write_outputs(self, fitted: Any) -> None:
         task = self.cell.task
-        if task.own_data:
+        if task.own_data or task.always_writes:
             for name, content in task.outputs(fitted).items():
                 if isinstance(content, pd.DataFrame):
                     write_csv(self.folder / name, content)

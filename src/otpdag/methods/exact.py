@@ -15,6 +15,7 @@ from otpdag.models.topics.otp import TokenCoupling, collapsed_lda
 from otpdag.training.batches import Batches, even_size
 from otpdag.training.learner import Learner
 from otpdag.training.settings import Settings
+from otpdag.training.simulators import GradientModule, SearchModule
 from otpdag.training.tasks import TRANSPORT_MODULES, DiscreteImageModule, NetworkModule
 from otpdag.training.updates import UpdateRule, adam
 from otpdag.training.windows import WindowsFirst
@@ -90,6 +91,20 @@ class OTP(Method):
         "chorales": _exact(_chains, CHORALE_RACE),
         "network": _exact(
             _network, replace(NETWORK_RACE, learning_rate=0.03, warmup_steps=30, decay_from=0.4), "batch_size"
+        ),
+        "simulator": Recipe(SearchModule, Settings(max_steps=300, divergence="sliced")),
+        "differentiable": Recipe(
+            GradientModule,
+            Settings(
+                max_steps=800,
+                learning_rate=0.05,
+                warmup_steps=10,
+                decay_from=0.6,
+                divergence="sliced",
+                update="adam",
+                schedule="steady",
+            ),
+            automatic=["batch_size"],
         ),
         "images": Recipe(
             _images,

@@ -42,6 +42,7 @@ ITEMS = {
     "ladder": Item("make ladder", "ladder", own_tables.ladder),
     "transport": Item("make transport", "transport", own_tables.transport),
     "theorem": Item("make theorem", "theorem", own_tables.theorem),
+    "simulators": Item("make simulators", "simulators", own_tables.simulators),
     "bench": Item("make bench", "bench", own_tables.bench, {"bench": bench_figures}),
 }
 

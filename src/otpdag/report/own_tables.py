@@ -114,6 +114,15 @@ def bench(groups: list[Group]) -> Table:
     return Table("Benchmark", panels, [note])
 
 
+def simulators(groups: list[Group]) -> Table:
+    note = (
+        "Each seed draws its own data. Error is the mean over parameters of |estimate / truth − 1|. The peers have a "
+        "uniform prior on the same bounds, and the same summaries. pyABC runs ABC-SMC with an adaptive distance for "
+        "10,000 simulations; sbi runs three rounds of NPE on 2,000 each. Both give their posterior mean."
+    )
+    return Table("Simulators", bench(groups).panels, [note])
+
+
 def _chosen(keys: list[str], group: Group) -> dict[str, str]:
     return {key: str(group.settings().get(key, "default")) for key in keys}
 

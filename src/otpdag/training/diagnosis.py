@@ -18,7 +18,9 @@ def diagnose(module: Learner, history: pd.DataFrame) -> bool:
     """Whether it converged. Warns if it stopped far from that, or if something could have no effect."""
     progress = module.progress
     fall = remaining_fall(history, strict=progress.step < module.usual_steps)
-    if not progress.converged and (fall > _FAR or not module.finished):
+    if (verdict := module.has_settled()) is not None:
+        fall = 0.0 if verdict else 1.0
+    if verdict is False or (not progress.converged and (fall > _FAR or not module.finished)):
         reason = "Raise max_steps or epochs." if module.finished else f"Its schedule has {module.max_steps:,}."
         message = f"The fit stopped after {progress.step:,} steps, before its loss had settled. {reason}"
         warnings.warn(message, ConvergenceWarning, stacklevel=4)
@@ -36,7 +38,7 @@ def diagnose(module: Learner, history: pd.DataFrame) -> bool:
     if module.settings.epsilon and len(history) and not history["information"].any():
         warnings.warn("epsilon had no effect: this backward map has no information term.", stacklevel=4)
     settled = module.finished and not module.watches_tolerance() and fall <= _SETTLED
-    return (progress.converged or settled) and not (progress.idle or hurried)
+    return (progress.converged or settled) and not (progress.idle or hurried or verdict is False)
 
 
 def _hurried(module: Learner, history: pd.DataFrame) -> list[str]:

@@ -35,6 +35,7 @@ class Progress:
     recent_losses: list[float] = field(default_factory=list)
     converged: bool = False
     notes: dict[str, Any] = field(default_factory=dict)
+    memory: dict[str, Any] = field(default_factory=dict)  # what a method keeps between steps
     history: list[dict[str, float]] = field(default_factory=list)
     idle: list[str] | None = None  # parameters that have had no gradient yet
     pass_loss: float = 0.0
@@ -178,6 +179,10 @@ class Learner(pl.LightningModule, ABC):
 
     def optimises(self) -> bool:
         return any(group["params"] for group in self.trainer.optimizers[0].param_groups)
+
+    def has_settled(self) -> bool | None:
+        """A method's own verdict on its fit. None leaves it to the history of the loss."""
+        return None
 
     def note_gradients(self, model: Any) -> None:
         """Strike out each parameter that has a gradient. A table in closed form may rightly have none."""

@@ -28,6 +28,7 @@ class Task(ABC):
     data_sets: ClassVar[tuple[str, ...]]  # those in conf/data that suit it
     source: Source
     keeps_snapshots = False
+    always_writes = False  # its `outputs` and `pictures`, which others write for a user's own data only
 
     def __init__(
         self, data: dict[str, Any], loader: Callable[[], Any], seed: int, saved: Any = None, **options: Any
@@ -90,6 +91,10 @@ class Task(ABC):
 
     def column(self, key: str) -> str | None:
         return None if self.data[key] is None else str(self.data[key])
+
+    def columns(self) -> list[str] | None:
+        given = self.data["columns"] or self.data["column"]
+        return None if given is None else [str(each) for each in np.atleast_1d(given)]
 
     def held_out(self, n_items: int, last: bool = False) -> np.ndarray:
         """Which items `data.holdout` keeps from training: the same ones for every seed and method."""

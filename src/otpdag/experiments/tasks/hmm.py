@@ -34,8 +34,7 @@ class _Chain(Task, ABC):
                 self.splits[name] = values[steps], np.unique(owners[steps], return_counts=True)[1]
 
     def read_table(self, binary: bool) -> series.Series:
-        columns = self.inputs.get("features") or self.data["columns"] or self.data["column"]
-        columns = None if columns is None else [str(each) for each in np.atleast_1d(columns)]
+        columns = self.inputs.get("features") or self.columns()
         time, sequence = self.column("time_column"), self.column("sequence_column")
         return read_series(self.path(), columns, time, sequence, binary, self.data["decimal"])
 

@@ -1,0 +1,3 @@
+name: diffusion
+_target_: otpdag.data.simulators.benchmark
+_args_: [diffusion]

@@ -1,0 +1,3 @@
+name: queue
+_target_: otpdag.data.simulators.benchmark
+_args_: [queue]

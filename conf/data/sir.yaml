@@ -1,0 +1,3 @@
+name: sir
+_target_: otpdag.data.simulators.benchmark
+_args_: [sir]

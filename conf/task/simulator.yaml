@@ -1,0 +1,14 @@
+# @package _global_
+defaults:
+  - override /data: sir
+
+task:
+  name: simulator
+  _target_: otpdag.experiments.tasks.simulator.Simulation
+  _recursive_: false
+  simulator:
+    _target_: null  # your function(parameters, n, rng), or the class of your module; other keys are its arguments
+  bounds: null  # {name: [low, high]}, for a function
+  robust: false
+  n_jobs: null  # processes that call the function
+  n_rows: 500  # of built-in data

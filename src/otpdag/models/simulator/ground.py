@@ -1,0 +1,73 @@
+"""The ground on which rows are compared. It comes from the data, so no column's units or tails matter."""
+
+from functools import cache
+
+import numpy as np
+import torch
+from scipy.special import expit
+from torch import Tensor, nn
+
+_N_MIXED, _MOST_PRINCIPAL = 32, 32
+_MIXED_WEIGHT = 0.2
+
+
+class Ground(nn.Module):
+    """Each column is centred, scaled and put through asinh, which turns a heavy tail into a light one.
+
+    The slices are the columns, their principal axes, and random mixtures of those, each at unit spread.
+    """
+
+    centre: Tensor
+    scale: Tensor
+    whitening: Tensor
+    slices: Tensor
+
+    def __init__(self, rows: np.ndarray) -> None:
+        super().__init__()
+        width, (low, centre, high) = rows.shape[1], np.quantile(rows, [0.25, 0.5, 0.75], axis=0)
+        deviation = np.abs(rows - centre).mean(0)  # for a column that mostly holds one value
+        scale = np.select([high > low, deviation > 0], [high - low, 2 * deviation], np.maximum(np.abs(centre), 1))
+        covariance = np.cov(np.arcsinh((rows - centre) / scale).T, ddof=0).reshape(width, width)
+        covariance += np.eye(width) * (1e-3 + 0.1 * width / len(rows)) + np.diag(deviation == 0)
+        variances, axes = np.linalg.eigh(covariance)
+        whitening = axes / np.sqrt(variances) @ axes.T
+        mixed = whitening @ np.random.default_rng(0).standard_normal((width, min(_N_MIXED, 4 * width)))
+        slices = np.column_stack([np.eye(width), axes[:, -_MOST_PRINCIPAL:], mixed]) if width > 1 else np.eye(1)
+        slices /= np.sqrt((slices * (covariance @ slices)).sum(0))
+        for name, value in {"centre": centre, "scale": scale, "whitening": whitening, "slices": slices.T}.items():
+            self.register_buffer(name, torch.tensor(value))
+
+    def squashed(self, rows: Tensor) -> Tensor:
+        return ((rows - self.centre) / self.scale).asinh()
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """Uncorrelated coordinates, for a divergence between point clouds."""
+        return self.squashed(rows) @ self.whitening
+
+    def projected(self, rows: Tensor) -> Tensor:
+        """Shapes: (n, d) -> (slices, n)."""
+        return self.slices @ self.squashed(rows).T
+
+    def quantiles(self, rows: np.ndarray) -> np.ndarray:
+        """Each slice's quantile function, averaged over bins. Transport on a line pairs the bins in order."""
+        squashed = np.arcsinh((rows - self.centre.numpy()) / self.scale.numpy())
+        ordered, edges = np.sort(self.slices.numpy() @ squashed.T), _edges(len(rows))
+        for line in np.flatnonzero((np.diff(ordered) == 0).mean(1) > 0.5):
+            # A staircase would answer a change of parameters in jumps; a line through its steps does so smoothly.
+            ends = np.flatnonzero(np.diff(ordered[line], append=np.inf))
+            middles = ends - (np.diff(ends, prepend=-1) - 1) / 2
+            ordered[line] = np.interp(np.arange(len(rows)), middles, ordered[line, ends])
+        return (np.add.reduceat(ordered, edges[:-1], 1) / np.diff(edges)).ravel()
+
+    def emphasis(self, n_rows: int) -> np.ndarray:
+        """For each bin. Mixtures of columns largely repeat each other, and count for less."""
+        by_slice = np.where(np.arange(len(self.slices)) < len(self.centre), 1, _MIXED_WEIGHT)
+        return by_slice.repeat(len(_edges(n_rows)) - 1)
+
+
+@cache
+def _edges(n_rows: int) -> np.ndarray:
+    """Bins narrow towards each end, where the last holds one row: an edge of the support tells the most."""
+    middle = np.linspace(0, 1, 17)
+    tails = expit(np.linspace(-1, 1, 19) * np.log(n_rows))
+    return np.unique(np.round(n_rows * np.r_[middle, tails[np.abs(tails - 0.5) > 0.45]]).astype(int))
