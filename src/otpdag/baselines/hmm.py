@@ -32,7 +32,11 @@ class BaumWelchModule(ChainLearner):
             (model.mechanisms["X"], posterior.states.T @ batch.values, posterior.states.T @ batch.seen),
         ):
             prior = table.pseudo_count * n_steps
-            table.natural.copy_(table.family.to_natural((totals + prior * table.prior_mean) / (mass + prior)))
+            table.natural.copy_(
+                table.family.to_natural(
+                    (totals + prior * table.family.prior_mean(table)) / (mass + prior).clamp_min(1e-300)
+                )
+            )
         return {"loss": -posterior.log_likelihood / n_steps}
 
 

@@ -1,4 +1,4 @@
-"""Exact EM for a network whose unknowns can all be enumerated."""
+"""Exact EM for a network whose unknowns can all be enumerated or integrated."""
 
 from functools import partial
 
@@ -17,10 +17,10 @@ from otpdag.training.tasks import NetworkLearner
 def check_enumerable(network: Network, coupling: RowCoupling, rows: Tensor) -> None:
     if network.simulates:
         raise NotApplicableError("batch_em needs a likelihood, and a mechanism only draws. Use method='otp'.")
-    if sampled := coupling.plan(rows).sampled:
+    if sampled := coupling.plan(network, rows).sampled:
         raise NotApplicableError(
-            f"batch_em cannot enumerate the states of {', '.join(map(repr, sampled))}: continuous nodes and "
-            "counts must be observed in every row if they have children. Use method='otp'."
+            f"batch_em cannot enumerate the states of {', '.join(map(repr, sampled))}: a number or count "
+            "with children must be observed in every row, unless it and they are Normal. Use method='otp'."
         )
 
 

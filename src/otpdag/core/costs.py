@@ -28,7 +28,7 @@ def squared_error(value: Tensor, law: Distribution) -> Tensor:
     if isinstance(law, Categorical):
         point = value if value.is_floating_point() else F.one_hot(value, law.probs.shape[-1])
         return (point - law.probs).square().sum(-1)
-    return (value - law.mean).square()
+    return _per_event((_filled(value, law) - law.mean).square(), law)
 
 
 def word_cross_entropy(value: Tensor, law: Categorical) -> Tensor:
@@ -47,8 +47,19 @@ def noisy_cost(value: Tensor, law: Distribution, tau: float = 1.0) -> Tensor:
             return word_cross_entropy(value, Categorical(logits=gumbel_logits(law.logits, tau), validate_args=False))
         logits = law.logits if law.batch_shape else law.logits.expand(*value.shape, -1)
         return log_loss(value, Categorical(logits=gumbel_logits(logits, tau), validate_args=False))
-    draw, value = torch.broadcast_tensors(continuous_draw(law, value.shape), value)
-    return F.smooth_l1_loss(draw, value.to(draw.dtype), reduction="none")
+    if not isinstance(law, Distribution):  # a stand-in that only has a cost of its own
+        return log_loss(value, law)
+    draw, value = torch.broadcast_tensors(continuous_draw(law, value.shape), _filled(value, law))
+    return _per_event(F.smooth_l1_loss(draw, value.to(draw.dtype), reduction="none"), law)
+
+
+def _filled(value: Tensor, law: Distribution) -> Tensor:
+    """A missing cell of a vector pulls nowhere."""
+    return torch.where(value.isnan(), law.mean.detach(), value) if law.event_shape else value
+
+
+def _per_event(costs: Tensor, law: Distribution) -> Tensor:
+    return costs.sum(-1) if law.event_shape else costs
 
 
 COSTS: dict[str, Cost] = {"log_likelihood": log_loss, "squared_error": squared_error, "noisy": noisy_cost}

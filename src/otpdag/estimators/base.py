@@ -103,13 +103,14 @@ class Estimator(BaseEstimator, ABC):
         params["method"] = str(self.method)
         if not isinstance(self.random_state, int | np.integer):
             params["random_state"] = None
-        history = getattr(self, "history_", None)
+        history, errors = getattr(self, "history_", None), getattr(self, "_errors", None)
         header = {
             "estimator": type(self).__name__,
             "params": params,
             "n_steps": getattr(self, "n_steps_", 0),
             "converged": getattr(self, "converged_", None),
             "history": None if history is None else history.reset_index().to_dict("list"),
+            "errors": None if errors is None else errors.reset_index().to_dict("list"),  # of the last `summary`
             "inputs": getattr(self, "inputs_", None),  # how the command line read the training file
         }
         write_model(Path(path), header, arrays)

@@ -1,120 +1,59 @@
-"""The public hidden Markov models."""
+"""Hidden Markov models of one family, with hmmlearn's attributes."""
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
 
-from otpdag.errors import InputError, check_whole
-from otpdag.estimators.base import Estimator, check_size, draw_seed
+from otpdag.errors import InputError, check_whole, unknown
+from otpdag.estimators.base import check_size
+from otpdag.estimators.chains import ChainEstimator, Layout
 from otpdag.estimators.checks import as_floats, check_counts
-from otpdag.families import Bernoulli, Poisson
-from otpdag.families.base import LinearFamily
-from otpdag.models.hmm import recursions
-from otpdag.models.hmm.problem import ChainProblem
-from otpdag.models.hmm.sequences import Sequences
-from otpdag.models.hmm.smoothing import smooth
-from otpdag.training.batches import Batches
-from otpdag.training.learner import Learner
+from otpdag.families import Bernoulli, Categorical, Family, MultivariateNormal, Normal, Poisson
+from otpdag.families.base import Variable
+from otpdag.families.multivariate_normal import TiedNormal, cholesky_factor, stored_factor
+from otpdag.families.normal import SphericalNormal
+from otpdag.models.hmm.chain import HiddenMarkovModel
+from otpdag.models.hmm.emissions import Emission
+
+_COVARIANCES = {"diag": Normal(), "full": MultivariateNormal(), "spherical": SphericalNormal(), "tied": TiedNormal()}
 
 
-@dataclass(eq=False, repr=False)
-class _HMM(Estimator):
-    n_components: int = 4
-    _: KW_ONLY
-    transmat: Any = None
-    startprob: Any = None
+class _OneFamily(ChainEstimator):
+    """X is (steps, features). The third of `_arrays` holds each state's means."""
 
-    startprob_: ClassVar[np.ndarray]
-    transmat_: ClassVar[np.ndarray]
-    _family: ClassVar[LinearFamily]
-
-    def fit(self, X: Any, lengths: Any = None, *, validation: tuple[Any, Any] | None = None) -> Self:
-        """`validation` is an (X, lengths) pair on which `map` stops early; other methods ignore it."""
-        return self._fit(X, lengths, validation)
-
-    def prepare(
-        self, X: Any, lengths: Any = None, *, validation: tuple[Any, Any] | None = None
-    ) -> tuple[Learner, Batches]:
-        """A LightningModule and its DataModule, for your own Trainer. Give the trained module to `adopt`."""
-        return self._prepare(X, lengths, validation)
-
-    def predict(self, X: Any, lengths: Any = None) -> np.ndarray:
-        """The most probable path of states (Viterbi)."""
-        return recursions.viterbi(*self._trellis(self._sequences(X, lengths))).numpy()
-
-    def predict_proba(self, X: Any, lengths: Any = None) -> np.ndarray:
-        """P(state | its whole sequence), (steps, states)."""
-        return smooth(*self._trellis(self._sequences(X, lengths))).states.numpy()
-
-    def score(self, X: Any, lengths: Any = None) -> float:
-        """The total log-likelihood."""
-        sequences = self._sequences(X, lengths)
-        return float(
-            recursions.log_likelihood(*self._trellis(sequences)).sum() + self._family.log_base(sequences.values)
-        )
-
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        """One sequence (steps, features) and its states."""
-        check_is_fitted(self)
-        check_whole("n_samples", n_samples)
-        rng = np.random.default_rng(draw_seed(self.random_state if random_state is None else random_state))
-        thresholds = np.vstack([self.transmat_, self.startprob_]).cumsum(1)[:, :-1]
-        state, states = len(thresholds) - 1, np.empty(n_samples, np.int64)
-        for step, uniform in enumerate(rng.random(n_samples)):
-            states[step] = state = int(thresholds[state].searchsorted(uniform, "right"))
-        return self._family.sample(np.asarray(getattr(self, self._arrays[-1]))[states], rng), states
+    _family: ClassVar[Family]
 
     def _check_values(self, values: np.ndarray) -> None:
         check_counts(values, "Counts", allow_missing=True)
 
-    def _sequences(self, X: Any, lengths: Any) -> Sequences:
+    def _means(self) -> np.ndarray:
+        return as_floats(getattr(self, self._arrays[2]), self._arrays[2])
+
+    def _values(self, X: Any) -> np.ndarray:
         values = as_floats(X, "X")
         if values.ndim not in (1, 2) or values.size == 0:
             raise InputError(f"X must have shape (steps, features), neither 0; got {values.shape}.")
         self._check_values(values)
-        sizes = as_floats([len(values)] if lengths is None else lengths, "lengths")
-        check_counts(sizes, "lengths")
-        if sizes.ndim != 1 or sizes.sum() != len(values) or not sizes.all():
-            raise InputError(
-                f"lengths must be positive and add up to the {len(values)} steps of X; they sum to {sizes.sum():g}."
-            )
-        return Sequences.of(values.reshape(len(values), -1), sizes)
+        return values.reshape(len(values), -1)
 
-    def _trellis(self, sequences: Sequences) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        check_is_fitted(self)
-        start, transition, means = (torch.tensor(as_floats(getattr(self, name), name)) for name in self._arrays)
-        if sequences.values.shape[1] != means.shape[1]:
-            raise InputError(f"X has {sequences.values.shape[1]} features, but the model has {means.shape[1]}.")
-        log_start, log_transition = (each.log().clamp_min(recursions.LOG_ZERO) for each in (start, transition))
-        log_kernel = self._family.log_kernel(sequences.values, sequences.seen, self._family.to_natural(means))
-        return log_start, log_transition, log_kernel, sequences.lengths
+    def _layout(self, X: Any = None) -> Layout:
+        width = (self._means() if X is None else self._values(X)).shape[1]
+        return Layout([Emission("emission", self._family, range(width), [Variable()] * width)], {})
 
-    def _problem(self, seed: int, *data: Any) -> ChainProblem:
-        check_whole("n_components", self.n_components)
-        X, lengths, validation = data
-        sequences, n_states = self._sequences(X, lengths), self.n_components
-        check_size("n_components", n_states, n_states * max(n_states, len(sequences.values)))
-        if not sequences.seen.any():
-            raise InputError("Every value of X is missing (NaN).")
-        held_out = None if validation is None else self._sequences(*validation)
-        fixed = (
-            _stochastic("transmat", self.transmat, n_states, 2),
-            _stochastic("startprob", self.startprob, n_states, 1),
-        )
-        return ChainProblem(self._task(), sequences, self._family, n_states, seed, held_out, *fixed)
+    def _cells(self, X: Any, layout: Layout, fitting: bool) -> tuple[np.ndarray, None]:
+        values, (emission,) = self._values(X), layout.emissions
+        if values.shape[1] != len(emission.columns):
+            raise InputError(f"X has {values.shape[1]} features, but the model has {len(emission.columns)}.")
+        return emission.features(values), None
 
-    def _adopt(self, module: Any) -> None:
-        super()._adopt(module)
-        for name in ("startprob", "transmat"):
-            if getattr(self, name) is not None:
-                setattr(self, f"{name}_", as_floats(getattr(self, name), name))
+    def _fill(self, model: HiddenMarkovModel) -> None:
+        table = model.mechanisms["X"]
+        table.natural.copy_(table.family.to_natural(torch.tensor(self._means())))
 
 
-class PoissonHMM(_HMM):
+class PoissonHMM(_OneFamily):
     """A hidden Markov model of counts (steps, features). NaN is a missing value.
 
     method: "otp", "otp_amortised", "otp_paper", "map" or "batch_em".
@@ -130,7 +69,7 @@ class PoissonHMM(_HMM):
         return "poisson"
 
 
-class BernoulliHMM(_HMM):
+class BernoulliHMM(_OneFamily):
     """A hidden Markov model of bits (steps, features), such as a piano roll; otherwise as `PoissonHMM`.
 
     After `fit`: `probs_` (states, features), `transmat_` and `startprob_`.
@@ -148,10 +87,84 @@ class BernoulliHMM(_HMM):
             raise InputError(f"X must be binary (0, 1, or NaN for missing), but it holds {other[0]:g}.")
 
 
-def _stochastic(name: str, given: Any, n_states: int, n_axes: int) -> Tensor | None:
-    if given is None:
-        return None
-    values, shape = as_floats(given, name), (n_states,) * n_axes
-    if values.shape != shape or not ((values >= 0).all() and np.allclose(values.sum(-1), 1)):
-        raise InputError(f"{name} must have shape {shape}, no negative entries, and rows that sum to 1.")
-    return torch.tensor(values)
+@dataclass(eq=False, repr=False, kw_only=True)
+class CategoricalHMM(_OneFamily):
+    """A hidden Markov model of one column of symbols 0, 1, ...; there are `n_features` of them, or as many as X shows.
+
+    After `fit`: `emissionprob_` (states, symbols), `transmat_` and `startprob_`.
+    """
+
+    n_features: int | None = None
+
+    emissionprob_: ClassVar[np.ndarray]
+    _arrays = "startprob_", "transmat_", "emissionprob_"
+
+    def _task(self) -> str:
+        return "hmm"
+
+    def _layout(self, X: Any = None) -> Layout:
+        if X is None:
+            size = self._means().shape[1]
+        else:
+            values = self._values(X)
+            size = int(np.nan_to_num(values).max()) + 1 if self.n_features is None else self.n_features
+            check_whole("n_features", size)
+            check_size("n_features", size, size * len(values))
+        return Layout([Emission("emission", Categorical(), [0], [Variable(range(size))])], {})
+
+    def _cells(self, X: Any, layout: Layout, fitting: bool) -> tuple[np.ndarray, None]:
+        if (largest := np.nan_to_num(self._values(X)).max()) >= layout.emissions[0].width:
+            raise InputError(
+                f"X holds the symbol {largest:g}, but the model has {layout.emissions[0].width}. Set n_features."
+            )
+        return super()._cells(X, layout, fitting)
+
+
+@dataclass(eq=False, repr=False)
+class GaussianHMM(_OneFamily):
+    """A hidden Markov model of real numbers (steps, features).
+
+    covariance_type: "diag", "full", "spherical" or "tied".
+
+    After `fit`: `means_` (states, features), `covars_` (states, features, features) whatever the type,
+    `transmat_` and `startprob_`.
+    """
+
+    covariance_type: str = "diag"
+
+    means_: ClassVar[np.ndarray]
+    covars_: ClassVar[np.ndarray]
+    _arrays = "startprob_", "transmat_", "means_", "covars_"
+
+    def _task(self) -> str:
+        return "hmm"
+
+    def _check_values(self, values: np.ndarray) -> None:
+        if np.isinf(values).any():
+            raise InputError("X must hold finite numbers, or NaN for missing, but it holds an infinite one.")
+
+    def _layout(self, X: Any = None) -> Layout:
+        if self.covariance_type not in _COVARIANCES:
+            raise unknown("covariance_type", self.covariance_type, _COVARIANCES)
+        variables = (
+            [Variable()] * self._means().shape[1] if X is None else [*map(Variable.of_numbers, self._values(X).T)]
+        )
+        if self.covariance_type == "spherical":  # it would not be, in a unit for each feature
+            variables = [replace(each, scale=max(other.scale for other in variables)) for each in variables]
+        return Layout([Emission("emission", _COVARIANCES[self.covariance_type], range(len(variables)), variables)], {})
+
+    def _fill(self, model: HiddenMarkovModel) -> None:
+        """`covars_` may also have been set in hmmlearn's shape for the type."""
+        super()._fill(model)
+        table, given = model.mechanisms["X"], torch.tensor(as_floats(self.covars_, "covars_"))
+        if isinstance(table.family, MultivariateNormal):
+            table.root.copy_(stored_factor(torch.linalg.cholesky(given.view(-1, *given.shape[-2:])[: len(table.root)])))
+        else:
+            variances = given.diagonal(0, 1, 2) if given.ndim == 3 else given.view(len(given), -1)
+            table.log_scale.copy_(variances[:, : table.log_scale.shape[1]].log() / 2)
+
+    def _take(self, module: Any) -> None:
+        table = self._take_chain(module).mechanisms["X"]
+        (spread,) = table.extras
+        root = cholesky_factor(spread) if isinstance(table.family, MultivariateNormal) else spread.exp().diag_embed()
+        self.means_, self.covars_ = table.natural.detach().numpy(), (root @ root.mT).detach().numpy()  # type: ignore[misc]

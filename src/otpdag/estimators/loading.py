@@ -9,15 +9,27 @@ import pandas as pd
 from torch import nn
 
 from otpdag.errors import InputError
-from otpdag.estimators.hmm import BernoulliHMM, PoissonHMM
+from otpdag.estimators.hmm import BernoulliHMM, CategoricalHMM, GaussianHMM, PoissonHMM
 from otpdag.estimators.images import ImageCodec
+from otpdag.estimators.mixed_hmm import HMM
 from otpdag.estimators.network import BayesianNetwork
 from otpdag.estimators.simulator import SimulatorModel
 from otpdag.estimators.storage import read_model
 from otpdag.estimators.topics import TopicModel
 
 _ESTIMATORS: dict[str, Any] = {
-    each.__name__: each for each in (TopicModel, PoissonHMM, BernoulliHMM, ImageCodec, BayesianNetwork, SimulatorModel)
+    each.__name__: each
+    for each in (
+        TopicModel,
+        PoissonHMM,
+        BernoulliHMM,
+        GaussianHMM,
+        CategoricalHMM,
+        HMM,
+        ImageCodec,
+        BayesianNetwork,
+        SimulatorModel,
+    )
 }
 
 
@@ -49,6 +61,8 @@ def load(
     if header.get("history") is not None:  # format 1 has none
         estimator.converged_ = header["converged"]
         estimator.history_ = pd.DataFrame(header["history"]).set_index("step")
+    if header.get("errors") is not None:
+        estimator._errors = pd.DataFrame(header["errors"]).set_index(["node", "given", "parameter"])
     if header["inputs"] is not None:
         estimator.inputs_ = header["inputs"]
     return estimator

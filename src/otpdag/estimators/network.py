@@ -13,22 +13,27 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from otpdag.core.seeding import seeded
-from otpdag.errors import InputError, check_whole
-from otpdag.estimators.base import Estimator, draw_seed, to_arrays, to_tensors
+from otpdag.errors import InputError, check_whole, unknown
+from otpdag.estimators.base import draw_seed, to_arrays, to_tensors
+from otpdag.estimators.checks import as_floats
+from otpdag.estimators.statistics import LikelihoodEstimator
 from otpdag.families.base import Variable
+from otpdag.families.table import Table
+from otpdag.models.information import Likelihood, long_form
 from otpdag.models.network.custom import Custom
 from otpdag.models.network.dag import DAG
 from otpdag.models.network.graph_files import write_bif
 from otpdag.models.network.problem import NetworkProblem
 from otpdag.models.network.queries import FittedNetwork
-from otpdag.models.network.tables import readable
-from otpdag.models.network.variables import decode, describe, encode
+from otpdag.models.network.questions import answer
+from otpdag.models.network.readings import readings
+from otpdag.models.network.variables import decode, describe, encode, encoded
 from otpdag.training.batches import Batches
 from otpdag.training.learner import Learner
 
 
 @dataclass(eq=False, repr=False)
-class BayesianNetwork(Estimator):
+class BayesianNetwork(LikelihoodEstimator):
     """Learns the parameters of `dag` from a pandas frame with a column per observed node. NaN is missing.
 
     method: "otp", "otp_amortised", "otp_paper" or "batch_em".
@@ -39,12 +44,17 @@ class BayesianNetwork(Estimator):
 
     dag: DAG
 
-    def fit(self, frame: pd.DataFrame, y: None = None) -> Self:
-        return self._fit(frame, None)
+    def fit(self, frame: pd.DataFrame, y: None = None, sample_weight: Any = None) -> Self:
+        """A row of weight w counts as w equal rows."""
+        if y is not None:
+            warnings.warn("y is ignored. Pass weights as sample_weight=..., and an outcome as a column.", stacklevel=2)
+        return self._fit(frame, None, sample_weight)
 
-    def prepare(self, frame: pd.DataFrame, *, validation: pd.DataFrame | None = None) -> tuple[Learner, Batches]:
+    def prepare(
+        self, frame: pd.DataFrame, *, validation: pd.DataFrame | None = None, sample_weight: Any = None
+    ) -> tuple[Learner, Batches]:
         """A LightningModule and its DataModule, for your own Trainer. Give the trained module to `adopt`."""
-        return self._prepare(frame, validation)
+        return self._prepare(frame, validation, sample_weight)
 
     def infer(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Each row's posterior, with columns (hidden node, state) or (hidden node, "mean" and "sd")."""
@@ -54,12 +64,39 @@ class BayesianNetwork(Estimator):
             parts[name] = pd.DataFrame(values.numpy(), frame.index, columns)
         return pd.concat(parts, axis=1) if parts else pd.DataFrame(index=frame.index)
 
-    def score(self, frame: pd.DataFrame, y: None = None) -> float:
-        """Mean log-likelihood per row. Warns where that is a bound and not exact."""
+    def query(
+        self, node: str, given: Mapping[str, Any] | None = None, do: Mapping[str, Any] | None = None
+    ) -> pd.Series:
+        """A node's probabilities by label, or its "mean" and "sd", given evidence and interventions on any nodes.
+
+        Exact for discrete and linear-Gaussian nodes. Otherwise it is sampled, and warns of its error.
+        """
+        check_is_fitted(self)
+        given, do, variables = dict(given or {}), dict(do or {}), self._network.variables
+        for name in (node, *given, *do):
+            if name not in variables:
+                raise unknown("node or column", name, variables)
+        if len({node, *given, *do}) <= len(given) + len(do):
+            raise InputError("A node can be only one of: asked about, given, and set by do.")
+        values = {
+            name: float(encoded(self.dag._declared[name].family, variables[name], pd.Series([value], name=name))[0])
+            for name, value in (given | do).items()
+        }
+        known = [{name: values[name] for name in part if not np.isnan(values[name])} for part in (given, do)]
+        found, variable = answer(self._network, node, *known).numpy(), variables[node]
+        if node in self._network.reals:
+            found = found * variable.scale + [variable.centre, 0]
+        return pd.Series(found, list(variable.labels) or ["mean", "sd"], name=node)
+
+    def score(self, frame: pd.DataFrame, y: None = None, sample_weight: Any = None) -> float:
+        """Mean log-likelihood per row. Warns where that is sampled, and says with what error."""
+        total, n_rows = self._total(frame, sample_weight)
+        return total / n_rows
+
+    def score_error(self, frame: pd.DataFrame) -> float:
+        """The Monte Carlo error of `score`; 0 where that is exact."""
         rows = self._rows(frame)
-        if not self._fitted.is_exact(rows):
-            warnings.warn("This score is a Monte Carlo lower bound: not every unknown can be enumerated.", stacklevel=2)
-        return float(self._fitted.log_likelihoods(rows).mean())
+        return self._fitted.monte_carlo_error(rows)
 
     def score_is_exact(self, frame: pd.DataFrame) -> bool:
         rows = self._rows(frame)
@@ -72,7 +109,10 @@ class BayesianNetwork(Estimator):
         with seeded(draw_seed(self.random_state if random_state is None else random_state)):
             values, variables = self._network.sample(n_samples), self._network.variables
         return pd.DataFrame(
-            {name: decode(each, variables[name], values[name].numpy()) for name, each in self.dag._declared.items()}
+            {
+                name: decode(each.family, variables[name], values[name].numpy())
+                for name, each in self.dag._declared.items()
+            }
         )
 
     def to_bif(self, path: str | os.PathLike[str]) -> None:
@@ -86,9 +126,47 @@ class BayesianNetwork(Estimator):
             nodes[name] = {"categories": labels, "parents": self._network.graph[name].parents, "probs": probs}
         write_bif(Path(path), nodes)
 
-    def _rows(self, frame: pd.DataFrame) -> Tensor:
+    def _rows(self, frame: pd.DataFrame, sample_weight: Any = None) -> Tensor:
         check_is_fitted(self)
-        return encode(self.dag, self._network.variables, frame)
+        return _weighted_rows(self.dag, self._network.variables, frame, sample_weight)
+
+    def _total(self, frame: pd.DataFrame, sample_weight: Any = None) -> tuple[float, float]:
+        rows = self._rows(frame, sample_weight)
+        if not self._fitted.is_exact(rows):
+            error = f"Its error is about {self._fitted.monte_carlo_error(rows):.2g} nats a row."
+            warnings.warn(f"This score is a Monte Carlo estimate, a lower bound on average. {error}", stacklevel=3)
+        return float(self._fitted.log_likelihoods(rows) @ rows[:, -1]), float(rows[:, -1].sum())
+
+    def _mechanisms(self) -> list[nn.Module]:
+        return list(self._network.mechanisms.members)
+
+    def _likelihood(self, frame: pd.DataFrame | None = None, sample_weight: Any = None) -> Likelihood:
+        rows = self._training if frame is None else self._rows(frame, sample_weight)
+        return self._fitted.likelihood(rows, self.smoothing)
+
+    def _corrected(self, errors: pd.DataFrame, *data: Any, **options: Any) -> pd.DataFrame:
+        """A regression on cells that are all seen has the small-sample errors and t intervals of least squares."""
+        errors, network = errors.assign(df=np.inf), self._network
+        rows = self._rows(*data, **options) if data else self._training
+        columns = network.columns(rows)
+        for name in set(network.reals) & set(self.parameters_) & set(errors.index.unique("node")):
+            table, shown = network.mechanisms[name], ~columns[name].isnan()
+            family = {each: columns[each][shown] for each in network.graph[name].parents}
+            whole = name in self._fitted.coupling.leaves or shown.all()
+            if (
+                isinstance(table, Table)
+                and table.log_scale.requires_grad
+                and whole
+                and not any(each.isnan().any() for each in family.values())
+            ):
+                index = table.row_index([network.known(each, family[each]) for each in network.arguments[name]])
+                sizes = index.expand(int(shown.sum())).bincount(rows[shown, -1], len(table.natural)).numpy()
+                frame = self.parameters_[name].iloc[:, :-1]
+                each_size = pd.Series(sizes.repeat(frame.shape[1]), long_form(name, frame).index)
+                each_size = each_size[each_size.index.isin(errors.index) & (each_size > frame.shape[1])]
+                errors.loc[each_size.index, "df"] = each_size - frame.shape[1]
+                errors.loc[each_size.index, "se"] *= np.sqrt(each_size / (each_size - frame.shape[1]))
+        return errors
 
     def _task(self) -> str:
         return "network"
@@ -96,29 +174,34 @@ class BayesianNetwork(Estimator):
     def _problem(self, seed: int, *data: Any) -> NetworkProblem:
         if not isinstance(self.dag, DAG):
             raise InputError(f"BayesianNetwork needs an otpdag.DAG, not {self.dag!r}.")
-        frame, validation = data
+        frame, validation, weights = data
         variables = describe(self.dag, frame)
         held_out = None if validation is None else encode(self.dag, variables, validation)
-        return NetworkProblem(self._task(), self.dag, variables, encode(self.dag, variables, frame), seed, held_out)
+        rows = _weighted_rows(self.dag, variables, frame, weights)
+        n_rows = float(rows[:, -1].sum())
+        rows[:, -1] *= len(rows) / n_rows
+        return NetworkProblem(
+            self._task(), self.dag, variables, rows, seed, held_out, n_rows, self._checked_smoothing()
+        )
 
     def _adopt(self, module: Any) -> None:
         self._keep(module.fitted())
+        self._training, self._errors = module.problem.patterns.clone(), None
+        self._training[:, -1] *= module.problem.n_rows / len(self._training)
 
     def _keep(self, fitted: FittedNetwork) -> None:
         self._fitted = fitted
         self._network = network = fitted.model
         self.parameters_ = {
-            name: network.mechanisms[name].module
-            if declared.mechanism is not None
-            else readable(network.mechanisms[name], declared, network.variables)
-            for name, declared in self.dag._declared.items()
+            each.node: each.read() if self.dag._given[each.node].mechanism is None else each.mechanisms[-1].module
+            for each in readings(network)
         }
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         variables = {
             name: {**asdict(each), "labels": list(each.labels)} for name, each in self._network.variables.items()
         }
-        custom = [name for name, each in self.dag._declared.items() if each.mechanism is not None]
+        custom = [name for name, each in self.dag._given.items() if each.mechanism is not None]
         dag = {"nodes": self.dag._to_nodes(), "variables": variables, "custom": custom}
         return {**self.get_params(deep=False), "dag": dag}, to_arrays(self._fitted.state())
 
@@ -139,3 +222,14 @@ class BayesianNetwork(Estimator):
         variables = {name: Variable(**each) for name, each in stored["variables"].items()}
         estimator._keep(FittedNetwork(estimator.dag, variables, to_tensors(arrays)))
         return estimator
+
+
+def _weighted_rows(dag: DAG, variables: Mapping[str, Variable], frame: pd.DataFrame, sample_weight: Any) -> Tensor:
+    rows = encode(dag, variables, frame)
+    if sample_weight is None:
+        return rows
+    weights = as_floats(sample_weight, "sample_weight")
+    if weights.shape != (len(rows),) or not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
+        raise InputError(f"sample_weight must be {len(rows)} finite numbers, one a row, none negative and not all 0.")
+    rows[:, -1] = rows.new_tensor(weights)
+    return rows[weights > 0]

@@ -1,5 +1,6 @@
 """What a distribution tells the engine about itself."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,10 +24,24 @@ class Variable:
     labels: Sequence[Any] = ()
     centre: float = 0.0
     scale: float = 1.0
+    resolution: float = 0.0  # the least gap between two of a real column's values
 
     @property
     def size(self) -> int:
         return len(self.labels)
+
+    @property
+    def least_log_scale(self) -> float:
+        """Without a floor, a component on one value has infinite likelihood. No group's scale moves this one."""
+        return math.log(max(1e-3 * self.resolution / self.scale, 1e-12))
+
+    @classmethod
+    def of_numbers(cls, values: np.ndarray) -> "Variable":
+        values = values[~np.isnan(values)]
+        if not len(values):
+            return cls()
+        scale, gaps = float(values.std()) or 1.0, np.diff(np.unique(values))
+        return cls((), float(values.mean()), scale, float(gaps.min()) if len(gaps) else 0.1)
 
 
 @dataclass(frozen=True)
@@ -60,13 +75,34 @@ class Family(ABC):
     def frozen(self, variable: Variable, given: Given) -> dict[str, Tensor]:
         """The values of the table's parameters that this family's fields fix."""
 
+    @property
+    def link(self) -> str:
+        """The scale on which a mean's interval is symmetric."""
+        return {"reals": "identity", "counts": "log"}.get(self.support, "logit")
+
     def of_node(self) -> "Family":
         """The family whose table a graph node keeps."""
         return self
 
     def typical_mean(self, variable: Variable) -> float:
         """Where a node's table starts, and where its prior sits."""
-        return variable.centre + 0.01
+        return 0.0 if self.support == "reals" else variable.centre + 0.01  # reals are standardised
+
+    def extra_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
+        return tuple(shape)
+
+    def prior_mean(self, table: Any) -> Tensor:
+        """A count's prior only lifts a rate off 0. One at the overall mean would let a far group bend the others."""
+        if self.support == "counts":
+            return self.to_mean(table.natural).maximum(table.prior_mean.clamp_max(1))
+        return table.prior_mean
+
+    def prior_gradient(self, table: Any) -> Tensor:
+        return table.pseudo_count * (self.to_mean(table.natural) - self.prior_mean(table))
+
+    def information(self, natural: Tensor, *extras: Tensor) -> Tensor:
+        """One observation's Fisher information about `natural`."""
+        return self.law(natural, *extras).variance
 
     def blend(self, weights: Tensor, natural: Tensor) -> Tensor:
         """The parameter under a relaxed parent. Shapes: (..., rows), (rows,) or (rows, D) -> (...) or (..., D)."""
@@ -75,9 +111,21 @@ class Family(ABC):
     def descend(self, table: Any, step: Tensor, term_weight: float) -> None:
         """A natural-gradient step, which for an exponential family is a plain step on its mean."""
         if table.natural.grad is not None:
-            mean = self.to_mean(table.natural)
-            gradient = table.natural.grad / term_weight + table.pseudo_count * (mean - table.prior_mean)
-            table.natural.copy_(self.to_natural(mean - step * gradient))
+            gradient = table.natural.grad / term_weight + self.prior_gradient(table)
+            table.natural.copy_(self.to_natural(self.to_mean(table.natural) - step * gradient))
+
+    def descend_extras(self, table: Any, step: Tensor, term_weight: float, explained: Tensor | float) -> None:  # noqa: B027
+        """The same for `extras`, after a step of the mean whose squares, weighted, sum to `explained`."""
+
+    def start_extras(self, table: Any, scatter: Tensor) -> None:  # noqa: B027
+        """Start an emission's `extras` from each state's covariance, (K, D, D)."""
+
+    def rescale(self, table: Any, centre: Tensor, scale: Tensor) -> None:  # noqa: B027
+        """Take an emission from standardised units to the user's."""
+
+    def log_scales(self, table: Any) -> Tensor | None:
+        """The parameters that can collapse."""
+        return None
 
     def readable_extras(self, table: Any) -> dict[str, Tensor]:
         """Further columns of `parameters_`, in units of the standardised value."""
@@ -97,7 +145,12 @@ class Family(ABC):
 
     def emitted(self, plan: Tensor, values: Tensor, seen: Tensor) -> Atoms:
         """Atoms that give the log-likelihood of steps (T, D) sent to states by `plan` (T, K)."""
-        return every_pair(plan, values, seen)
+        return self.every_pair(plan, values, seen)
+
+    def every_pair(self, plan: Tensor, values: Tensor, seen: Tensor) -> Atoms:
+        """An atom for each step, state and feature, which suits any cost."""
+        states = torch.arange(plan.shape[1], device=plan.device).expand(plan.shape)
+        return Atoms(values.unsqueeze(1), (states,), plan.unsqueeze(-1) * seen.unsqueeze(1))
 
 
 @dataclass(frozen=True)
@@ -120,9 +173,3 @@ class LinearFamily(Family, ABC):
     def emitted(self, plan: Tensor, values: Tensor, seen: Tensor) -> Atoms:
         mass, states = plan.T @ seen, torch.arange(plan.shape[1], device=plan.device)
         return Atoms(barycentres(plan.T @ values, mass), (states,), mass, self.kernel_loss)
-
-
-def every_pair(plan: Tensor, values: Tensor, seen: Tensor) -> Atoms:
-    """An atom for each step, state and feature, which suits any cost."""
-    states = torch.arange(plan.shape[1], device=plan.device).expand(plan.shape)
-    return Atoms(values.unsqueeze(1), (states,), plan.unsqueeze(-1) * seen.unsqueeze(1))

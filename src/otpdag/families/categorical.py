@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, distributions
 
+from otpdag.core.coupling import Atoms, barycentres
 from otpdag.families.base import Family, Given, Variable
 
 
@@ -28,6 +30,7 @@ class Categorical(Family):
     probs: Any = None
 
     support = "labels"
+    pseudo_count, start_blur, start_windows = 0.1, 0.3, (5, 1, 25, 3)
 
     def law(self, natural: Tensor, *extras: Tensor) -> distributions.Categorical:
         return Labels(logits=natural, validate_args=False)
@@ -40,6 +43,18 @@ class Categorical(Family):
 
     def typical_mean(self, variable: Variable) -> float:
         return 1 / variable.size
+
+    # As an emission, a value is one-hot.
+    def log_kernel(self, values: Tensor, seen: Tensor, natural: Tensor, *extras: Tensor) -> Tensor:
+        return values @ natural.log_softmax(-1).T
+
+    def emitted(self, plan: Tensor, values: Tensor, seen: Tensor) -> Atoms:
+        mass, states = plan.T @ seen[:, :1], torch.arange(plan.shape[1], device=plan.device)
+        return Atoms(barycentres(plan.T @ values, mass), (states,), mass[:, 0])
+
+    def every_pair(self, plan: Tensor, values: Tensor, seen: Tensor) -> Atoms:
+        states = torch.arange(plan.shape[1], device=plan.device).expand(plan.shape)
+        return Atoms(values.unsqueeze(1), (states,), plan * seen[:, :1])
 
     def frozen(self, variable: Variable, given: Given) -> dict[str, Tensor]:
         return {} if self.probs is None else {"natural": self.to_natural(given("probs", 0, 1, variable.size))}

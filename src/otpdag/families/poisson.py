@@ -11,6 +11,8 @@ from otpdag.families.base import Given, LinearFamily, Variable
 
 @dataclass(frozen=True)
 class Poisson(LinearFamily):
+    """A count. `rate` is held fixed where given."""
+
     rate: Any = None
 
     support, mean_name = "counts", "rate"

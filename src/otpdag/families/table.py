@@ -4,13 +4,16 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from otpdag.core.coupling import Atoms
 from otpdag.core.ranks import mean_over_ranks
-from otpdag.families.base import Family
+from otpdag.errors import InputError
+from otpdag.families.base import Family, Given
+from otpdag.families.scoring import scoring_step
 
 _LINEAR_BLEND = partial(torch.tensordot, dims=1)
 
@@ -40,13 +43,31 @@ class Table(nn.Module):
         self.natural = nn.Parameter(natural.contiguous())
         self.slopes = nn.Parameter(natural.new_zeros(*natural.shape, n_inputs)) if n_inputs else None
         for name in family.extras:
-            self.register_parameter(name, nn.Parameter(torch.zeros_like(natural)))
+            self.register_parameter(name, nn.Parameter(natural.new_zeros(family.extra_shape(natural.shape))))
+        self.scores = False  # whether slopes take natural steps too, which needs an exact coupling
+        self.least_log_scale = math.log(1e-12)
         self.register_buffer("prior_mean", torch.as_tensor(prior_mean, dtype=natural.dtype))
         self.register_buffer("mass", torch.zeros_like(natural))
 
     @property
     def extras(self) -> list[Tensor]:
-        return [getattr(self, name) for name in self.family.extras]
+        """A parameter that rows or features share is repeated for each."""
+        stored = (getattr(self, name) for name in self.family.extras)
+        return [each.expand(*self.natural.shape, *each.shape[self.natural.ndim :]) for each in stored]
+
+    def free(self, name: str) -> Tensor:
+        """The entries of a parameter that count. Labels' logits are relative to the likeliest one's."""
+        free = torch.ones_like(self.get_parameter(name), dtype=torch.bool)
+        if self.family.support == "labels":
+            free[torch.arange(len(free)), self.natural.argmax(-1)] = False
+        return free.tril() if name == "root" else free
+
+    def collapsed(self) -> Tensor:
+        """Whether a standard deviation has fallen to its floor."""
+        scales = self.family.log_scales(self)
+        if scales is None or not getattr(self, self.family.extras[0]).requires_grad:
+            return self.natural.new_zeros((), dtype=torch.bool)
+        return (scales < self.least_log_scale + 0.1).any()
 
     def forward(self, *parents: Tensor) -> Distribution:
         return self.family.law(self.predictor(parents), *(self.rows(each, parents) for each in self.extras))
@@ -87,7 +108,9 @@ class Table(nn.Module):
     def row_mass(self, atoms: Atoms) -> Tensor:
         """The weight that `atoms` put on each row, broadcastable to the parameters."""
         index, weight = self.row_index(atoms.parents), atoms.weight.detach()
-        if self.natural.ndim == 2 and self.family.support != "labels":  # each feature has its own weight
+        if (
+            self.natural.ndim == 2 and weight.ndim > index.ndim and self.family.support != "labels"
+        ):  # each feature has its own weight
             return torch.zeros_like(self.natural).index_add_(0, index.flatten(), weight.flatten(0, -2))
         index, weight = torch.broadcast_tensors(index, weight)
         mass = self.natural.new_zeros(len(self.natural)).index_add_(0, index.flatten(), weight.flatten())
@@ -102,8 +125,30 @@ class Table(nn.Module):
         """
         mass = mean_over_ranks(self.row_mass(atoms)) + self.pseudo_count
         self.mass.copy_(torch.where(self.mass > 0, self.mass.lerp(mass.expand_as(self.mass), rate), mass))
-        self.family.descend(self, rate / self.mass.clamp_min(1e-30), term_weight)
+        step = rate / self.mass.clamp_min(1e-30)
+        if self.slopes is None:
+            self.family.descend(self, step, term_weight)
+        else:
+            self.family.descend_extras(self, step, term_weight, scoring_step(self, atoms, rate, term_weight) / rate)
 
 
 def takes_natural_steps(mechanism: nn.Module) -> bool:
-    return isinstance(mechanism, Table) and mechanism.slopes is None
+    return isinstance(mechanism, Table) and (mechanism.slopes is None or mechanism.scores)
+
+
+def tables_of(model: nn.Module) -> list[Table]:
+    return [each for each in model.modules() if isinstance(each, Table)]
+
+
+def checked_fields(family: Family, owner: str, sizes: Sequence[int]) -> Given:
+    def given(name: str, low: float, high: float, *event: int) -> Tensor:
+        where = f"`{name}` of {owner}"
+        try:
+            array = np.broadcast_to(np.asarray(getattr(family, name), np.float64), (*sizes, *event))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{where} must be numbers of shape {(*sizes, *event)}.") from error
+        if not (((array >= low) & (array <= high)).all() and (not event or np.allclose(array.sum(-1), 1))):
+            raise InputError(f"{where} must lie in [{low:g}, {high:g}]{', and sum to 1' if event else ''}.")
+        return torch.tensor(array).reshape(-1, *event)
+
+    return given

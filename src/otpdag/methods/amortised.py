@@ -141,6 +141,7 @@ class AmortisedOTP(Method):
         "bars": Recipe(_topics, BARS),
         "topics": Recipe(_topics, _CORPUS),
         "poisson": Recipe(partial(_chains, spans=POISSON_SPANS), POISSON),
+        "hmm": Recipe(partial(_chains, spans=POISSON_SPANS), replace(POISSON, eta=1.0)),
         "chorales": Recipe(partial(_chains, spans=(0,)), _CHORALES),
         "images": Recipe(_images, _IMAGES),
         "network": Recipe(_network, _NETWORK),

@@ -10,7 +10,7 @@ from otpdag.baselines.hmm import BaumWelchModule, ChoraleMAPModule, PoissonMAPMo
 from otpdag.baselines.lda import BatchEMModule, SVIModule, VariationalTopics
 from otpdag.baselines.network_em import NetworkEMModule, check_enumerable
 from otpdag.baselines.vqvae import Autoencoder, VQVAEModule
-from otpdag.methods.exact import CHAIN_RACE, CHORALE_RACE, IMAGE_STEPS, NETWORK_RACE
+from otpdag.methods.exact import CHAIN_RACE, CHORALE_RACE, IMAGE_STEPS, NETWORK_RACE, OTP
 from otpdag.methods.method import Method, Recipe
 from otpdag.models.hmm.problem import ChainProblem
 from otpdag.models.network.problem import NetworkProblem
@@ -38,6 +38,12 @@ def _chains(module: Any, problem: ChainProblem, settings: Settings) -> Learner:
     return module(problem.starts(settings.n_init, settings.init), Batches(problem, problem.sequences, None), settings)
 
 
+def _any_chain(problem: ChainProblem, settings: Settings) -> Learner:
+    """With no push-forward term and no jumps, a natural step on the exact coupling is a step of EM."""
+    parts: dict[str, Any] = {"cost": "log_likelihood", "divergence": "kl", "update": "natural"}
+    return OTP.recipes["hmm"].build(problem, replace(settings, eta=0.0, epsilon=1.0, extrapolate=False, **parts))
+
+
 def _network(problem: NetworkProblem, settings: Settings) -> Learner:
     models, couplings = problem.coupled_starts(settings.n_init, settings.init)
     check_enumerable(models[0], couplings[0], problem.rows)
@@ -63,6 +69,7 @@ class BatchEM(Method):
         **_on_topics(BatchEMModule, epochs=50),
         "poisson": Recipe(partial(_chains, BaumWelchModule), CHAIN_RACE),
         "chorales": Recipe(partial(_chains, BaumWelchModule), CHORALE_RACE),
+        "hmm": Recipe(_any_chain, CHAIN_RACE),
         "network": Recipe(_network, NETWORK_RACE),
     }
 

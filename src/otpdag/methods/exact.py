@@ -1,5 +1,6 @@
 """`otp`: the entropic coupling itself as the backward map, and natural steps where a table has them."""
 
+import math
 from dataclasses import replace
 
 from otpdag.core.model import Model
@@ -18,10 +19,12 @@ from otpdag.training.settings import Settings
 from otpdag.training.simulators import GradientModule, SearchModule
 from otpdag.training.tasks import TRANSPORT_MODULES, DiscreteImageModule, NetworkModule
 from otpdag.training.updates import UpdateRule, adam
-from otpdag.training.windows import WindowsFirst
+from otpdag.training.windows import SmallFirst, windows_first
 
 _LEAST_ENTRIES = 20_000
 _MOST_PLAN_SIZE = 20_000_000  # entries × topics, which bounds memory
+_MOST_ENTRIES, _RACE_ROWS = 30_000_000, 2500  # in all the tables of a graph's step; in a step of its race
+_LAST_GAIN = 2e-5  # nats, over all the data
 
 # What the baselines share with `otp`, so that only the algorithm differs.
 CHAIN_RACE = Settings(max_steps=400, n_init=4, init="data", race_steps=25, tolerance=1e-6)
@@ -45,20 +48,47 @@ def _topics(problem: TopicProblem, settings: Settings) -> Learner:
     return TRANSPORT_MODULES[problem.task](models, Batches(problem, problem.documents, size), settings, maps)
 
 
+def _to_the_maximum(settings: Settings, smoothing: float, n_data: float) -> Settings:
+    """Without smoothing the user wants the likelihood itself, to compare models by, however much data there is."""
+    if smoothing:
+        return settings
+    return replace(
+        settings,
+        extrapolate=settings.extrapolate is not False,
+        tolerance=min(settings.tolerance, max(_LAST_GAIN / n_data, 1e-9)),
+    )
+
+
 def _chains(problem: ChainProblem, settings: Settings) -> Learner:
     models = problem.starts(settings.n_init, settings.init)
-    batches = WindowsFirst(problem, min(2 * settings.race_steps, (settings.max_steps or 0) // 2))
+    for model in models:
+        model.mechanisms["Z"].scores = True
+    batches = windows_first(problem, min(2 * settings.race_steps, (settings.max_steps or 0) // 2))
+    settings = _to_the_maximum(settings, problem.smoothing, len(problem.sequences.values))
     return TRANSPORT_MODULES[problem.task](models, batches, settings, [PathCoupling(problem.n_states) for _ in models])
 
 
 def _network(problem: NetworkProblem, settings: Settings) -> Learner:
     """Natural steps gain from all the rows that fit; Adam gains more from many small steps."""
-    (models, maps), rows = problem.coupled_starts(settings.n_init, settings.init), problem.rows
-    needs_adam = maps[0].proposal is not None or UpdateRule(adam, natural=True).optimised(models[0])
-    most = min(256 if needs_adam else 20_000, max(16, 2_000_000 // maps[0].plan(rows).largest))
-    return NetworkModule(
-        models, Batches(problem, rows, settings.batch_size or even_size(len(rows), most)), settings, maps
+    models, maps = problem.coupled_starts(settings.n_init, settings.init)
+    plan, graph = maps[0].plan(models[0], problem.rows), models[0].graph
+    if plan.sampled or UpdateRule(adam, natural=True).optimised(models[0]):
+        size = even_size(len(problem.rows), min(256, max(16, 2_000_000 // plan.largest)))
+        batches = Batches(problem, problem.rows, settings.batch_size or size)
+        return NetworkModule(models, batches, replace(settings, free_start=False), maps)
+    rows = problem.rows if settings.batch_size else problem.patterns
+    per_row = plan.n_points * (
+        plan.largest + sum(math.prod(problem.variables[each].size for each in scope) for scope in plan.scopes.values())
     )
+    batches = Batches(problem, rows, settings.batch_size or even_size(len(rows), max(16, _MOST_ENTRIES // per_row)))
+    if not len(maps[0].balances.members):  # without hidden classes there is little to choose between starts
+        settings = replace(settings, race_steps=min(settings.race_steps, 4 if graph.hidden else 0))
+    if batches.per_epoch == 1 and len(rows) > 2 * _RACE_ROWS:
+        sample = Batches(problem, rows, even_size(len(rows), _RACE_ROWS))
+        batches = SmallFirst(problem, rows, sample, min(settings.race_steps, (settings.max_steps or 0) // 2))
+    module = NetworkModule(models, batches, _to_the_maximum(settings, problem.smoothing, problem.n_rows), maps)
+    module.progress.winner = None if settings.race_steps else 0
+    return module
 
 
 def _images(problem: ImageProblem, settings: Settings) -> Learner:
@@ -90,8 +120,13 @@ class OTP(Method):
         "poisson": _exact(_chains, CHAIN_RACE),
         "chorales": _exact(_chains, CHORALE_RACE),
         "network": _exact(
-            _network, replace(NETWORK_RACE, learning_rate=0.03, warmup_steps=30, decay_from=0.4), "batch_size"
+            _network,
+            replace(
+                NETWORK_RACE, learning_rate=0.03, warmup_steps=30, decay_from=0.4, extrapolate=True, free_start=True
+            ),
+            "batch_size",
         ),
+        "hmm": _exact(_chains, replace(CHAIN_RACE, extrapolate=True, free_start=True)),
         "simulator": Recipe(SearchModule, Settings(max_steps=300, divergence="sliced")),
         "differentiable": Recipe(
             GradientModule,

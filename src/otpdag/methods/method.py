@@ -74,7 +74,7 @@ class Method:
     def module(self, problem: Any, settings: Settings) -> Learner:
         module = self.recipes[problem.task].build(problem, settings)
         usual = self._defaults(problem.task, settings.reading)
-        module.task = problem.task
+        module.task, module.problem = problem.task, problem
         module.usual_steps = (usual.epochs or 0) * module.batches.per_epoch or usual.max_steps or 0
         return module
 

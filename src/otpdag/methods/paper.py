@@ -57,6 +57,11 @@ def _poisson(problem: ChainProblem, settings: Settings) -> Learner:
     return tasks.PoissonHMMModule([poisson_start(problem)], batches, settings, [_step_map(problem, settings)])
 
 
+def _any_chain(problem: ChainProblem, settings: Settings) -> Learner:
+    batches, models = Batches(problem, problem.sequences, None), problem.starts(1, "data")
+    return tasks.HMMModule(models, batches, settings, [_step_map(problem, settings)])
+
+
 def _chorales(problem: ChainProblem, settings: Settings) -> Learner:
     backward_map = _step_map(problem, settings, int(problem.sequences.lengths.max()))
     batches = Batches(problem, problem.sequences, settings.batch_size)
@@ -106,6 +111,12 @@ class PaperOTP(Method):
         ),
         "poisson": Recipe(
             _poisson,
+            replace(_HMM, epochs=20_000, eta=0.1, backward="perceptron", cost="noisy"),
+            text={**_TEXT, "divergence": "kl"},
+        ),
+        # The paper has no other emissions; this is its Poisson recipe, from a start in the data's range.
+        "hmm": Recipe(
+            _any_chain,
             replace(_HMM, epochs=20_000, eta=0.1, backward="perceptron", cost="noisy"),
             text={**_TEXT, "divergence": "kl"},
         ),

@@ -43,6 +43,7 @@ ITEMS = {
     "transport": Item("make transport", "transport", own_tables.transport),
     "theorem": Item("make theorem", "theorem", own_tables.theorem),
     "simulators": Item("make simulators", "simulators", own_tables.simulators),
+    "classics": Item("make classics", "classics", own_tables.classics),
     "bench": Item("make bench", "bench", own_tables.bench, {"bench": bench_figures}),
 }
 

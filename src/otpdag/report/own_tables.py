@@ -5,7 +5,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from otpdag.report.groups import Group, varied
+from otpdag.report.groups import Group, Stat, varied
 from otpdag.report.table import DATA, METHOD, RUN_COLUMNS, Column, Panel, Table, measured_rows
 
 _BOOKKEEPING = {"steps", "epochs", "seconds", "score_is_exact", "test_images"}
@@ -121,6 +121,24 @@ def simulators(groups: list[Group]) -> Table:
         "10,000 simulations; sbi runs three rounds of NPE on 2,000 each. Both give their posterior mean."
     )
     return Table("Simulators", bench(groups).panels, [note])
+
+
+def classics(groups: list[Group]) -> Table:
+    rows = measured_rows(groups)
+    for row, group in zip(rows, groups, strict=True):
+        row.update(known=Stat(group.values("known")[0]), source=group.first.details["note"].partition(" Cores")[0])
+        row.update(log_likelihood=Stat(row["log_likelihood"].mean), shortfall=Stat(max(group.values("shortfall"))))
+        row["seconds"] = Stat(max(group.values("seconds")))
+    columns = (
+        DATA,
+        Column("log_likelihood", "ours", 3),
+        Column("known", "known maximum", 3),
+        Column("source", "from"),
+        Column("shortfall", "worst seed's shortfall", 3),
+        Column("seconds", "most seconds"),
+        RUN_COLUMNS[0],
+    )
+    return Table("Classic data sets", [Panel("", columns, rows, "Log-likelihoods, by otp with smoothing=0.")])
 
 
 def _chosen(keys: list[str], group: Group) -> dict[str, str]:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
+from otpdag.families.table import Table
 from otpdag.models.network.base import Network
 from otpdag.training.history import remaining_fall
 from otpdag.training.learner import Learner
@@ -35,10 +36,16 @@ def diagnose(module: Learner, history: pd.DataFrame) -> bool:
     if hurried := _hurried(module, history):
         message = f"These parameters were still moving as fast as the steps allow: {', '.join(hurried)}."
         warnings.warn(f"{message} Start them nearer, or raise learning_rate.", ConvergenceWarning, stacklevel=4)
+    mechanisms = module.model.mechanisms.items() if hasattr(module.model, "mechanisms") else ()
+    if collapsed := [name for name, each in mechanisms if isinstance(each, Table) and each.collapsed()]:
+        message = (
+            f"A variance of {', '.join(collapsed)} has collapsed onto a few rows, so the likelihood means nothing."
+        )
+        warnings.warn(f"{message} Use fewer states, or drop a constant column.", ConvergenceWarning, stacklevel=4)
     if module.settings.epsilon and len(history) and not history["information"].any():
         warnings.warn("epsilon had no effect: this backward map has no information term.", stacklevel=4)
     settled = module.finished and not module.watches_tolerance() and fall <= _SETTLED
-    return (progress.converged or settled) and not (progress.idle or hurried or verdict is False)
+    return (progress.converged or settled) and not (progress.idle or hurried or collapsed or verdict is False)
 
 
 def _hurried(module: Learner, history: pd.DataFrame) -> list[str]:
@@ -50,7 +57,7 @@ def _hurried(module: Learner, history: pd.DataFrame) -> list[str]:
     return [
         f"{node}.{name}"
         for node, declared in module.model.dag._declared.items()
-        if declared.mechanism is not None
+        if declared.mechanism is not None and not declared.carried
         for name, start in declared.mechanism.named_parameters()
         if ((module.model.mechanisms[node].module.get_parameter(name).cpu() - start.cpu()).abs() > reach / 2).any()
     ]

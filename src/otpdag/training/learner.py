@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from otpdag.core.ranks import mean_over_ranks
 from otpdag.errors import InputError, unknown
+from otpdag.families.table import tables_of
 from otpdag.training.batches import Batches
 from otpdag.training.checkpoints import FORMAT_VERSION, renamed_state
 from otpdag.training.history import history_frame, is_kept
@@ -52,6 +53,7 @@ class Learner(pl.LightningModule, ABC):
     closed_form: ClassVar = False  # whether `terms` takes the step itself, without gradients
     race_losses: Tensor
     task: str
+    problem: Any
     usual_steps: int  # what the method takes by default
 
     def __init__(
@@ -214,6 +216,8 @@ class Learner(pl.LightningModule, ABC):
         if progress.winner is None:
             self.race_losses.lerp_(losses.double(), 1.0 if share == 1 else 0.3)
             if progress.step >= self.settings.race_steps:
+                for index, model in enumerate(self.starts):  # a collapsed start has a likelihood that means nothing
+                    self.race_losses[index] += 1e6 * sum(each.collapsed() for each in tables_of(model))
                 progress.winner = self.leader
         else:
             progress.converged = self.has_converged()
@@ -266,3 +270,11 @@ class Learner(pl.LightningModule, ABC):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if checkpoint["format_version"] == 1:
             checkpoint["state_dict"] = renamed_state(checkpoint["state_dict"], self.state_dict())
+        # Tables that Adam moved when the checkpoint was written may take natural steps now.
+        fresh = self.configure_optimizers().state_dict()
+        sizes = [
+            [len(group["params"]) for group in each["param_groups"]]
+            for each in (fresh, *checkpoint.get("optimizer_states", ()))
+        ]
+        if sum(sizes[0]) != sum(sizes[-1]):
+            checkpoint["optimizer_states"] = [fresh]

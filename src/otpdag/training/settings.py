@@ -52,6 +52,8 @@ class Settings:
     reading: str | None = None  # whether the paper's "code" or its "text" wins a conflict
     keep_best: bool | None = None  # whether to end on the weights of the pass with the least loss
     model_speedup: float | None = None  # the mechanisms' learning rate, over the backward map's
+    extrapolate: bool | None = None  # whether natural steps on the whole data jump ahead along their path
+    free_start: bool | None = None  # whether the first of several starts is spared a constraint that ends anyway
 
     def __post_init__(self) -> None:
         for name in ("max_steps", "epochs", "batch_size", "n_init"):
@@ -68,7 +70,7 @@ class Settings:
         for name, options in (("init", ("data", "random")), ("reading", ("code", "text"))):
             if getattr(self, name) not in (None, *options):
                 raise unknown(name, getattr(self, name), options)
-        for name in ("polish", "keep_best"):
+        for name in ("polish", "keep_best", "extrapolate", "free_start"):
             if getattr(self, name) not in (None, True, False):
                 raise InputError(f"{name} must be true or false, not {getattr(self, name)!r}.")
 

@@ -31,11 +31,11 @@ class TopicLearner(Learner):
 class ChainLearner(Learner):
     def estimates(self) -> list[np.ndarray]:
         """The start, the transitions and each state's means."""
-        means = self.model.family.to_mean(self.model.mechanisms["X"].natural.double())
+        means = self.model.emissions["X"].family.to_mean(self.model.mechanisms["X"].natural.double())
         return [*(_array(each.exp()) for each in self.model.log_chain()), _array(means)]
 
     def scores(self, data: Sequences) -> dict[str, float]:
-        total = self.model.log_likelihood(data.to(self.device)).cpu() + self.model.family.log_base(data.values)
+        total = self.model.log_likelihood(data.to(self.device)).cpu() + self.model.log_base(data)
         return {"nats": -float(total) / len(data.values)}
 
 
@@ -74,6 +74,10 @@ class ChoraleHMMModule(TransportModule, ChainLearner):
     """Section 4.2, polyphonic music: Figure 5b."""
 
 
+class HMMModule(TransportModule, ChainLearner):
+    """A chain with any emissions."""
+
+
 class DiscreteImageModule(TransportModule, ImageLearner):
     """Section 4.3: Table 4."""
 
@@ -87,6 +91,7 @@ TRANSPORT_MODULES: dict[str, Any] = {
     "topics": CorpusLDAModule,
     "poisson": PoissonHMMModule,
     "chorales": ChoraleHMMModule,
+    "hmm": HMMModule,
     "images": DiscreteImageModule,
     "network": NetworkModule,
 }

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor, nn
 
+from otpdag.core.balance import Balance
 from otpdag.core.coupling import Coupling
 from otpdag.core.model import BackwardMap, Model, Weights
 from otpdag.core.objective import objective
 from otpdag.training.batches import Batches
+from otpdag.training.extrapolation import extrapolate
 from otpdag.training.learner import Learner
 from otpdag.training.settings import Settings
 
@@ -32,16 +35,38 @@ class TransportModule(Learner):
     def weights(self) -> Weights:
         return Weights(self.in_force["epsilon"], self.in_force["eta"])
 
+    def weights_of(self, start: int) -> Weights:
+        free = (
+            self.settings.free_start
+            and self.settings.polish
+            and self.settings.eta == 1
+            and start == 0
+            and len(self.starts) > 1
+        )
+        return replace(self.weights, eta=0.0) if free else self.weights
+
     def terms(self, start: int, batch: Any) -> dict[str, Tensor]:
-        model = self.start(start)
-        coupling = self._couplings[start] = self.backward_maps[start](model, batch, self.weights)
-        return objective(model, coupling, self.cost, self.divergence, self.weights)
+        model, weights = self.start(start), self.weights_of(start)
+        coupling = self._couplings[start] = self.backward_maps[start](model, batch, weights)
+        return objective(model, coupling, self.cost, self.divergence, weights)
 
     def advance(self, start: int) -> None:
         backward_map: Any = self.backward_maps[start]
-        stepped = self.start(start), self._couplings.pop(start), self.weights, self.natural_rate()
+        stepped = self.start(start), self._couplings.pop(start), self.weights_of(start), self.natural_rate()
         backward_map.advance(*stepped)
         self.update_rule.finish(*stepped)
+
+    def has_converged(self) -> bool:
+        steady = self.weights.epsilon == 1 and not (
+            self.weights.eta and any(isinstance(each, Balance) for each in self.modules())
+        )
+        if not (self.settings.extrapolate and self.watches_tolerance() and steady) or self.optimises():
+            return super().has_converged()
+        may_jump = self.progress.step < self.max_steps
+        return extrapolate(self.model, self.progress.memory, self._read[0][0], may_jump) < self.settings.tolerance
+
+    def _row(self, start: int) -> dict[str, float]:
+        return super()._row(start) | {"eta": self.weights_of(start).eta}
 
     def natural_rate(self) -> float:
         """1 on the whole data. On minibatches, constant and then like 1/t, which averages their noise."""

@@ -1,4 +1,4 @@
-"""Batches for long sequences."""
+"""Small batches first, and then the whole data. Finding the right basin needs little; only the last steps need all."""
 
 from typing import Any
 
@@ -10,18 +10,10 @@ from otpdag.training.batches import Batches, even_size
 _WINDOW, _STEPS_PER_BATCH = 250, 25_000
 
 
-class WindowsFirst(Batches):
-    """Samples of short windows for the first `n_steps`, and then the whole sequences.
-
-    Finding the right basin needs little data; only the last few steps need all of it.
-    """
-
-    def __init__(self, problem: ChainProblem, n_steps: int) -> None:
-        super().__init__(problem, problem.sequences, None)
-        windows, total = problem.sequences.windows(_WINDOW), len(problem.sequences.values)
-        size = even_size(len(windows), max(1, len(windows) * _STEPS_PER_BATCH // total))
-        self.windows = Batches(problem, windows, size)
-        self.n_steps = n_steps if total > 2 * _STEPS_PER_BATCH else 0
+class SmallFirst(Batches):
+    def __init__(self, problem: Any, data: Any, windows: Batches, n_steps: int) -> None:
+        super().__init__(problem, data, None)
+        self.windows, self.n_steps = windows, n_steps
 
     def share(self, step: int) -> float:
         return self.windows.share(step) if step < self.n_steps else 1.0
@@ -32,3 +24,12 @@ class WindowsFirst(Batches):
 
     def batch(self, step: int, rank: int = 0, n_ranks: int = 1) -> Any:
         return (self.windows.batch if step < self.n_steps else super().batch)(step, rank, n_ranks)
+
+
+def windows_first(problem: ChainProblem, n_steps: int) -> SmallFirst:
+    """Samples of short windows, for a long series."""
+    windows, total = problem.sequences.windows(_WINDOW), len(problem.sequences.values)
+    size = even_size(len(windows), max(1, len(windows) * _STEPS_PER_BATCH // total))
+    return SmallFirst(
+        problem, problem.sequences, Batches(problem, windows, size), n_steps * (total > 2 * _STEPS_PER_BATCH)
+    )

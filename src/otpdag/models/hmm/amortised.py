@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from otpdag.core.coupling import Constraint, Coupling
 from otpdag.core.model import BackwardMap, Weights
 from otpdag.core.networks import MakeNetwork, build_network
-from otpdag.families.base import every_pair
 from otpdag.models.hmm.chain import HiddenMarkovModel
 from otpdag.models.hmm.sequences import Sequences
 
@@ -63,17 +62,22 @@ class PairMap(BackwardMap):
         return self.reader(sequences)
 
     def forward(self, model: HiddenMarkovModel, sequences: Sequences, weights: Weights) -> Coupling:
-        log_states, emission = self.state_logits(sequences).double().log_softmax(-1), model.mechanisms["X"]
-        states, (log_start, log_transitions) = log_states.exp(), model.log_chain()
+        log_states = self.state_logits(sequences).double().log_softmax(-1)
+        states, (log_start, log_transitions) = log_states.exp(), model.log_chain(sequences)
         continues = sequences.continues.unsqueeze(-1)
         previous = states.roll(1, 0) * continues
-        predicted = torch.where(continues, previous @ log_transitions.exp(), log_start.exp())
-        found, expected = (torch.cat([previous, each], -1) for each in (states, predicted))
+        moved = (previous.unsqueeze(1) @ log_transitions.exp()).squeeze(1)
+        found, expected = (
+            torch.cat([previous, each], -1) for each in (states, moved.where(continues, log_start.exp()))
+        )
 
-        # One more step, at the data's mean, smooths every state as the other methods' prior does.
-        plan = F.pad(states / len(states), (0, 0, 0, 1), value=emission.pseudo_count)
-        values = torch.vstack([sequences.values, emission.prior_mean])
-        seen = F.pad(sequences.seen, (0, 0, 0, 1), value=1)
-        atoms = (model.family.emitted if self.merged else every_pair)(plan, values, seen)
+        # One more step, at the prior's mean, smooths every state as the other methods' prior does.
+        tables = [table for _, table in model.emitters()]
+        plan = F.pad(states / len(states), (0, 0, 0, 1), value=min(each.pseudo_count for each in tables))
+        priors = [
+            each.prior_mean.clamp_max(1) if each.family.support == "counts" else each.prior_mean for each in tables
+        ]
+        values, seen = torch.vstack([sequences.values, torch.cat(priors)]), F.pad(sequences.seen, (0, 0, 0, 1), value=1)
+        atoms = model.atoms(plan, values, seen, self.merged)
         information = (states * log_states).sum(-1).mean() + math.log(states.shape[1])
-        return Coupling({"X": atoms}, [Constraint(found, expected, categorical=True)], information)
+        return Coupling(atoms, [Constraint(found, expected, categorical=True)], information)

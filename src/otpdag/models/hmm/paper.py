@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from otpdag.core.coupling import Atoms, Constraint, Coupling
 from otpdag.core.model import BackwardMap, Weights
 from otpdag.core.relaxations import gumbel_softmax
+from otpdag.families import Categorical, MultivariateNormal
 from otpdag.models.hmm.chain import HiddenMarkovModel, sticky_concentration
 from otpdag.models.hmm.problem import ChainProblem
 from otpdag.models.hmm.sequences import Sequences
@@ -44,7 +45,18 @@ class StepMap(BackwardMap):
         size, steps_summed = n_steps, 1.0
         if self.padded_length:
             size, steps_summed = len(sequences) * self.padded_length * n_features, n_steps / len(sequences)
-        atoms = Atoms(sequences.values.float(), (gumbel_softmax(logits, self.tau),), sequences.seen.float() / size)
+        states, atoms = gumbel_softmax(logits, self.tau), {}
+        for name, family, values, seen in model.parts(sequences.values.float(), sequences.seen.float()):
+            if isinstance(family, Categorical | MultivariateNormal):  # one cost for all its features
+                values, seen = (
+                    values.masked_fill(seen == 0, 0 if family.support == "labels" else torch.nan),
+                    seen.amax(1),
+                )
+            atoms[name] = Atoms(values.to(model.mechanisms[name].natural.dtype), (states,), seen / size)
         previous = torch.where(sequences.continues, logits.argmax(-1).roll(1), logits.shape[1])
-        targets = model.mechanisms["Z"].log_probabilities().exp().float().index_select(0, previous)
-        return Coupling({"X": atoms}, [Constraint(logits.softmax(-1), targets, steps_summed, categorical=True)])
+        chain = model.mechanisms["Z"]
+        if chain.slopes is None:
+            targets = chain.log_probabilities().exp().float().index_select(0, previous)
+        else:
+            targets = chain(previous, *sequences.drivers.T).probs.float()
+        return Coupling(atoms, [Constraint(logits.softmax(-1), targets, steps_summed, categorical=True)])

@@ -1,49 +1,65 @@
 """Sequences to fit an HMM to, and the parts of its chain that the user holds fixed."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from otpdag.families import Family
+from otpdag.families.base import Variable
 from otpdag.models.hmm.chain import HiddenMarkovModel
+from otpdag.models.hmm.emissions import Emission
 from otpdag.models.hmm.sequences import Sequences
-from otpdag.models.hmm.starts import random_means, starting_means
+from otpdag.models.hmm.starts import clustered, follow_chain, in_segments, random_means, start_spreads
 
 
 @dataclass
 class ChainProblem:
+    """Real values of `sequences` are standardised."""
+
     task: str
     sequences: Sequences
-    family: Family
+    emissions: Sequence[Emission]
     n_states: int
     seed: int
     validation: Sequences | None = None
     transmat: Tensor | None = None
     startprob: Tensor | None = None
+    smoothing: float = 1.0
+    covariates: dict[str, Variable] = field(default_factory=dict)
 
     def sample(self) -> Sequences:
         return self.sequences
 
     def model(self, natural: Tensor, transitions: Tensor, fixed: tuple[bool, bool] = (False, False)) -> Any:
         """`fixed` holds the transitions and the start even where the user gave none."""
-        even = torch.full((self.n_states,), 1 / self.n_states, dtype=torch.float64)
+        even, sequences = torch.full((self.n_states,), 1 / self.n_states, dtype=torch.float64), self.sequences
         chain = [transitions if self.transmat is None else self.transmat]
         chain.append(even if self.startprob is None else self.startprob)
         rows = [fixed[0] or self.transmat is not None] * self.n_states + [fixed[1] or self.startprob is not None]
-        return HiddenMarkovModel(self.family, natural, torch.vstack(chain), torch.tensor(rows), self.sequences)
+        prior = sequences.means(), self.smoothing / len(sequences.values)
+        return HiddenMarkovModel(
+            self.emissions, natural, torch.vstack(chain), torch.tensor(rows), *prior, sequences.covariates.shape[1]
+        )
 
     def starts(self, count: int | None, init: str | None) -> list[HiddenMarkovModel]:
-        rng, windows, models = np.random.default_rng(self.seed), self.family.start_windows, []
+        rng, windows, models = np.random.default_rng(self.seed), self.emissions[0].family.start_windows, []
+        # Under a fixed chain that tells its states apart, it matters which cluster is which state.
+        ordered = self.transmat is not None and len(self.transmat.unique()) > 2
         for index in range(count or 1):
-            means, transitions = (
-                random_means(self.sequences, self.n_states, rng)
-                if init == "random"
-                else starting_means(self.family, self.sequences, self.n_states, rng, windows[index % len(windows)])
-            )
-            models.append(self.model(self.family.to_natural(means), transitions))
+            given = self.emissions, self.sequences, self.n_states, rng
+            if init == "random":
+                start = random_means(*given)
+            elif ordered and index % 4 == 0:
+                start = in_segments(*given)
+            else:
+                start = clustered(*given, windows[index % len(windows)], by_rank=index % 4 == 3)
+            models.append(self.model(start.natural, start.transitions))
+            start_spreads(models[-1], self.sequences, start)
+            if ordered and init != "random":
+                follow_chain(models[-1], self.sequences)
         return models
 
     def arguments(self) -> dict[str, Any]:

@@ -88,9 +88,14 @@ class _Packing:
 def predictions(
     log_start: Tensor, log_transition: Tensor, log_emission: Tensor, lengths: Tensor, best_path: bool = False
 ) -> Tensor:
-    """log p(zₜ, x₁..xₜ₋₁) for every step, or its maximum over paths. Shapes: (K,), (K, K), (T, K) -> (T, K)."""
+    """log p(zₜ, x₁..xₜ₋₁) for every step, or its maximum over paths. Shapes: (K,), (K, K), (T, K) -> (T, K).
+
+    Transitions that vary are (T, K, K), into each step.
+    """
     n_steps, n_states = log_emission.shape
     general = _max_product if best_path else _log_product
+    if log_transition.ndim == 3:
+        return _doubling_scan(log_start, log_emission.unsqueeze(-1) + log_transition.roll(-1, 0), lengths, general)
     scaled = not best_path and bool(can_scale(log_transition))
     product, matrix = (_scaled_product, log_transition.exp()) if scaled else (general, log_transition)
 
@@ -133,7 +138,10 @@ def log_likelihood(log_start: Tensor, log_transition: Tensor, log_emission: Tens
 def viterbi(log_start: Tensor, log_transition: Tensor, log_emission: Tensor, lengths: Tensor) -> Tensor:
     """The most probable path, (T,)."""
     best = predictions(log_start, log_transition, log_emission, lengths, best_path=True) + log_emission
-    pointers = torch.cat([(part.unsqueeze(-1) + log_transition).argmax(1) for part in best.split(1000)])
+    onward = log_transition.roll(-1, 0) if log_transition.ndim == 3 else log_transition.expand(len(best), -1, -1)
+    pointers = torch.cat(
+        [(a.unsqueeze(-1) + b).argmax(1) for a, b in zip(best.split(1000), onward.split(1000), strict=True)]
+    )
     ends = lengths.cumsum(0) - 1
     pointers[ends] = best[ends].argmax(-1, keepdim=True)  # a sequence's last state ignores what follows
     state, path = 0, []

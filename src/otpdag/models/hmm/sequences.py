@@ -1,6 +1,6 @@
 """Sequences of different lengths, stored end to end so that padding cannot be mistaken for data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -14,11 +14,13 @@ class Sequences:
     values: Tensor  # (steps, features); 0 where missing
     seen: Tensor  # (steps, features); 1 where observed, else 0
     lengths: Tensor  # (sequences,)
+    covariates: Tensor  # (steps, covariates), standardised; a step's drive the move to the next
 
     @classmethod
-    def of(cls, values: np.ndarray, lengths: np.ndarray) -> Self:
+    def of(cls, values: np.ndarray, lengths: np.ndarray, covariates: np.ndarray | None = None) -> Self:
         steps = torch.tensor(values, dtype=torch.float64)
-        return cls(steps.nan_to_num(0.0), (~steps.isnan()).double(), torch.tensor(lengths, dtype=torch.long))
+        drivers = steps[:, :0] if covariates is None else torch.tensor(covariates, dtype=torch.float64)
+        return cls(steps.nan_to_num(0.0), (~steps.isnan()).double(), torch.tensor(lengths, dtype=torch.long), drivers)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -37,22 +39,32 @@ class Sequences:
         flags = torch.ones(len(self.values), dtype=torch.bool, device=self.device)
         return flags.index_fill_(0, self.starts, False)
 
+    @cached_property
+    def drivers(self) -> Tensor:
+        """The covariates of the move into each step; 0 where a sequence opens."""
+        return self.covariates.roll(1, 0) * self.continues.unsqueeze(-1)
+
+    def standardised(self, centre: Tensor, scale: Tensor) -> "Sequences":
+        return replace(self, values=(self.values - centre) / scale * self.seen)
+
     def means(self) -> Tensor:
         """Each feature's mean, kept off 0 and 1."""
         return (self.values.sum(0) + 0.5) / (self.seen.sum(0) + 1)
 
     def to(self, device: torch.device) -> "Sequences":
-        return Sequences(self.values.to(device), self.seen.to(device), self.lengths.to(device))
+        return Sequences(
+            self.values.to(device), self.seen.to(device), self.lengths.to(device), self.covariates.to(device)
+        )
 
     def __getitem__(self, rows: Tensor) -> "Sequences":
         lengths = self.lengths[rows]
         shift = (self.starts[rows] - (lengths.cumsum(0) - lengths)).repeat_interleave(lengths)
         steps = torch.arange(len(shift), device=self.device) + shift
-        return Sequences(self.values[steps], self.seen[steps], lengths)
+        return Sequences(self.values[steps], self.seen[steps], lengths, self.covariates[steps])
 
     def windows(self, size: int) -> "Sequences":
         """The same steps, with every sequence cut into pieces of at most `size`."""
-        return Sequences(self.values, self.seen, cut(self.lengths, size)[0])
+        return replace(self, lengths=cut(self.lengths, size)[0])
 
 
 def cut(lengths: Tensor, size: int) -> tuple[Tensor, Tensor]:

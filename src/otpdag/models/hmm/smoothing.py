@@ -18,16 +18,28 @@ class Posterior:
     log_likelihood: Tensor  # summed over sequences
     states: Tensor  # (T, K)
     first_states: Tensor  # (K,), summed over sequences
-    transitions: Tensor  # (K, K), expected counts
+    transitions: Tensor  # (K, K), expected counts; (T, K, K), into each step, where transitions vary
 
 
 @torch.no_grad()
 def smooth(log_start: Tensor, log_transition: Tensor, log_emission: Tensor, lengths: Tensor) -> Posterior:
     """Shapes: (K,), (K, K), (T, K), and the lengths of the sequences that make up T."""
     n_steps, n_states = log_emission.shape
+    if log_transition.ndim == 3:
+        return with_varying_transitions(log_start, log_transition, log_emission, lengths)
     worth_cutting = n_steps * n_states**2 * (n_states + 20) < lengths.max() * _OVERHEAD_IN_PRODUCTS
     algorithm = in_chunks if worth_cutting & can_scale(log_transition) else in_logs
     return algorithm(log_start, log_transition, log_emission, lengths)
+
+
+def with_varying_transitions(log_start: Tensor, log_moves: Tensor, log_emission: Tensor, lengths: Tensor) -> Posterior:
+    forward, ends = predictions(log_start, log_moves, log_emission, lengths) + log_emission, lengths.cumsum(0)
+    reversed_chain = torch.zeros_like(log_start), log_moves.mT.flip(0).roll(1, 0), log_emission.flip(0), lengths.flip(0)
+    states = (forward + predictions(*reversed_chain).flip(0)).softmax(-1)
+    pairs = (forward.roll(1, 0).unsqueeze(-1) + log_moves).softmax(1) * states.index_fill(
+        0, ends - lengths, 0
+    ).unsqueeze(1)
+    return Posterior(forward[ends - 1].logsumexp(-1).sum(), states, states[ends - lengths].sum(0), pairs)
 
 
 def in_logs(log_start: Tensor, log_transition: Tensor, log_emission: Tensor, lengths: Tensor) -> Posterior:

@@ -1,39 +1,142 @@
 """Starting parameters, shared by every method but `otp_paper`."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
 import numpy as np
 import torch
 from scipy.ndimage import uniform_filter1d
+from scipy.stats import rankdata
 from torch import Tensor
 
-from otpdag.families import Family
+from otpdag.families.normal import weighted_moments
 from otpdag.models.clustering import cluster
+from otpdag.models.hmm.chain import HiddenMarkovModel
+from otpdag.models.hmm.emissions import Emission
+from otpdag.models.hmm.recursions import log_likelihood
 from otpdag.models.hmm.sequences import Sequences
 
-_MAX_CLUSTERED = 5000
+_MAX_CLUSTERED, _MOST_REORDERED = 5000, 12
 
 
-def starting_means(
-    family: Family, sequences: Sequences, n_states: int, rng: np.random.Generator, window: int
-) -> tuple[Tensor, Tensor]:
-    """Emission means (K, features) and transitions (K, K), from k-means on a moving average."""
-    values, seen = sequences.values.numpy(), sequences.seen.numpy()
-    overall = sequences.means().numpy()
-    smoothed = uniform_filter1d(np.where(seen > 0, values, overall), window, axis=0).clip(0)
-    steps = rng.permutation(len(values))[:_MAX_CLUSTERED]
-    members = cluster(family.stabilised(smoothed[steps]), n_states, int(rng.integers(2**31)))
-    sizes = members.sum(0)[:, None]
-    blur = family.start_blur * sizes + 0.1
-    means = (members.T @ smoothed[steps] + blur * overall) / (sizes + blur)
-    stay = max(0.5, 1 - 1 / window)
-    return _jittered(means, rng, 0.01), stay * torch.eye(n_states).double() + (1 - stay) / n_states
+@dataclass(frozen=True)
+class Start:
+    natural: Tensor  # (K, features)
+    transitions: Tensor
+    steps: np.ndarray  # a sample of them
+    members: np.ndarray  # (sample, K)
 
 
-def random_means(sequences: Sequences, n_states: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-    """The data's mean with noise, and random transitions."""
+def clustered(
+    emissions: Sequence[Emission],
+    sequences: Sequences,
+    n_states: int,
+    rng: np.random.Generator,
+    window: int,
+    by_rank: bool,
+) -> Start:
+    """From k-means on a moving average. On ranks, a wide group far away cannot draw every centre to itself."""
+    smoothed = _filled(sequences)
+    by_rank = by_rank and any(each.family.support == "reals" for each in emissions)
+    window = 1 if by_rank else window
+    if window > 1:
+        smoothed = uniform_filter1d(smoothed, window, axis=0)
+    steps = rng.permutation(len(smoothed))[:_MAX_CLUSTERED]
+    parts = [
+        part if each.family.support == "reals" else part.clip(0)
+        for each, part in zip(emissions, _split(emissions, smoothed[steps]), strict=True)
+    ]
+    points = np.hstack([each.family.stabilised(part) for each, part in zip(emissions, parts, strict=True)])
+    points = rankdata(points, axis=0) if by_rank else points
+    members, stay = cluster(points, n_states, int(rng.integers(2**31))), max(0.5, 1 - 1 / window)
+    natural = _natural(emissions, sequences, np.hstack(parts), members, rng)
+    return Start(natural, stay * torch.eye(n_states).double() + (1 - stay) / n_states, steps, members)
+
+
+def in_segments(emissions: Sequence[Emission], sequences: Sequences, n_states: int, rng: np.random.Generator) -> Start:
+    """Each sequence passes through the states in order, as under a left-to-right chain."""
+    lengths = sequences.lengths.numpy()
+    places = (np.arange(lengths.sum()) - sequences.starts.numpy().repeat(lengths)) / lengths.repeat(lengths)
+    steps = rng.permutation(len(places))[:_MAX_CLUSTERED]
+    members = np.eye(n_states)[(places[steps] * n_states).astype(int)]
+    natural = _natural(emissions, sequences, _filled(sequences)[steps], members, rng)
+    return Start(natural, torch.eye(n_states).double(), steps, members)
+
+
+def random_means(emissions: Sequence[Emission], sequences: Sequences, n_states: int, rng: np.random.Generator) -> Start:
+    """The data's mean with noise, and random transitions. Noise only lowers a probability, to keep it below 1."""
     overall = sequences.means().expand(n_states, -1).numpy()
-    return _jittered(overall, rng, 0.5), torch.tensor(rng.dirichlet(np.ones(n_states), n_states))
+    pairs = zip(emissions, _split(emissions, overall), _split(emissions, rng.normal(size=overall.shape)), strict=True)
+    parts = [
+        each.family.to_natural(
+            torch.tensor(noise if each.family.support == "reals" else mean * np.exp(-np.abs(noise) / 2))
+        )
+        for each, mean, noise in pairs
+    ]
+    steps = np.arange(min(len(sequences.values), _MAX_CLUSTERED))
+    transitions = torch.tensor(rng.dirichlet(np.ones(n_states), n_states))
+    return Start(torch.hstack(parts), transitions, steps, np.ones((len(steps), n_states)))
 
 
-def _jittered(means: np.ndarray, rng: np.random.Generator, spread: float) -> Tensor:
-    """Only downwards, so that probabilities stay below 1."""
-    return torch.tensor(means * np.exp(-spread * np.abs(rng.normal(size=means.shape))))
+@torch.no_grad()
+def start_spreads(model: HiddenMarkovModel, sequences: Sequences, start: Start) -> None:
+    """A cluster too small to show its own spread takes that of all the data."""
+    members = torch.tensor(start.members)
+    members = members.where(members.sum(0) > 3, 1)
+    if any(each.family.extras for each in model.emissions.values()):
+        values = torch.tensor(_filled(sequences)[start.steps])
+        for name, family, part, _ in model.parts(values, values):
+            table = model.mechanisms[name]
+            least = torch.eye(part.shape[1]) * np.exp(2 * table.least_log_scale + 12)
+            family.start_extras(table, weighted_moments(members, part)[1] + least)
+
+
+@torch.no_grad()
+def follow_chain(model: HiddenMarkovModel, sequences: Sequences) -> None:
+    """Swap the emissions of pairs of states for as long as that raises the likelihood."""
+    pieces = sequences.windows(_MAX_CLUSTERED)
+    start, moves, kernel, lengths = model.trellis(pieces[torch.arange(int((pieces.starts < _MAX_CLUSTERED).sum()))])
+    order, best = torch.arange(len(start)), log_likelihood(start, moves, kernel, lengths).sum()
+    for first, second in [*combinations(range(len(start)), 2)] * (3 if len(start) <= _MOST_REORDERED else 0):
+        swapped = order.index_copy(0, torch.tensor([first, second]), order[[second, first]])
+        if (score := log_likelihood(start, moves, kernel[:, swapped], lengths).sum()) > best:
+            order, best = swapped, score
+    for _, table in model.emitters():
+        for each in table.parameters():
+            if each.requires_grad and len(each) == len(order):
+                each.copy_(each[order])
+
+
+def _filled(sequences: Sequences) -> np.ndarray:
+    return np.where(sequences.seen.numpy() > 0, sequences.values.numpy(), sequences.means().numpy())
+
+
+def _split(emissions: Sequence[Emission], features: np.ndarray) -> list[np.ndarray]:
+    return np.split(features, np.cumsum([each.width for each in emissions])[:-1], -1)
+
+
+def _natural(
+    emissions: Sequence[Emission],
+    sequences: Sequences,
+    values: np.ndarray,
+    members: np.ndarray,
+    rng: np.random.Generator,
+) -> Tensor:
+    """Each cluster's means, a little apart even where clusters coincide. An empty one takes the overall mean."""
+    sizes, overall, parts = members.sum(0)[:, None], sequences.means().numpy(), []
+    noises = np.abs(rng.normal(size=(len(sizes), len(overall))))
+    for each, *rest in zip(
+        emissions, *(_split(emissions, x) for x in (members.T @ values, overall, noises)), strict=True
+    ):
+        (totals, typical, noise), family = rest, each.family
+        if family.support in ("bits", "labels"):
+            blur = family.start_blur * sizes + 0.1
+            means = (totals + blur * typical) / (sizes + blur) * np.exp(-0.01 * noise)
+        elif family.support == "counts":
+            means = np.where(sizes > 0, (totals + 0.1 * np.minimum(typical, 1)) / sizes.clip(1), typical)
+            means *= np.exp(-np.minimum(0.01, 0.1 / np.sqrt(means)) * noise)
+        else:
+            means = np.where(sizes > 0, totals / sizes.clip(1), noise)
+        parts.append(family.to_natural(torch.tensor(means)))
+    return torch.hstack(parts)

@@ -3,15 +3,17 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
+from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from torch import nn
 
 from otpdag.core.graph import Graph, Node
 from otpdag.errors import InputError, check_whole, unknown
-from otpdag.families import FAMILIES, Categorical, Family
+from otpdag.families import FAMILIES, Categorical, Family, MultivariateNormal, Normal
 from otpdag.models.network.graph_files import read_bif, read_yaml
 
 
@@ -20,18 +22,44 @@ class Declaration:
     node: Node
     family: Family
     mechanism: nn.Module | None
+    group: tuple[str, ...] = ()  # for a column of a vector node, all its columns
+
+    @property
+    def carried(self) -> bool:
+        """A user's mechanism gives all its columns at once, and the last one bears their cost."""
+        return self.mechanism is not None and self.node.name in self.group[:-1]
 
 
 class DAG:
     """Named nodes, declared in any order.
 
     Discrete parents select a row of a table, and continuous ones enter a generalised linear model,
-    unless `mechanism` is given: a module from the parents' values to a `torch.distributions` object or,
-    for a `Normal` node, to a differentiable random draw. See `docs/own-graph.md`.
+    unless `mechanism` is given: a module from the parents' values to a `torch.distributions` object or
+    to a random draw. See `docs/own-graph.md`.
     """
 
     def __init__(self) -> None:
-        self._declared: dict[str, Declaration] = {}
+        self._given: dict[str, Declaration] = {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._given = state.get("_given") or state["_declared"]  # a pickle from before vector nodes has only that
+
+    @cached_property
+    def _declared(self) -> dict[str, Declaration]:
+        """Scalar nodes: each column of a vector node is a Normal child of the earlier ones."""
+        columns = {name: tuple(getattr(each.family, "columns", [name])) for name, each in self._given.items()}
+        declared = {}
+        for name, each in self._given.items():
+            parents = tuple(
+                dict.fromkeys(cell for parent in each.node.parents for cell in columns.get(parent, [parent]))
+            )
+            group = columns[name] if isinstance(each.family, MultivariateNormal) else ()
+            for index, column in enumerate(columns[name]):
+                if column in declared or (column != name and column in self._given):
+                    raise InputError(f"The column {column!r} of a MultivariateNormal is also another node.")
+                node = Node(column, (*parents, *group[:index]), each.node.observed)
+                declared[column] = Declaration(node, Normal() if group else each.family, each.mechanism, group)
+        return declared
 
     def hidden(
         self, name: str, family: Family, parents: Sequence[str] = (), mechanism: nn.Module | None = None
@@ -71,10 +99,10 @@ class DAG:
         return figure
 
     def __repr__(self) -> str:
-        return f"DAG({', '.join(self._declared)})"
+        return f"DAG({', '.join(self._given)})"
 
     def _add(self, name: str, family: Family, parents: Sequence[str], mechanism: Any, observed: bool) -> Self:
-        if not isinstance(name, str) or name in self._declared:
+        if not isinstance(name, str) or name in self._given:
             raise InputError(f"A node's name must be a string, and be used once; {name!r} is not.")
         if not isinstance(family, Family):
             raise InputError(f"Node {name!r} needs a family such as otpdag.Normal(), not {family!r}.")
@@ -85,7 +113,12 @@ class DAG:
         if isinstance(family, Categorical) and (isinstance(family.categories, Integral | float) or not observed):
             listed = isinstance(family.categories, Sequence)
             check_whole(f"The number of categories of {name!r}", 1 if listed else family.categories)
-        self._declared[name] = Declaration(Node(name, _names(parents), observed), family, mechanism)
+        if isinstance(family, MultivariateNormal):
+            if not (np.iterable(family.columns) and len(columns := _names(family.columns)) > 1):
+                raise InputError(f"Node {name!r} needs two or more columns, as in MultivariateNormal(['x', 'y']).")
+            family = MultivariateNormal([str(each) for each in columns])
+        self._given[name] = Declaration(Node(name, _names(parents), observed), family, mechanism)
+        self.__dict__.pop("_declared", None)
         return self
 
     def _graph(self) -> Graph:
@@ -103,7 +136,7 @@ class DAG:
                 "hidden": not each.node.observed,
                 **asdict(each.family),
             }
-            for name, each in self._declared.items()
+            for name, each in self._given.items()
         }
 
     @classmethod
@@ -113,7 +146,7 @@ class DAG:
         dag = cls()
         for name, node in nodes.items():
             options = dict(node)
-            kind, parents = str(options.pop("family", "")).lower(), options.pop("parents", None) or ()
+            kind, parents = str(options.pop("family", "")).lower().replace("_", ""), options.pop("parents", None) or ()
             observed = not options.pop("hidden", False)
             if kind not in FAMILIES:
                 raise InputError(f"Node {name!r}: {unknown('family', kind, FAMILIES)}")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -11,9 +11,10 @@ from otpdag.core.balance import Balance
 from otpdag.core.coupling import Atoms, Coupling, barycentres
 from otpdag.core.model import BackwardMap, ByNode, Weights
 from otpdag.errors import NotApplicableError
-from otpdag.families.table import takes_natural_steps
+from otpdag.families.table import Table
 from otpdag.models.network.base import Network
 from otpdag.models.network.elimination import Factor, Scope, elimination_order, log_partition
+from otpdag.models.network.gaussian import GaussianBlock
 from otpdag.models.network.proposal import Proposal
 
 N_PARTICLES = 16
@@ -27,28 +28,38 @@ class Plan:
     scopes: dict[str, Scope]  # the enumerated members of each node's family
     order: list[str]
     largest: int  # entries per row and particle in the largest table
-    sampled: list[str]
+    sampled: list[str]  # by the learned proposal
+    gaussian: GaussianBlock | None = None  # integrated exactly
+    most_gaps: int = 0  # that a row has among the block's unknowns
+    uniform: bool = False  # whether all rows have the same gaps
+
+    @property
+    def n_points(self) -> int:
+        return self.gaussian.n_cases * (self.most_gaps + 1) if self.gaussian else 1
 
 
 @dataclass(frozen=True)
 class Posterior:
-    atoms: dict[str, Atoms]  # axes: rows, particles, then the node's scope; weights sum to 1 per row
+    atoms: dict[str, Atoms]  # axes: rows, particles, then the node's scope; a row's sum to its weight
+    marginals: dict[str, Tensor]  # those weights, for a leaf that is missing too
     log_evidence: Tensor  # (rows,), of the factors that involve an unknown
-    log_density: Tensor  # E log φ, summed over rows
+    log_density: Tensor  # E log φ, summed over rows by their weights
     settled: list[str]  # nodes whose families are known, and so are left out of `log_evidence`
 
 
 class RowCoupling(BackwardMap):
     """φ(unknowns | row) ∝ P(hidden) exp(−(cost − potentials) / ε).
 
-    Discrete unknowns are enumerated exactly. Continuous ones take the values of a few particles from a
+    Discrete unknowns are enumerated, and linear-Gaussian ones integrated, both exactly. Others take the values of a few particles from a
     learned proposal, weighted by importance.
     """
+
+    proposable: Tensor
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.graph, self.variables = graph, variables = network.graph, network.variables
-        self.leaves = {name for name in graph.observed if not graph.arcs[name]}
+        self.leaves = {name for name in graph.observed if not graph.arcs[name] and not network.is_joint(name)}
         self.proposed = [name for name, each in variables.items() if not each.size and name not in self.leaves]
         self.balances = ByNode(
             {name: Balance(variables[name].size, torch.float64) for name in graph.hidden if variables[name].size}
@@ -56,41 +67,54 @@ class RowCoupling(BackwardMap):
         n_features = sum(map(network.width, graph.observed))
         proposed = {name: variables[name] for name in self.proposed}
         self.proposal = Proposal(n_features, proposed, network.counts) if proposed else None
+        places = [index for index, name in enumerate(variables) if name in self.proposed]
+        self.register_buffer("proposable", torch.tensor(places, dtype=torch.long), persistent=False)
         self._plans: dict[tuple[str, ...], Plan] = {}
 
-    def plan(self, rows: Tensor) -> Plan:
-        gaps = zip(self.variables, rows.isnan().any(0).tolist(), strict=True)
-        unknown = tuple(name for name, gap in gaps if gap and name not in self.leaves)
+    def plan(self, network: Network, rows: Tensor) -> Plan:
+        gaps = rows[:, : len(self.variables)].isnan()
+        unknowable = gaps[:, self.proposable].sum(1).amax(0, True)
+        *counts, most_gaps = torch.cat([gaps.sum(0), unknowable]).tolist()
+        unknown = tuple(name for name, n in zip(self.variables, counts, strict=True) if n and name not in self.leaves)
         if unknown not in self._plans:
-            sizes = {name: self.variables[name].size for name in unknown if self.variables[name].size}
-            scopes = {n.name: tuple(each for each in (*n.parents, n.name) if each in sizes) for n in self.graph}
-            order, largest = elimination_order(list(scopes.values()), sizes)
-            if largest > MAX_JOINT_STATES:
-                raise NotApplicableError(
-                    f"The hidden or missing nodes {', '.join(sizes)} cannot be enumerated: they need a table "
-                    f"of {largest:,} joint states per row, and the limit is {MAX_JOINT_STATES:,}."
-                )
-            self._plans[unknown] = Plan(scopes, order, largest, [name for name in unknown if name not in sizes])
-        return self._plans[unknown]
+            self._plans[unknown] = self._new_plan(network, unknown)
+        return replace(self._plans[unknown], most_gaps=most_gaps, uniform=set(counts) <= {0, len(rows)})
+
+    def _new_plan(self, network: Network, unknown: tuple[str, ...]) -> Plan:
+        sizes = {name: self.variables[name].size for name in unknown if self.variables[name].size}
+        continuous = [name for name in unknown if name not in sizes]
+        if gaussian := GaussianBlock.find(network, continuous, sizes):
+            sizes = {name: size for name, size in sizes.items() if name not in gaussian.switches}
+        scopes = {node.name: tuple(each for each in (*node.parents, node.name) if each in sizes) for node in self.graph}
+        order, largest = elimination_order(list(scopes.values()), sizes)
+        if largest > MAX_JOINT_STATES:
+            raise NotApplicableError(
+                f"The hidden or missing nodes {', '.join(sizes)} cannot be enumerated: they need a table "
+                f"of {largest:,} joint states per row, and the limit is {MAX_JOINT_STATES:,}."
+            )
+        return Plan(scopes, order, largest, [] if gaussian else continuous, gaussian)
 
     def posterior(
         self, network: Network, rows: Tensor, epsilon: float = 1.0, uniform: Tensor | None = None
     ) -> Posterior:
         """`uniform` (1, particles, proposed nodes) replaces random noise, to make the answer repeatable."""
-        plan, columns = self.plan(rows), network.columns(rows)
+        plan, columns = self.plan(network, rows), network.columns(rows)
         values = {name: network.known(name, column).unsqueeze(-1) for name, column in columns.items()}
-        log_proposal = rows.new_zeros(len(rows), 1)
-        if plan.sampled and self.proposal is not None:
+        log_proposal, draws = rows.new_zeros(len(rows), 1), dict[str, Tensor]()
+        if plan.gaussian:
+            draws, log_proposal = plan.gaussian.particles(network, columns, plan.most_gaps, plan.uniform, epsilon)
+        elif plan.sampled and self.proposal is not None:
             if uniform is None:
                 uniform = _stratified(len(rows), len(self.proposed), rows)
             draws, log_proposal = self.proposal(network.features(columns, self.graph.observed), columns, uniform)
-            values.update({name: draws[name] for name in plan.sampled})
+            draws = {name: draws[name] for name in plan.sampled}
+        values.update(draws)
 
         atoms, factors = {}, {}
         for node in self.graph:
             name, scope = node.name, plan.scopes[node.name]
             atoms[name] = self._grid(network, name, scope, values, columns[name])
-            if scope or any(each in plan.sampled for each in (*node.parents, name)):
+            if scope or any(each in draws for each in (*node.parents, name)):
                 factors[name] = self._factor(network, name, scope, atoms[name], columns[name], epsilon)
 
         with torch.enable_grad():
@@ -99,14 +123,18 @@ class RowCoupling(BackwardMap):
             scopes = [(), *(factor.scope for factor in factors.values())]
             log_weights = log_partition([Factor(*pair) for pair in zip(scopes, logs, strict=True)], plan.order)
             log_evidence = log_weights.logsumexp(1) - math.log(log_weights.shape[1])
-            particles, *marginals = torch.autograd.grad(log_evidence.sum(), logs)
-        log_density = -log_evidence.detach().sum()
-        for (name, factor), marginal in zip(factors.items(), marginals, strict=True):
-            atoms[name] = Atoms(atoms[name].value, atoms[name].parents, atoms[name].weight * marginal)
-            log_density += (marginal * factor.log_values).sum()
+            particles, *found = torch.autograd.grad(log_evidence @ rows[:, -1], logs)
+        marginals = dict(zip(factors, found, strict=True))
+        log_density = -log_evidence.detach() @ rows[:, -1]
+        for name, each in atoms.items():
+            weight = marginals[name] if name in factors else rows[:, -1:]
+            atoms[name] = Atoms(each.value, each.parents, weight * each.weight if name in self.leaves else weight)
+            if name in factors:
+                log_density += (weight * factors[name].log_values).sum()
         # Zero in value; its gradient fits the proposal to the weighted particles (reweighted wake-sleep).
         log_density = log_density - (particles * (log_proposal - log_proposal.detach())).sum()
-        return Posterior(atoms, log_evidence.detach(), log_density, [name for name in atoms if name not in factors])
+        settled = [name for name in atoms if name not in factors]
+        return Posterior(atoms, marginals, log_evidence.detach(), log_density, settled)
 
     def _grid(self, network: Network, name: str, scope: Scope, values: Mapping[str, Tensor], column: Tensor) -> Atoms:
         """The family's values, with an axis for each enumerated member; missing leaves weigh nothing."""
@@ -118,11 +146,13 @@ class RowCoupling(BackwardMap):
     def _factor(
         self, network: Network, name: str, scope: Scope, atoms: Atoms, column: Tensor, epsilon: float
     ) -> Factor:
-        log_values = network.mechanisms[name](*atoms.parents).log_prob(atoms.value) * atoms.weight
-        if not self.graph[name].observed:
-            tilt = self.balances[name].potential / epsilon if name in scope and self.training else 0
-            return Factor(scope, log_values + tilt)
-        log_values = log_values / epsilon
+        log_values = network.log_prob(name, atoms)
+        if self.graph[name].observed:
+            log_values = log_values * (atoms.weight / epsilon)
+        else:
+            balanced = self.training and self.variables[name].size
+            tilt = self.balances[name].potential[atoms.value] / epsilon if balanced else 0
+            log_values = (log_values + tilt) * atoms.weight
         if name in scope:  # the node is enumerated for the batch, but some rows do show it
             shown = column.view_as(atoms.weight)
             log_values = torch.where(shown.isnan() | (shown == atoms.value), log_values, -1e100)
@@ -132,7 +162,7 @@ class RowCoupling(BackwardMap):
         posterior = self.posterior(network, rows, weights.epsilon)
         atoms = {name: _merged(network, name, each, len(rows)) for name, each in posterior.atoms.items()}
         constraints = [
-            balance(posterior.atoms[name].weight.flatten(0, -2).sum(0) / len(rows))
+            balance(state_weights(posterior.atoms[name], self.variables[name].size).sum(0) / len(rows))
             for name, balance in self.balances.items()
         ]
         return Coupling(atoms, constraints, posterior.log_density / len(rows))
@@ -142,10 +172,16 @@ class RowCoupling(BackwardMap):
             balance.update(constraint, weights, damping=0.5)
 
 
+def state_weights(atoms: Atoms, size: int) -> Tensor:
+    """(rows, states), whether a discrete node has an axis of its own or lies along the particles."""
+    value, weight = (each.flatten(1) for each in torch.broadcast_tensors(atoms.value, atoms.weight))
+    return weight.new_zeros(len(weight), size).scatter_add_(1, value, weight)
+
+
 def _merged(network: Network, name: str, atoms: Atoms, n_rows: int) -> Atoms:
     """Weights per row; a discrete table's atoms become one per row of the table."""
     table = network.mechanisms[name]
-    if not (network.variables[name].size and takes_natural_steps(table)):
+    if not (network.variables[name].size and isinstance(table, Table) and table.slopes is None):
         return Atoms(atoms.value, atoms.parents, atoms.weight / n_rows)
     cells = table.row_index(atoms.parents) * table.natural.shape[1] + atoms.value
     cells, weight = torch.broadcast_tensors(cells, atoms.weight)

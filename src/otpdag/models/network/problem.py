@@ -1,37 +1,66 @@
 """Rows to fit a user's graph to."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
+import torch
 from torch import Tensor
 
 from otpdag.families.base import Variable
+from otpdag.families.table import tables_of
 from otpdag.models.network.base import Network
 from otpdag.models.network.dag import DAG
 from otpdag.models.network.otp import RowCoupling
-from otpdag.models.network.starts import initialise
+from otpdag.models.network.starts import initialise, start_from_classes
 
 
 @dataclass
 class NetworkProblem:
+    """The weights of `rows` have mean 1, and stand for `n_rows` observations."""
+
     task: str
     dag: DAG
     variables: dict[str, Variable]
     rows: Tensor
     seed: int
     validation: Tensor | None
+    n_rows: float
+    smoothing: float = 1.0
 
     def sample(self) -> Tensor:
         return self.rows[:500]
 
     def blank(self) -> Network:
-        return Network(self.dag, self.variables, len(self.rows))
+        return Network(self.dag, self.variables, self.smoothing / self.n_rows)
+
+    @cached_property
+    def patterns(self) -> Tensor:
+        """Each distinct row once, with all its weight, where that saves half the work."""
+        if any(each.node.observed and each.family.support == "reals" for each in self.dag._declared.values()):
+            return self.rows
+        cells = self.rows[:, :-1].nan_to_num(-1)
+        codes = cells @ torch.rand(cells.shape[1], dtype=cells.dtype, generator=torch.Generator().manual_seed(0))
+        distinct, inverse = codes.unique(return_inverse=True)
+        first = inverse.new_empty(len(distinct)).scatter_(0, inverse, torch.arange(len(cells)))
+        if 2 * len(distinct) > len(cells) or (cells[first][inverse] != cells).any():
+            return self.rows
+        weights = inverse.bincount(self.rows[:, -1])
+        return torch.column_stack([self.rows[first, :-1], weights / weights.mean()])
 
     def initialise(self, models: list[Network], init: str | None) -> None:
         for index, model in enumerate(models):
             initialise(model, self.rows, from_data=init == "data" and index != 1)  # one wild card
 
     def coupled_starts(self, count: int | None, init: str | None) -> tuple[list[Network], list[RowCoupling]]:
+        """Where the coupling is exact, every table takes natural steps, and two starts are fitted to classes."""
         models = [self.blank() for _ in range(count or 1)]
         couplings = [RowCoupling(model) for model in models]
         self.initialise(models, init)
+        exact = not (couplings[0].plan(models[0], self.rows).sampled or models[0].simulates)
+        for index, (model, coupling) in enumerate(zip(models, couplings, strict=True) if exact else ()):
+            coupling.requires_grad_(False)
+            for table in tables_of(model):
+                table.scores = True
+            if init == "data" and index in (0, 2):
+                start_from_classes(model, coupling, self.patterns, by_mixture=index == 0)
         return models, couplings

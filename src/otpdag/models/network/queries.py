@@ -2,16 +2,24 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.quasirandom import SobolEngine
 
 from otpdag.core.seeding import seeded
+from otpdag.errors import InputError
 from otpdag.families.base import Variable
+from otpdag.families.table import tables_of
+from otpdag.models.information import Likelihood
 from otpdag.models.network.base import Network
 from otpdag.models.network.dag import DAG
-from otpdag.models.network.otp import Posterior, RowCoupling
+from otpdag.models.network.otp import Posterior, RowCoupling, state_weights
+from otpdag.models.network.questions import moments
+from otpdag.models.network.readings import readings
 
 _PARTICLES = 256
 _ENTRIES_PER_BLOCK = 1_000_000
@@ -23,7 +31,7 @@ class FittedNetwork:
     def __init__(self, dag: DAG, variables: Mapping[str, Variable], state: Mapping[str, Tensor]) -> None:
         """`state` holds the mechanisms, and a coupling's proposal if the method has trained one."""
         with seeded(0):
-            self.model = Network(dag, variables, 1).eval()
+            self.model = Network(dag, variables).eval()
             self.coupling = RowCoupling(self.model).eval()
         self.model.load_state_dict({name: state[name] for name in self.model.state_dict()})
         self.coupling.load_state_dict(state, strict=False)
@@ -32,17 +40,17 @@ class FittedNetwork:
         return {**self.model.state_dict(), **self.coupling.state_dict()}
 
     def is_exact(self, rows: Tensor) -> bool:
-        return not self.coupling.plan(rows).sampled and not self.model.simulates
+        return not self.coupling.plan(self.model, rows).sampled and not self.model.simulates
 
     @torch.no_grad()
-    def log_likelihoods(self, rows: Tensor) -> Tensor:
+    def log_likelihoods(self, rows: Tensor, seed: int = 0) -> Tensor:
         """log p(observed cells) of each row, in the user's units."""
         model, parts = self.model, []
-        for posterior in self._posteriors(rows):
+        for posterior in self._posteriors(_unweighted(rows), seed):
             total = posterior.log_evidence
             for name in posterior.settled:
                 atoms = posterior.atoms[name]
-                total = total + (model.mechanisms[name](*atoms.parents).log_prob(atoms.value) * atoms.weight)[:, 0]
+                total = total + (model.log_prob(name, atoms) * atoms.weight)[:, 0]
             parts.append(total)
         columns = model.columns(rows)
         shown = ((~columns[name].isnan()).double() * math.log(model.variables[name].scale) for name in model.reals)
@@ -54,20 +62,48 @@ class FittedNetwork:
         parts: dict[str, list[Tensor]] = {name: [] for name in self.model.graph.hidden}
         for posterior in self._posteriors(rows):
             for name, found in parts.items():
-                atoms = posterior.atoms[name]
-                if self.model.variables[name].size:
-                    found.append(atoms.weight.flatten(1, -2).sum(1))
-                else:
-                    mean, square = ((atoms.weight * atoms.value**power).flatten(1).sum(1) for power in (1, 2))
-                    found.append(torch.stack([mean, (square - mean**2).clamp_min(0).sqrt()], -1))
+                atoms, size = posterior.atoms[name], self.model.variables[name].size
+                found.append(state_weights(atoms, size) if size else moments(atoms))
         return {name: torch.cat(found) for name, found in parts.items()}
 
-    def _posteriors(self, rows: Tensor) -> Iterator[Posterior]:
+    def monte_carlo_error(self, rows: Tensor) -> float:
+        """Of the mean log-likelihood: its spread over five sets of particles, on the first rows."""
+        if self.is_exact(rows):
+            return 0.0
+        return float(torch.stack([self.log_likelihoods(rows[:300], seed).mean() for seed in range(5)]).std())
+
+    def likelihood(self, rows: Tensor, smoothing: float) -> Likelihood:
+        """Of a copy, whose parameters may be moved."""
+        if self.model.simulates:
+            raise InputError("A mechanism that only draws has no likelihood. SimulatorModel gives bootstrap intervals.")
+        own, n_rows = deepcopy(self), float(rows[:, -1].sum())
+        for table in tables_of(own.model):
+            table.pseudo_count *= smoothing / n_rows
+
+        def backward() -> None:
+            for posterior in own._posteriors(rows):
+                loss = -sum(
+                    (each.weight * own.model.log_prob(name, each)).sum() for name, each in posterior.atoms.items()
+                )
+                if isinstance(loss, Tensor) and loss.requires_grad:
+                    loss.backward()
+
+        sample = rows[:: math.ceil(len(rows) / (20_000 if self.is_exact(rows) else 500))]
+        return Likelihood(
+            own.model, readings(own.model), backward, partial(own.log_likelihoods, sample), n_rows, smoothing
+        )
+
+    def _posteriors(self, rows: Tensor, seed: int = 0) -> Iterator[Posterior]:
         """Every row gets the same quasi-random particles, and a simulator the same noise."""
-        plan = self.coupling.plan(rows)
-        sobol = SobolEngine(max(1, len(self.coupling.proposed)), scramble=True, seed=0)
+        plan = self.coupling.plan(self.model, rows)
+        sobol = SobolEngine(max(1, len(self.coupling.proposed)), scramble=True, seed=seed)
         uniform = sobol.draw(_PARTICLES, dtype=torch.float64).unsqueeze(0)
-        per_row = max(plan.largest, len(self.model.variables)) * (_PARTICLES if plan.sampled else 1)
+        per_row = max(plan.largest, len(self.model.variables)) * (_PARTICLES if plan.sampled else plan.n_points)
         for block in rows.split(1 if self.model.simulates else max(1, _ENTRIES_PER_BLOCK // per_row)):
-            with seeded(0):
-                yield self.coupling.posterior(self.model, block, uniform=uniform)
+            with seeded(seed), torch.no_grad():
+                posterior = self.coupling.posterior(self.model, block, uniform=uniform)
+            yield posterior
+
+
+def _unweighted(rows: Tensor) -> Tensor:
+    return F.pad(rows[:, :-1], (0, 1), value=1)

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from otpdag.errors import InputError, unknown
-from otpdag.families import Categorical
+from otpdag.families import Categorical, Family
 from otpdag.families.base import Variable
-from otpdag.models.network.dag import DAG, Declaration
+from otpdag.models.network.dag import DAG
 from otpdag.models.network.graph_files import MAX_TABLE_ENTRIES
 
 _MISSING_WORDS = {"", "na", "n/a", "nan", "null", "?"}  # unless declared as a category
@@ -23,10 +23,12 @@ _BITS = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
 def describe(dag: DAG, frame: pd.DataFrame) -> dict[str, Variable]:
     """Each node's `Variable`, parents first. Refuses a table that is too large before it exists."""
     graph = dag._graph()
-    _check_frame(frame, graph.observed)
+    check_frame(frame, graph.observed)
     variables: dict[str, Variable] = {}
     for node in graph:
-        variable = _variable(dag._declared[node.name], frame[node.name] if node.observed else None)
+        variable = describe_column(
+            node.name, dag._declared[node.name].family, frame[node.name] if node.observed else None
+        )
         entries = math.prod(variables[parent].size or 1 for parent in node.parents) * (variable.size or 1)
         if entries > MAX_TABLE_ENTRIES:
             raise InputError(
@@ -38,31 +40,33 @@ def describe(dag: DAG, frame: pd.DataFrame) -> dict[str, Variable]:
 
 
 def encode(dag: DAG, variables: Mapping[str, Variable], frame: pd.DataFrame) -> Tensor:
-    """(rows, nodes) in float64: indices, counts and standardised reals; NaN where hidden or missing."""
-    _check_frame(frame, dag._graph().observed)
-    rows = np.full((len(frame), len(variables)), np.nan)
+    """(rows, nodes + 1) in float64: each node's `encoded` column, NaN where hidden, and then the row's weight."""
+    check_frame(frame, dag._graph().observed)
+    rows = np.full((len(frame), len(variables) + 1), np.nan)
     for index, (name, variable) in enumerate(variables.items()):
-        declared = dag._declared[name]
-        if not declared.node.observed:
-            continue
-        if variable.size:
-            rows[:, index] = _indices(frame[name], variable.labels, declared.family.support == "bits")
-        elif declared.family.support == "counts":
-            rows[:, index] = _numbers(frame[name], counts=True)
-        else:
-            rows[:, index] = (_numbers(frame[name], counts=False) - variable.centre) / variable.scale
+        if dag._declared[name].node.observed:
+            rows[:, index] = encoded(dag._declared[name].family, variable, frame[name])
+    rows[:, -1] = 1
     return torch.from_numpy(rows)
 
 
-def decode(declared: Declaration, variable: Variable, values: np.ndarray) -> np.ndarray:
+def encoded(family: Family, variable: Variable, column: pd.Series) -> np.ndarray:
+    """Indices, counts or standardised reals; NaN where missing."""
+    if variable.size:
+        return _indices(column, variable.labels, family.support == "bits")
+    values = _numbers(column, counts=family.support == "counts")
+    return values if family.support == "counts" else (values - variable.centre) / variable.scale
+
+
+def decode(family: Family, variable: Variable, values: np.ndarray) -> np.ndarray:
     if variable.size:
         return pd.Index(variable.labels).to_numpy()[values]
-    if declared.family.support == "counts":
-        return values.astype(np.int64)
+    if family.support == "counts":
+        return values.round().clip(0).astype(np.int64)
     return values * variable.scale + variable.centre
 
 
-def _check_frame(frame: pd.DataFrame, columns: list[str]) -> None:
+def check_frame(frame: pd.DataFrame, columns: list[str]) -> None:
     if not isinstance(frame, pd.DataFrame) or frame.empty:
         raise InputError("The data must be a pandas DataFrame with at least one row.")
     for name in columns:
@@ -72,16 +76,14 @@ def _check_frame(frame: pd.DataFrame, columns: list[str]) -> None:
             raise InputError(f"The data has more than one column called {name!r}.")
 
 
-def _variable(declared: Declaration, column: pd.Series | None) -> Variable:
-    family = declared.family
+def describe_column(name: str, family: Family, column: pd.Series | None) -> Variable:
     if family.support == "bits":
         return Variable((0, 1))
     if isinstance(family, Categorical):
-        return Variable(_labels(declared.node.name, family.categories, column))
+        return Variable(_labels(name, family.categories, column))
     if column is None:
         return Variable() if family.support == "reals" else Variable(centre=3.0, scale=2.0)
-    values = pd.Series(_numbers(column, counts=family.support == "counts")).dropna()
-    return Variable(centre=float(values.mean()), scale=float(values.std(ddof=0)) or 1.0) if len(values) else Variable()
+    return Variable.of_numbers(_numbers(column, counts=family.support == "counts"))
 
 
 def _labels(name: str, categories: Any, column: pd.Series | None) -> Sequence[Any]:

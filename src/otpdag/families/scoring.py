@@ -1,0 +1,61 @@
+"""The natural step of a generalised linear model: Fisher scoring, which for a Normal node is least squares."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from otpdag.core.coupling import Atoms
+from otpdag.core.ranks import mean_over_ranks
+
+_LONGEST_STEP = 3.0  # of a log-rate or log-odds, where the quadratic model cannot be trusted further
+_ENTRIES_PER_BLOCK = 2_000_000
+
+
+def scoring_step(table: Any, atoms: Atoms, rate: float, term_weight: float) -> Tensor:
+    """Moves the intercepts and slopes. Returns each row's mean squared change of the predictor."""
+    n_rows, labelled = len(table.natural), table.natural.ndim == 2
+    index, weight, *inputs = (
+        each.flatten()
+        for each in torch.broadcast_tensors(
+            table.row_index(atoms.parents), atoms.weight, *atoms.parents[len(table.sizes) :]
+        )
+    )
+    design = torch.stack([torch.full_like(weight, table.natural.requires_grad), *inputs], -1)
+    current = torch.cat([table.natural.unsqueeze(-1), table.slopes], -1)
+    if labelled:
+        probs = torch.einsum("nlq,nq->nl", table.slopes[index], design[:, 1:]).add_(table.natural[index]).softmax(-1)
+        curvature = -_gram((probs.unsqueeze(-1) * design.unsqueeze(1)).flatten(1), weight, index, n_rows)
+        blocks = curvature.view(n_rows, *current.shape[1:], *current.shape[1:])
+        for label, share in enumerate(probs.T):
+            blocks[:, label, :, label] += _gram(design, weight * share, index, n_rows)
+    else:
+        natural = table.natural[index] + (table.slopes[index] * design[:, 1:]).sum(-1)
+        information = table.family.information(natural, *(each[index] for each in table.extras))
+        curvature = _gram(design, weight * information, index, n_rows)
+    curvature = mean_over_ranks(curvature)
+    diagonal = curvature.diagonal(0, 1, 2)
+    diagonal += (1e-7 if labelled else 1e-13) * diagonal + 1e-15 * diagonal.amax(1, keepdim=True) + 1e-30
+
+    intercepts = torch.zeros_like(table.natural) if table.natural.grad is None else table.natural.grad
+    gradient = torch.cat([intercepts.unsqueeze(-1), table.slopes.grad], -1) / term_weight
+    step = -rate * torch.linalg.solve_ex(curvature, gradient.flatten(1)).result.view_as(current)
+    if labelled:
+        step -= step.mean(1, keepdim=True)
+    change = torch.einsum("n...q,nq->n...", step[index], design).view(len(design), -1).abs().amax(1)
+    if table.family.support != "reals":
+        longest = change.new_zeros(n_rows).scatter_reduce_(0, index, change * (weight > 0), "amax")
+        step *= (_LONGEST_STEP / mean_over_ranks(longest)).clamp_max(1).view(-1, *(1,) * (step.ndim - 1))
+    table.natural.add_(step[..., 0])
+    table.slopes.add_(step[..., 1:])
+    return mean_over_ranks(change.new_zeros(n_rows).index_add_(0, index, weight * change.square()))
+
+
+def _gram(design: Tensor, weight: Tensor, index: Tensor, n_rows: int) -> Tensor:
+    """Σ weight z zᵀ over the atoms of each row of the table."""
+    if n_rows <= design.shape[1] + 2:
+        return torch.stack([design.T * (weight * (index == row)) @ design for row in range(n_rows)])
+    total, size = design.new_zeros(n_rows, design.shape[1], design.shape[1]), _ENTRIES_PER_BLOCK // design.shape[1] ** 2
+    for rows, weights, owners in zip(*(each.split(max(1, size)) for each in (design, weight, index)), strict=True):
+        total.index_add_(0, owners, (rows * weights.unsqueeze(-1)).unsqueeze(-1) * rows.unsqueeze(1))
+    return total
