@@ -9,7 +9,22 @@ import pytest
 import torch
 from hypothesis import settings
 
-from otpdag import BayesianNetwork, BernoulliHMM, ImageCodec, PoissonHMM, TopicModel
+from otpdag import (
+    DAG,
+    HMM,
+    BayesianNetwork,
+    Bernoulli,
+    BernoulliHMM,
+    Categorical,
+    ImageCodec,
+    MultivariateNormal,
+    NegativeBinomial,
+    Normal,
+    Poisson,
+    PoissonHMM,
+    SimulatorModel,
+    TopicModel,
+)
 from otpdag.data.corpora import bars
 from otpdag.data.images import waves
 from otpdag.experiments import cli
@@ -58,8 +73,6 @@ def pictures():
 @pytest.fixture(scope="session")
 def clinic():
     """A graph of every family, and 1,500 rows from it."""
-    from otpdag import DAG, Bernoulli, Categorical, Normal, Poisson
-
     rng = np.random.default_rng(0)
     disease, age = rng.choice(2, 1500, p=[0.7, 0.3]), rng.normal(5e8, 1e3, 1500)
     frame = pd.DataFrame(
@@ -76,10 +89,24 @@ def clinic():
     return dag.observed("cough", Bernoulli(), ["disease"]).observed("ward", Categorical(2), ["disease"]), frame
 
 
+def shifted(parameters, n, rng):
+    return rng.normal(parameters["mean"], 1, (n, 2))
+
+
+class Shifted(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mean = torch.nn.Parameter(torch.ones(2))
+
+    def forward(self, n):
+        return self.mean + torch.randn(n, 2, device=self.mean.device)
+
+
 @pytest.fixture
 def tasks(small_bars, pictures, clinic):
     """By task, a small estimator and the arguments of its `fit`."""
     rng, shared = np.random.default_rng(0), {"random_state": 0}
+    emissions = {"pair": MultivariateNormal(["fever", "other"]), "visits": NegativeBinomial(), "ward": Categorical()}
     return {
         "bars": (TopicModel(6, **shared), (small_bars.counts[:20],)),
         "topics": (TopicModel(6, paper_model="corpus", **shared), (small_bars.counts[:20],)),
@@ -87,10 +114,13 @@ def tasks(small_bars, pictures, clinic):
         "chorales": (BernoulliHMM(3, **shared), (rng.integers(0, 2, (12, 4)), [7, 5])),
         "images": (ImageCodec(8, width=8, **shared), (pictures[:6],)),
         "network": (BayesianNetwork(clinic[0], **shared), (clinic[1][:40].mask(np.eye(40, 5) > 0),)),
+        "hmm": (HMM(2, emissions, ["age"], **shared), (clinic[1][:12].assign(other=rng.normal(size=12)), [7, 5])),
+        "simulator": (SimulatorModel(shifted, {"mean": (-3, 3)}, **shared), (rng.normal(size=(20, 2)),)),
+        "differentiable": (SimulatorModel(Shifted(), **shared), (rng.normal(size=(20, 2)),)),
     }
 
 
-@pytest.fixture(params=["bars", "topics", "poisson", "chorales", "images", "network"])
+@pytest.fixture(params=["bars", "topics", "poisson", "chorales", "images", "network", "hmm"])
 def task(request, tasks):
     return tasks[request.param]
 

@@ -46,17 +46,44 @@ def earthquakes(n_states: int, frame: pd.DataFrame) -> Any:
 # name: (file, what is fitted, the model, its known maximum, where that comes from)
 CASES: dict[str, tuple[str, str, Model, float, str]] = {
     **{
-        f"{name}_{size}": (f"classics/{name}.csv", f"{size} latent classes", partial(latent_classes, size), known, "poLCA, published")
-        for name, maxima in (("carcinoma", (-317.2568, -293.705, -289.2858)), ("gss82", (-2783.268, -2754.545, -2746.621)))
+        f"{name}_{size}": (
+            f"classics/{name}.csv",
+            f"{size} latent classes",
+            partial(latent_classes, size),
+            known,
+            "poLCA, published",
+        )
+        for name, maxima in (
+            ("carcinoma", (-317.2568, -293.705, -289.2858)),
+            ("gss82", (-2783.268, -2754.545, -2746.621)),
+        )
         for size, known in enumerate(maxima, 2)
     },
-    "speed": ("classics/speed.csv", "rt and corr, transitions on Pacc", partial(speed, True), -248.972219, "depmixS4, published"),
+    "speed": (
+        "classics/speed.csv",
+        "rt and corr, transitions on Pacc",
+        partial(speed, True),
+        -248.972219,
+        "depmixS4, published",
+    ),
     "speed_rt": ("classics/speed.csv", "two states of rt", partial(speed, False), -84.342, "hmmlearn, measured"),
     "holzinger": ("classics/holzinger.csv", "three correlated factors", three_factors, -3737.745, "lavaan, published"),
     "faithful": ("classics/faithful.csv", "two Gaussians", two_gaussians, -1130.264, "scikit-learn, measured"),
-    "faithful_hmm": ("classics/faithful.csv", "a two-state Gaussian HMM", lambda frame: (GaussianHMM(2, "full"), (frame,)), -1096.104, "hmmlearn, measured"),
+    "faithful_hmm": (
+        "classics/faithful.csv",
+        "a two-state Gaussian HMM",
+        lambda frame: (GaussianHMM(2, "full"), (frame,)),
+        -1096.104,
+        "hmmlearn, measured",
+    ),
     **{
-        f"earthquakes_{size}": ("poisson/earthquakes.csv", f"{size} Poisson states", partial(earthquakes, size), known, "Zucchini & MacDonald, published")
+        f"earthquakes_{size}": (
+            "poisson/earthquakes.csv",
+            f"{size} Poisson states",
+            partial(earthquakes, size),
+            known,
+            "Zucchini & MacDonald, published",
+        )
         for size, known in ((2, -341.8787), (3, -328.5275))
     },
 }

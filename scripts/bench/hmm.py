@@ -1,4 +1,4 @@
-"""Poisson HMMs against hmmlearn."""
+"""HMMs against hmmlearn."""
 
 import logging
 from collections.abc import Callable
@@ -10,9 +10,9 @@ import numpy as np
 from hmmlearn import hmm
 from sklearn.cluster import KMeans
 
-from otpdag import PoissonHMM
+from otpdag import GaussianHMM, PoissonHMM
 from otpdag.metrics.recovery import match_rates
-from scripts.bench.measure import Comparison, Meter, Scores, Side
+from scripts.bench.measure import Comparison, Meter, Scores, Side, fitted
 
 logging.getLogger("hmmlearn").setLevel(logging.ERROR)
 
@@ -131,4 +131,22 @@ def long_series(seed: int, smoke: bool) -> Comparison:
     )
 
 
-COMPARISONS = {"hmm_hard": hard_problems, "hmm_low": low_rates, "hmm_long": long_series}
+def gaussian_series(seed: int, smoke: bool) -> Comparison:
+    rng, n_steps = np.random.default_rng(seed), 2000 if smoke else 10**6
+    _, states = sticky_series(np.ones(4), 0.98, n_steps, rng)
+    values = rng.normal(rng.normal(0, 2, (4, 2))[states], rng.uniform(0.7, 1.5, (4, 2))[states])
+    peer = hmm.GaussianHMM(4, n_iter=200, tol=1e-6 * n_steps, implementation="scaling", random_state=seed)
+    sides = {
+        "otp": fitted(GaussianHMM(4, random_state=seed), values, n_steps),
+        "hmmlearn": fitted(peer, values, n_steps),
+    }
+    note = "Nats per step. hmmlearn runs one start, with its faster scaling recursion and the same tolerance as otp."
+    return Comparison(f"Gaussian HMM, {n_steps:,} steps of 2 features, K=4", "log_likelihood", sides, note)
+
+
+COMPARISONS = {
+    "hmm_hard": hard_problems,
+    "hmm_low": low_rates,
+    "hmm_long": long_series,
+    "hmm_gaussian": gaussian_series,
+}

@@ -60,6 +60,17 @@ class Meter:
 Side = Callable[[Meter, dict[str, Scores]], Scores]  # also gets the results of the sides before it
 
 
+def fitted(estimator: Any, data: Any, per: int = 1) -> Side:
+    """A side that fits any estimator, and reports its `score` on the same data."""
+
+    def side(meter: Meter, _: object) -> Scores:
+        with meter:
+            estimator.fit(data)
+        return {"log_likelihood": estimator.score(data) / per}
+
+    return side
+
+
 @dataclass(frozen=True)
 class Comparison:
     label: str

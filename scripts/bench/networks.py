@@ -9,11 +9,13 @@ import torch
 from pgmpy.models import DiscreteBayesianNetwork
 from pgmpy.parameter_estimator import DiscreteEM
 from pyro.infer.autoguide import AutoNormal
+from scipy.signal import lfilter
 from scipy.stats import multivariate_normal
+from stepmix import StepMix
 
-from otpdag import DAG, BayesianNetwork
+from otpdag import DAG, BayesianNetwork, Bernoulli, Categorical, Normal
 from otpdag.data import networks
-from scripts.bench.measure import Comparison, Meter, Scores
+from scripts.bench.measure import Comparison, Meter, Scores, fitted
 
 
 def _splits(benchmark: networks.Benchmark, seed: int, smoke: bool) -> list[pd.DataFrame]:
@@ -39,10 +41,10 @@ def alarm(seed: int, smoke: bool) -> Comparison:
         return {"log_likelihood": BayesianNetwork(DAG._from_nodes(nodes), max_steps=1, n_init=1).fit(train).score(test)}
 
     def ours(meter: Meter, earlier: dict[str, Scores]) -> Scores:
-        fitted = meter.fit(BayesianNetwork(benchmark.dag, random_state=seed), train, quality=lambda m: m.score(test))
+        model = meter.fit(BayesianNetwork(benchmark.dag, random_state=seed), train, quality=lambda m: m.score(test))
         target = earlier["pgmpy"]["log_likelihood"]
         return {
-            "log_likelihood": fitted.score(test),
+            "log_likelihood": model.score(test),
             "seconds_to_target": meter.time_to(lambda value: value >= target),
         }
 
@@ -103,4 +105,31 @@ def factor(seed: int, smoke: bool) -> Comparison:
     return Comparison(benchmark.source.label, "log_likelihood", {"otp": ours, "pyro": theirs}, note)
 
 
-COMPARISONS = {"alarm": alarm, "factor": factor}
+def latent_classes(seed: int, smoke: bool) -> Comparison:
+    rng, n_rows, n_items = np.random.default_rng(seed), 1000 if smoke else 100_000, 20
+    probs = rng.uniform(0.1, 0.9, (4, n_items))[rng.choice(4, n_rows, p=[0.4, 0.3, 0.2, 0.1])]
+    frame = pd.DataFrame((rng.random(probs.shape) < probs).astype(int)).add_prefix("x")
+    dag = DAG().hidden("class", Categorical(4))
+    for name in frame:
+        dag.observed(name, Bernoulli(), ["class"])
+    peer = StepMix(4, measurement="binary", abs_tol=1e-6, random_state=seed, progress_bar=0)
+    sides = {"otp": fitted(BayesianNetwork(dag, random_state=seed), frame), "StepMix": fitted(peer, frame)}
+    note = "Nats per row. StepMix runs one start, and stops at a gain of 1e-6 a row in place of its default 1e-10."
+    return Comparison(f"4 latent classes, {n_rows:,} rows of {n_items} items", "log_likelihood", sides, note)
+
+
+def chain(seed: int, smoke: bool) -> Comparison:
+    rng, (n_rows, n_nodes) = np.random.default_rng(seed), (100, 5) if smoke else (2000, 100)
+    reals = lfilter([0.6], [1, -0.8], rng.normal(size=(n_rows, n_nodes)))
+    sides = {}
+    for family, values in ((Bernoulli(), reals > 0), (Normal(), reals)):
+        frame = pd.DataFrame(values.astype(float)).add_prefix("x").mask(rng.random(values.shape) < 0.1)
+        dag = DAG()
+        for index, name in enumerate(frame):
+            dag.observed(name, family, list(frame.columns[max(0, index - 1) : index]))
+        sides[f"otp, {type(family).__name__}"] = fitted(BayesianNetwork(dag, random_state=seed), frame)
+    label = f"{n_nodes} chained nodes, {n_rows:,} rows, 10% missing"
+    return Comparison(label, "log_likelihood", sides, "Nats per row.")
+
+
+COMPARISONS = {each.__name__: each for each in (alarm, factor, latent_classes, chain)}

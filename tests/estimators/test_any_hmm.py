@@ -7,7 +7,18 @@ from hmmlearn import hmm
 from scipy import special, stats
 from statsmodels.tools.numdiff import approx_hess
 
-from otpdag import HMM, Bernoulli, Categorical, CategoricalHMM, GaussianHMM, MultivariateNormal, NegativeBinomial, Normal, PoissonHMM, load
+from otpdag import (
+    HMM,
+    Bernoulli,
+    Categorical,
+    CategoricalHMM,
+    GaussianHMM,
+    MultivariateNormal,
+    NegativeBinomial,
+    Normal,
+    PoissonHMM,
+    load,
+)
 
 RNG = np.random.default_rng(0)
 STATES, LENGTHS = (RNG.random(600) < 0.08).cumsum() % 2, [400, 200]
@@ -27,7 +38,13 @@ def mixed_frame(n_steps=600):
     return frame.mask(rng.random(frame.shape) < 0.05).assign(drive=drive), states
 
 
-MIXED = {"uv": MultivariateNormal(["u", "v"]), "w": Normal(), "count": NegativeBinomial(), "label": Categorical(), "bit": Bernoulli()}
+MIXED = {
+    "uv": MultivariateNormal(["u", "v"]),
+    "w": Normal(),
+    "count": NegativeBinomial(),
+    "label": Categorical(),
+    "bit": Bernoulli(),
+}
 
 
 @pytest.mark.parametrize("kind", ["diag", "full", "spherical", "tied"])
@@ -37,16 +54,24 @@ def test_a_gaussian_hmm_agrees_with_hmmlearn(kind):
     order = [ours.means_[:, 0].argsort(), peer.means_[:, 0].argsort()]
     assert ours.bic(X, LENGTHS) == pytest.approx(peer.bic(X, LENGTHS), abs=0.01)
     assert ours.covars_[order[0]] == pytest.approx(peer.covars_[:: len(peer.covars_) // 2][order[1]], rel=2e-3)
-    assert ours.predict_proba(X, LENGTHS)[:, order[0]] == pytest.approx(peer.predict_proba(X, LENGTHS)[:, order[1]], abs=5e-3)
+    assert ours.predict_proba(X, LENGTHS)[:, order[0]] == pytest.approx(
+        peer.predict_proba(X, LENGTHS)[:, order[1]], abs=5e-3
+    )
     ours.save("model")
     assert load("model").score(X) == ours.score(X)
 
 
 def test_a_categorical_hmm_agrees_with_hmmlearn():
     symbols = (RNG.integers(3, size=600) + 2 * STATES)[:, None]
-    ours, peer = CategoricalHMM(2, smoothing=0, random_state=0).fit(symbols), hmm.CategoricalHMM(2, init_params="", n_iter=50)
+    ours, peer = (
+        CategoricalHMM(2, smoothing=0, random_state=0).fit(symbols),
+        hmm.CategoricalHMM(2, init_params="", n_iter=50),
+    )
     peer.startprob_, peer.transmat_, peer.emissionprob_ = ours.startprob_, ours.transmat_, ours.emissionprob_
-    assert ours.score(symbols) == pytest.approx(peer.score(symbols)) and (ours.predict(symbols) == peer.predict(symbols)).all()
+    assert (
+        ours.score(symbols) == pytest.approx(peer.score(symbols))
+        and (ours.predict(symbols) == peer.predict(symbols)).all()
+    )
     assert ours.score(symbols) == pytest.approx(peer.fit(symbols).score(symbols), abs=0.01) and ours.n_parameters_ == 11
     with pytest.raises(ValueError, match="symbol 7"):
         ours.score([7])
@@ -93,7 +118,9 @@ def test_a_mixed_chain_is_summarised_sampled_and_saved(mixed):
         slopes = mixed.summary().xs("to 1: drive", level="parameter")
     assert (np.abs(slopes["estimate"].abs() - 0.5) < 3 * slopes["se"]).all() and (slopes["se"] < 0.15).all()
     drawn, _ = mixed.sample(600, covariates=frame)
-    assert set(drawn["label"]) == {"a", "b", "c"} and drawn["count"].mean() == pytest.approx(frame["count"].mean(), rel=0.3)
+    assert set(drawn["label"]) == {"a", "b", "c"} and drawn["count"].mean() == pytest.approx(
+        frame["count"].mean(), rel=0.3
+    )
     mixed.save("model")
     assert load("model").score(frame) == mixed.score(frame) and load("model").n_parameters_ == 29
 

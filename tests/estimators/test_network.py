@@ -67,16 +67,16 @@ def test_a_continuous_hidden_node_against_its_closed_form():
     fitted, test = BayesianNetwork(benchmark.dag, max_steps=250, n_init=1, random_state=0).fit(frame), frame[:400]
     means, loadings, noise = pd.concat([fitted.parameters_[name] for name in frame]).to_numpy().T
     covariance = np.outer(loadings, loadings) + np.diag(noise**2)
-    with pytest.warns(UserWarning, match="bound"):
-        score = fitted.score(test)
-    assert score == pytest.approx(multivariate_normal(means, covariance).logpdf(test).mean(), abs=0.005)
+    score = fitted.score(test)
+    assert score == pytest.approx(multivariate_normal(means, covariance).logpdf(test).mean())
     assert score > benchmark.log_density(test).mean() - 0.03
     np.testing.assert_allclose(
         fitted.infer(test)["z", "mean"], (test - means) @ np.linalg.solve(covariance, loadings), atol=0.02
     )
     np.testing.assert_allclose(fitted.infer(test[5:6]), fitted.infer(test)[5:6])
     with pytest.raises(ValueError, match="cannot enumerate.*'z'"):
-        BayesianNetwork(benchmark.dag, method="batch_em").fit(frame)
+        dag = DAG().hidden("z", Normal()).observed("x1", Bernoulli(), ["z"])
+        BayesianNetwork(dag, method="batch_em").fit(frame > 0)
 
 
 def test_a_hidden_count_against_its_sum():

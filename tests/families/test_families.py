@@ -9,12 +9,10 @@ import pytest
 import torch
 from scipy import stats
 
-from otpdag import DAG, BayesianNetwork, Bernoulli, Normal, Poisson
+from otpdag import DAG, HMM, BayesianNetwork, Bernoulli, Normal, Poisson
 from otpdag.families import Family
 from otpdag.methods import OTP, AmortisedOTP
-from otpdag.models.hmm.problem import ChainProblem
 from otpdag.models.hmm.sequences import Sequences
-from otpdag.training.loop import train
 
 
 @dataclass(frozen=True)
@@ -65,11 +63,9 @@ def test_any_family_is_an_emission_and_a_node(family, method):
     values = PEERS[family](np.array([1.0, 9])[groups]).rvs(random_state=0).astype(float)
     means = [values[groups == each].mean() for each in (0, 1)]
 
-    problem = ChainProblem("poisson", Sequences.of(values[:, None], np.array([400])), family, 2, seed=0)
-    train(module := method().module(problem, method().settings("poisson", {"n_init": 2})))
-    np.testing.assert_allclose(
-        np.sort(module.estimates()[-1][:, 0]), means, rtol=0.1 if method is OTP else 0.25
-    )  # ε = 0 is biased
+    chain = HMM(2, {"y": family}, method=method(), n_init=2, random_state=0).fit(pd.DataFrame({"y": values}))
+    found = np.sort(chain.parameters_["y"]["mean"])
+    np.testing.assert_allclose(found, means, rtol=0.1 if method is OTP else 0.25)  # ε = 0 is biased
 
     dag = DAG().observed("group", Bernoulli()).observed("y", family, ["group"])
     fitted = BayesianNetwork(dag, method=method(), n_init=1, random_state=0).fit(

@@ -50,8 +50,7 @@ def test_windows_stay_in_their_sequence_and_skip_gaps():
 def test_continuous_and_counting_hidden_nodes_reach_the_true_likelihood():
     benchmark, rng = networks.factor(), np.random.default_rng(0)
     frame = benchmark.draw(2000, rng)
-    with pytest.warns(UserWarning, match="bound"):
-        score = BayesianNetwork(benchmark.dag, **AMORTISED).fit(frame).score(frame[:300])
+    score = BayesianNetwork(benchmark.dag, **AMORTISED).fit(frame).score(frame[:300])
     assert score > benchmark.log_density(frame[:300]).mean() - 0.03
 
     frame = pd.DataFrame({"y": rng.normal(3 * rng.poisson(8, 2000), 4)})

@@ -82,7 +82,7 @@ def test_chunked_and_doubling_scans_match_hmmlearn(lengths, sparse):
     assert model.score(counts, lengths) == pytest.approx(peer.score(counts, lengths))
     np.testing.assert_allclose(model.predict_proba(counts, lengths), peer.predict_proba(counts, lengths), atol=1e-8)
     np.testing.assert_array_equal(model.predict(counts, lengths), peer.predict(counts, lengths))
-    pairs = smoothing.smooth(*model._trellis(model._sequences(counts, lengths))).transitions
+    pairs = smoothing.smooth(*model._model().trellis(model._sequences(counts, lengths))).transitions
     np.testing.assert_allclose(pairs / pairs.sum(1, keepdim=True), peer.fit(counts, lengths).transmat_, atol=1e-6)
 
 
@@ -94,7 +94,9 @@ def test_one_step_is_the_mixture_under_the_start():
 def test_filtering_never_looks_ahead():
     model = random_hmm(np.random.default_rng(0), 3)
     counts, _ = model.sample(20, random_state=0)
-    first, both = (recursions.predictions(*model._trellis(model._sequences(counts[:n], None))) for n in (10, 20))
+    first, both = (
+        recursions.predictions(*model._model().trellis(model._sequences(counts[:n], None))) for n in (10, 20)
+    )
     torch.testing.assert_close(first, both[:10])
 
 

@@ -85,8 +85,9 @@ class ChainEstimator(LikelihoodEstimator):
         return answers.filtered(self._model(), self._sequences(X, lengths)).softmax(-1).numpy()
 
     def forecast(self, X: Any, lengths: Any = None, *, steps: int = 1, covariates: Any = None) -> pd.DataFrame:
-        """The steps after X's last sequence, with columns ("state", k), and (column, label) or (column, "mean" and "sd").
+        """The law of each step after X's last sequence.
 
+        Columns are ("state", k), and for each of the data's, (column, label) or (column, "mean" and "sd").
         `covariates` is a frame with a row for each future step; by default they stay as they last were.
         """
         check_whole("steps", steps)

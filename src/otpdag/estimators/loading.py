@@ -45,7 +45,8 @@ def load(
     """Open what an estimator's `save` wrote, on the CPU and without running code from the file.
 
     Your own code is passed again where the model answers with it: new instances of a network's `mechanisms`, by
-    node, a `SimulatorModel`'s `simulator`, and an `ImageCodec`'s `backward`. Other parts of your own are needed only to fit again.
+    node, a `SimulatorModel`'s `simulator`, and an `ImageCodec`'s `backward`.
+    Other parts of your own are needed only to fit again.
     """
     header, arrays = read_model(Path(path))
     parts = {"backward": backward, "cost": cost, "divergence": divergence}

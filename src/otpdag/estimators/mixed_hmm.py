@@ -25,8 +25,9 @@ _RESERVED = ("start", "transition", "state")
 
 @dataclass(eq=False, repr=False)
 class HMM(ChainEstimator):
-    """Given the state, the `emissions` are independent. They map a column, or a MultivariateNormal's name, to its family.
+    """A hidden Markov model of a frame's columns, which are independent given the state.
 
+    emissions: the family of each column, or of a name for a MultivariateNormal's columns.
     covariates: numeric columns. A step's values drive the move to the next, by a multinomial logit for each state.
 
     After `fit`: `startprob_`; `transmat_`, at the mean covariates; and `parameters_`, a frame by state for "start",

@@ -23,7 +23,7 @@ class GappyNormal(distributions.MultivariateNormal):
         if value.is_cpu and seen.all():
             return super().log_prob(value)
         both = seen.unsqueeze(-1) & seen.unsqueeze(-2)
-        covariance = torch.where(both, self.covariance_matrix, torch.eye(value.shape[-1]).to(value))
+        covariance = torch.where(both, self.covariance_matrix, value.new_ones(value.shape[-1]).diag())
         root, residual = torch.linalg.cholesky_ex(covariance).L, (value.nan_to_num(0) - self.loc) * seen
         whitened = torch.linalg.solve_triangular(root, residual.unsqueeze(-1), upper=False).squeeze(-1)
         return -(whitened.square() / 2 + root.diagonal(0, -2, -1).log() + _HALF_LOG_2PI * seen).sum(-1)
@@ -66,7 +66,7 @@ class MultivariateNormal(Family):
         whitened = torch.linalg.solve_triangular(root, shift, upper=False)
         pooled = 1 / (1 / step).sum_to_size(len(root), 1, 1)
         moved = (whitened @ whitened.mT / step).sum_to_size(root.shape)
-        identity = torch.eye(root.shape[-1]).to(root)
+        identity = root.new_ones(root.shape[-1]).diag()
         relative = identity * (1 + LEAST_SHRINKAGE**4) - pooled * (inner + inner.tril(-1).mT + moved)
         factor, failed = torch.linalg.cholesky_ex(relative)
         factor = torch.where(failed.view(-1, 1, 1) > 0, identity * LEAST_SHRINKAGE, factor)

@@ -54,7 +54,7 @@ def _images(problem: ImageProblem, settings: Settings) -> Learner:
 
 
 def _network(problem: NetworkProblem, settings: Settings) -> Learner:
-    models, rows = [problem.blank() for _ in range(settings.n_init or 1)], problem.rows
+    models, rows = [problem.blank() for _ in range(settings.n_init or 1)], problem.repeated()
     problem.initialise(models, settings.init)
     maps = [JointMap(model, rows, settings.part("backward")) for model in models]
     return NetworkModule(models, Batches(problem, rows, even_size(len(rows), settings.batch_size or 1)), settings, maps)

@@ -84,6 +84,7 @@ def _network(problem: NetworkProblem, settings: Settings) -> Learner:
     if not len(maps[0].balances.members):  # without hidden classes there is little to choose between starts
         settings = replace(settings, race_steps=min(settings.race_steps, 4 if graph.hidden else 0))
     if batches.per_epoch == 1 and len(rows) > 2 * _RACE_ROWS:
+        settings = replace(settings, race_steps=settings.race_steps // 2)
         sample = Batches(problem, rows, even_size(len(rows), _RACE_ROWS))
         batches = SmallFirst(problem, rows, sample, min(settings.race_steps, (settings.max_steps or 0) // 2))
     module = NetworkModule(models, batches, _to_the_maximum(settings, problem.smoothing, problem.n_rows), maps)
@@ -126,7 +127,7 @@ class OTP(Method):
             ),
             "batch_size",
         ),
-        "hmm": _exact(_chains, replace(CHAIN_RACE, extrapolate=True, free_start=True)),
+        "hmm": _exact(_chains, replace(CHAIN_RACE, race_steps=16, extrapolate=True, free_start=True)),
         "simulator": Recipe(SearchModule, Settings(max_steps=300, divergence="sliced")),
         "differentiable": Recipe(
             GradientModule,

@@ -88,7 +88,9 @@ def _network(problem: NetworkProblem, settings: Settings) -> Learner:
     model = problem.blank()
     backward_map = NodeMaps(model, settings.part("backward"), settings.tau or 0)
     problem.initialise([model], "data")
-    return tasks.NetworkModule([model], Batches(problem, problem.rows, settings.batch_size), settings, [backward_map])
+    return tasks.NetworkModule(
+        [model], Batches(problem, problem.repeated(), settings.batch_size), settings, [backward_map]
+    )
 
 
 _SHARED = Settings(learning_rate=1e-3, epsilon=0.0, update="adam", schedule="steady")

@@ -93,7 +93,9 @@ def standard_errors(likelihood: Likelihood) -> pd.DataFrame:
     edge = flat & np.array([each.logarithmic for each in coordinates], bool)
     edge |= [isinstance(each.mechanism, Table) and bool(each.mechanism.collapsed()) for each in coordinates] or False
     units = np.sqrt(np.abs(information + prior).diagonal()[~edge]).clip(1e-150)
-    covariance, open_directions = _inverse((information + prior)[~edge][:, ~edge], scores[~edge], units)
+    covariance, open_directions = _inverse(
+        (information + prior)[~edge][:, ~edge], scores[~edge] if likelihood.n_data > 3 * size else None, units
+    )
 
     frames = []
     for reading in likelihood.readings:
@@ -149,14 +151,17 @@ def _derivatives(likelihood: Likelihood, coordinates: Sequence[Coordinate]) -> t
     )
 
 
-def _inverse(information: np.ndarray, scores: np.ndarray, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _inverse(information: np.ndarray, scores: np.ndarray | None, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """In `units`: the covariance, and the directions in which there is none.
 
     Whether a direction is identified shows in the data's scores exactly, and in the curvature only at a maximum.
+    Too few data have no `scores`, since they would span too little whatever the model.
     """
-    lengths = np.linalg.norm(scores, axis=1).clip(1e-150)
-    strengths, axes = np.linalg.eigh((scores @ scores.T) / np.outer(lengths, lengths))
-    null = axes[:, strengths < _NULL] * (units / lengths)[:, None]
+    null = np.zeros((len(units), 0))
+    if scores is not None:
+        lengths = np.linalg.norm(scores, axis=1).clip(1e-150)
+        strengths, axes = np.linalg.eigh((scores @ scores.T) / np.outer(lengths, lengths))
+        null = axes[:, strengths < _NULL] * (units / lengths)[:, None]
     basis = np.linalg.qr(null, mode="complete").Q
     null, rest = basis[:, : null.shape[1]], basis[:, null.shape[1] :]
     curvatures, axes = np.linalg.eigh(rest.T @ (information / np.outer(units, units)) @ rest)

@@ -9,12 +9,13 @@ from torch import Tensor
 from otpdag.core.model import Model
 
 _FARTHEST = 2.0  # that a jump moves any coordinate
+_PLAIN = 20
 
 
-def extrapolate(model: Model, memory: dict[str, Any], loss: float, may_jump: bool) -> float:
+def extrapolate(model: Model, memory: dict[str, Any], loss: float, tolerance: float, may_jump: bool) -> float:
     """Call after each whole-data step, with the loss before it. Two steps make a jump, and the third judges it.
 
-    Returns the gain of the last whole cycle, for each of its steps.
+    Returns an estimate of the gain per step: a third of a whole cycle's, or a multiple of a plain step's.
     """
     path, cap = memory.setdefault("path", []), memory.setdefault("cap", 4.0)
     current = _coordinates(model)
@@ -23,13 +24,14 @@ def extrapolate(model: Model, memory: dict[str, Any], loss: float, may_jump: boo
         if not loss <= reference:
             memory["cap"] = max(2.0, cap / 8)
             current = _place(model, fallback)
-        memory["path"] = [current]
+        memory.update(path=[current], last=math.inf)
         return math.inf
     path.append(current)
+    gain, memory["last"] = _PLAIN * abs(memory.get("last", math.inf) - loss), loss
     if len(path) == 2:
         earlier, memory["loss"] = memory.get("loss", math.inf), loss
-        return abs(earlier - loss) / 3
-    if len(path) == 3:
+        return min(gain, abs(earlier - loss) / 3)
+    if len(path) == 3 and gain >= tolerance:
         start, middle, end = (each.to(current) for each in path)
         first, bend = middle - start, end - 2 * middle + start
         length = (first.norm() / bend.norm().clamp_min(1e-300)).clamp(1, cap)
@@ -38,7 +40,7 @@ def extrapolate(model: Model, memory: dict[str, Any], loss: float, may_jump: boo
         if may_jump:
             memory.update(fallback=end, reference=loss)
             _place(model, end + jump * (_FARTHEST / jump.abs().max()).clamp_max(1))
-    return math.inf
+    return gain
 
 
 def _parameters(model: Model) -> list[tuple[Tensor, bool]]:

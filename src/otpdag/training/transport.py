@@ -62,8 +62,8 @@ class TransportModule(Learner):
         )
         if not (self.settings.extrapolate and self.watches_tolerance() and steady) or self.optimises():
             return super().has_converged()
-        may_jump = self.progress.step < self.max_steps
-        return extrapolate(self.model, self.progress.memory, self._read[0][0], may_jump) < self.settings.tolerance
+        tolerance, may_jump = self.settings.tolerance, self.progress.step < self.max_steps
+        return extrapolate(self.model, self.progress.memory, self._read[0][0], tolerance, may_jump) < tolerance
 
     def _row(self, start: int) -> dict[str, float]:
         return super()._row(start) | {"eta": self.weights_of(start).eta}

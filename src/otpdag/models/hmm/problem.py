@@ -52,10 +52,10 @@ class ChainProblem:
             given = self.emissions, self.sequences, self.n_states, rng
             if init == "random":
                 start = random_means(*given)
-            elif ordered and index % 4 == 0:
-                start = in_segments(*given)
+            elif ordered and index < 2:
+                start = in_segments(*given, equal=index == 1)
             else:
-                start = clustered(*given, windows[index % len(windows)], by_rank=index % 4 == 3)
+                start = clustered(*given, windows[(index - 2 * ordered) % len(windows)], by_rank=index % 4 == 3)
             models.append(self.model(start.natural, start.transitions))
             start_spreads(models[-1], self.sequences, start)
             if ordered and init != "random":

@@ -48,9 +48,9 @@ def _scaled_composition(left: Tensor, right: Tensor) -> Tensor:
     return _scaled_product(left + peak.mT, (right - peak).clamp_min(-700).exp())
 
 
-def _positions(lengths: Tensor) -> Tensor:
+def _positions(lengths: Tensor, total: int | None = None) -> Tensor:
     """Each item's index within its run."""
-    starts = (lengths.cumsum(0) - lengths).repeat_interleave(lengths)
+    starts = (lengths.cumsum(0) - lengths).repeat_interleave(lengths, output_size=total)
     return torch.arange(len(starts), device=lengths.device) - starts
 
 
@@ -119,10 +119,11 @@ def predictions(
 
 def _doubling_scan(log_start: Tensor, transfers: Tensor, lengths: Tensor, product: Product) -> Tensor:
     """The message before each of the (n, K, K) `transfers`, in log₂ n rounds (Hillis & Steele 1986)."""
-    position = _positions(lengths).view(-1, 1, 1)
+    position = _positions(lengths, len(transfers)).view(-1, 1, 1)
     # A run opens with a matrix whose rows all hold the start, so each prefix product has equal rows.
     prefixes = torch.where(position == 0, log_start, transfers.roll(1, 0))
-    for round_ in range((int(lengths.max()) - 1).bit_length()):
+    longest = int(lengths.max()) if lengths.is_cpu else len(transfers)  # spare rounds cost a GPU less than a wait
+    for round_ in range((longest - 1).bit_length()):
         longer = product(prefixes.roll(2**round_, 0), prefixes.unsqueeze(1))
         prefixes = torch.where(position >= 2**round_, longer, prefixes)
     return prefixes[:, 0]

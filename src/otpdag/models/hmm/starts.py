@@ -6,8 +6,10 @@ from itertools import combinations
 
 import numpy as np
 import torch
+from scipy import sparse
 from scipy.ndimage import uniform_filter1d
 from scipy.stats import rankdata
+from sklearn.cluster import AgglomerativeClustering
 from torch import Tensor
 
 from otpdag.families.normal import weighted_moments
@@ -54,14 +56,24 @@ def clustered(
     return Start(natural, stay * torch.eye(n_states).double() + (1 - stay) / n_states, steps, members)
 
 
-def in_segments(emissions: Sequence[Emission], sequences: Sequences, n_states: int, rng: np.random.Generator) -> Start:
-    """Each sequence passes through the states in order, as under a left-to-right chain."""
-    lengths = sequences.lengths.numpy()
-    places = (np.arange(lengths.sum()) - sequences.starts.numpy().repeat(lengths)) / lengths.repeat(lengths)
-    steps = rng.permutation(len(places))[:_MAX_CLUSTERED]
-    members = np.eye(n_states)[(places[steps] * n_states).astype(int)]
-    natural = _natural(emissions, sequences, _filled(sequences)[steps], members, rng)
-    return Start(natural, torch.eye(n_states).double(), steps, members)
+def in_segments(
+    emissions: Sequence[Emission], sequences: Sequences, n_states: int, rng: np.random.Generator, equal: bool
+) -> Start:
+    """A sequence passes through the states in order: in `equal` parts, or in the longest one's most even stretches."""
+    lengths, starts, values = sequences.lengths.numpy(), sequences.starts.numpy(), _filled(sequences)
+    if equal or lengths.max() <= n_states:
+        steps = rng.permutation(len(values))[:_MAX_CLUSTERED]
+        states = ((np.arange(len(values)) - starts.repeat(lengths)) * n_states // lengths.repeat(lengths))[steps]
+    else:
+        steps = starts[lengths.argmax()] + np.arange(0, lengths.max(), 1 + lengths.max() // _MAX_CLUSTERED)
+        pairs = zip(emissions, _split(emissions, values[steps]), strict=True)
+        points = np.hstack([each.family.stabilised(part) for each, part in pairs])
+        labels = AgglomerativeClustering(n_states, connectivity=sparse.eye(len(steps), k=1)).fit_predict(points)
+        states = (np.diff(labels, prepend=labels[0]) != 0).cumsum()
+    members = np.eye(n_states)[states]
+    return Start(
+        _natural(emissions, sequences, values[steps], members, rng), torch.eye(n_states).double(), steps, members
+    )
 
 
 def random_means(emissions: Sequence[Emission], sequences: Sequences, n_states: int, rng: np.random.Generator) -> Start:
@@ -134,8 +146,10 @@ def _natural(
             blur = family.start_blur * sizes + 0.1
             means = (totals + blur * typical) / (sizes + blur) * np.exp(-0.01 * noise)
         elif family.support == "counts":
-            means = np.where(sizes > 0, (totals + 0.1 * np.minimum(typical, 1)) / sizes.clip(1), typical)
-            means *= np.exp(-np.minimum(0.01, 0.1 / np.sqrt(means)) * noise)
+            own = np.where(sizes > 0, totals / sizes.clip(1), typical)
+            reach = 30 * np.sqrt(own + 1)  # a far group must not pull
+            means = (totals + 0.1 * np.clip(typical, own - reach, own + reach)) / (sizes + 0.1)
+            means *= np.exp(-np.minimum(0.01, 0.3 / np.sqrt(means)) * noise)
         else:
             means = np.where(sizes > 0, totals / sizes.clip(1), noise)
         parts.append(family.to_natural(torch.tensor(means)))

@@ -30,7 +30,7 @@ class JointMap(BackwardMap):
         graph, gaps = network.graph, dict(zip(network.variables, rows.isnan().any(0).tolist(), strict=False))
         inner = {name for name in graph.observed if graph.arcs[name] or network.is_joint(name)}
         self.unknown = [node.name for node in graph if not node.observed or (gaps[node.name] and node.name in inner)]
-        self.ancestry, self.weighted = network.with_ancestors(graph.hidden), bool((rows[:, -1] != 1).any())
+        self.ancestry = network.with_ancestors(graph.hidden)
         n_inputs, n_outputs = (sum(map(network.width, names)) for names in (graph.observed, self.unknown))
         self.network = build_network(backward, n_inputs, n_outputs).double() if self.unknown else None
         self.scopes = {
@@ -66,14 +66,11 @@ class JointMap(BackwardMap):
             grid = network.grid(name, scope, values)
             counted = ~columns[name].isnan() | (name in self.unknown)  # a missing leaf costs nothing
             shares = (probabilities[each].view(len(rows), *grid[each].shape[1:]) for each in scope)
-            weight = reduce(torch.mul, shares, (counted * rows[:, -1]).view(-1, *(1,) * len(scope)) / len(rows))
+            weight = reduce(torch.mul, shares, counted.to(rows).view(-1, *(1,) * len(scope)) / len(rows))
             atoms[name] = Atoms(grid[name], network.parents(name, grid), weight)
-        if self.weighted:  # a divergence takes equal rows, so they are drawn by their weights
-            chosen = torch.multinomial(rows[:, -1], len(rows), replacement=True)
-            draws = {name: each[chosen] for name, each in draws.items()}
         prior = network.relaxed_sample(self.ancestry, len(rows), one_hot_draw)
         pair = [torch.column_stack([each[name] for name in graph.hidden]) for each in (draws, prior) if graph.hidden]
-        return Coupling(atoms, [Constraint(pair[0], pair[1])] if pair else [], (log_density * rows[:, -1]).mean())
+        return Coupling(atoms, [Constraint(pair[0], pair[1])] if pair else [], log_density.mean())
 
 
 def _continuous(network: Network, name: str, location: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:

@@ -55,7 +55,7 @@ class GaussianBlock:
         design = slopes.take_along_dim(chosen[:, None, None], -1) * real * weights
 
         root = torch.linalg.cholesky_ex(design.mT @ design + (1 - real[..., 0, :]).diag_embed()).L
-        inverse = torch.linalg.solve_triangular(root, torch.eye(size).to(root), upper=False)
+        inverse = torch.linalg.solve_triangular(root, root.new_ones(size).diag(), upper=False)
         means = -torch.einsum("...m,...mk->...k", residuals, design @ inverse.mT @ inverse)
         noise = simplex_points(size, first) * real
         points = (means.unsqueeze(-2) + noise @ inverse).expand(len(first), self.n_cases, -1, -1).flatten(1, 2)

@@ -15,6 +15,7 @@ from otpdag.families.table import Table
 from otpdag.models.network.base import Network
 from otpdag.models.network.elimination import Factor, Scope, elimination_order, log_partition
 from otpdag.models.network.gaussian import GaussianBlock
+from otpdag.models.network.items import Items
 from otpdag.models.network.proposal import Proposal
 
 N_PARTICLES = 16
@@ -50,8 +51,8 @@ class Posterior:
 class RowCoupling(BackwardMap):
     """φ(unknowns | row) ∝ P(hidden) exp(−(cost − potentials) / ε).
 
-    Discrete unknowns are enumerated, and linear-Gaussian ones integrated, both exactly. Others take the values of a few particles from a
-    learned proposal, weighted by importance.
+    Discrete unknowns are enumerated, and linear-Gaussian ones integrated, both exactly. Others take the values of a
+    few particles from a learned proposal, weighted by importance.
     """
 
     proposable: Tensor
@@ -69,6 +70,8 @@ class RowCoupling(BackwardMap):
         self.proposal = Proposal(n_features, proposed, network.counts) if proposed else None
         places = [index for index, name in enumerate(variables) if name in self.proposed]
         self.register_buffer("proposable", torch.tensor(places, dtype=torch.long), persistent=False)
+        groups = (Items(network, name) for name in graph.hidden if variables[name].size)
+        self.items = {next(iter(each.sizes)): each for each in groups if each.sizes}  # by their first
         self._plans: dict[tuple[str, ...], Plan] = {}
 
     def plan(self, network: Network, rows: Tensor) -> Plan:
@@ -95,11 +98,16 @@ class RowCoupling(BackwardMap):
         return Plan(scopes, order, largest, [] if gaussian else continuous, gaussian)
 
     def posterior(
-        self, network: Network, rows: Tensor, epsilon: float = 1.0, uniform: Tensor | None = None
+        self, network: Network, rows: Tensor, epsilon: float = 1.0, uniform: Tensor | None = None, merged: bool = False
     ) -> Posterior:
-        """`uniform` (1, particles, proposed nodes) replaces random noise, to make the answer repeatable."""
+        """`uniform` (1, particles, proposed nodes) replaces random noise, to make the answer repeatable.
+
+        With `merged`, the items of a hidden class have atoms for all rows together, which is much quicker.
+        """
         plan, columns = self.plan(network, rows), network.columns(rows)
-        values = {name: network.known(name, column).unsqueeze(-1) for name, column in columns.items()}
+        groups = {name: each for name, each in self.items.items() if merged and plan.scopes[name]}
+        single = [node for node in self.graph if not any(node.name in each.sizes for each in groups.values())]
+        values = {node.name: network.known(node.name, columns[node.name]).unsqueeze(-1) for node in single}
         log_proposal, draws = rows.new_zeros(len(rows), 1), dict[str, Tensor]()
         if plan.gaussian:
             draws, log_proposal = plan.gaussian.particles(network, columns, plan.most_gaps, plan.uniform, epsilon)
@@ -110,8 +118,12 @@ class RowCoupling(BackwardMap):
             draws = {name: draws[name] for name in plan.sampled}
         values.update(draws)
 
-        atoms, factors = {}, {}
-        for node in self.graph:
+        atoms: dict[str, Atoms] = {}
+        factors = {
+            name: Factor((each.parent,), each.log_values(network, rows, columns) / epsilon)
+            for name, each in groups.items()
+        }
+        for node in single:
             name, scope = node.name, plan.scopes[node.name]
             atoms[name] = self._grid(network, name, scope, values, columns[name])
             if scope or any(each in draws for each in (*node.parents, name)):
@@ -129,11 +141,12 @@ class RowCoupling(BackwardMap):
         for name, each in atoms.items():
             weight = marginals[name] if name in factors else rows[:, -1:]
             atoms[name] = Atoms(each.value, each.parents, weight * each.weight if name in self.leaves else weight)
-            if name in factors:
-                log_density += (weight * factors[name].log_values).sum()
+        log_density += sum((marginals[name] * each.log_values).sum() for name, each in factors.items())
         # Zero in value; its gradient fits the proposal to the weighted particles (reweighted wake-sleep).
         log_density = log_density - (particles * (log_proposal - log_proposal.detach())).sum()
         settled = [name for name in atoms if name not in factors]
+        for name, each in groups.items():
+            atoms.update(each.atoms(marginals[name]))
         return Posterior(atoms, marginals, log_evidence.detach(), log_density, settled)
 
     def _grid(self, network: Network, name: str, scope: Scope, values: Mapping[str, Tensor], column: Tensor) -> Atoms:
@@ -159,7 +172,7 @@ class RowCoupling(BackwardMap):
         return Factor(scope, log_values)
 
     def forward(self, network: Network, rows: Tensor, weights: Weights) -> Coupling:
-        posterior = self.posterior(network, rows, weights.epsilon)
+        posterior = self.posterior(network, rows, weights.epsilon, merged=True)
         atoms = {name: _merged(network, name, each, len(rows)) for name, each in posterior.atoms.items()}
         constraints = [
             balance(state_weights(posterior.atoms[name], self.variables[name].size).sum(0) / len(rows))
@@ -181,7 +194,10 @@ def state_weights(atoms: Atoms, size: int) -> Tensor:
 def _merged(network: Network, name: str, atoms: Atoms, n_rows: int) -> Atoms:
     """Weights per row; a discrete table's atoms become one per row of the table."""
     table = network.mechanisms[name]
-    if not (network.variables[name].size and isinstance(table, Table) and table.slopes is None):
+    if (
+        not (network.variables[name].size and isinstance(table, Table) and table.slopes is None)
+        or atoms.weight.ndim == 1
+    ):
         return Atoms(atoms.value, atoms.parents, atoms.weight / n_rows)
     cells = table.row_index(atoms.parents) * table.natural.shape[1] + atoms.value
     cells, weight = torch.broadcast_tensors(cells, atoms.weight)

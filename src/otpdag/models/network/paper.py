@@ -50,7 +50,7 @@ class NodeMaps(BackwardMap):
                     )
                 pushed[name] = torch.column_stack([values[parent] for parent in hidden])
             whole = ~torch.stack([columns[each] for each in shown]).isnan().any(0)
-            atoms[name] = Atoms(values[name], network.parents(name, values), whole * rows[:, -1] / len(rows))
+            atoms[name] = Atoms(values[name], network.parents(name, values), whole / len(rows))
         draws = network.relaxed_sample(self.drawn, len(rows), partial(gumbel_softmax, tau=self.tau))
         constraints = [
             Constraint(pushed[name], torch.column_stack([draws[parent] for parent in hidden]))

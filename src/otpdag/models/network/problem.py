@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from otpdag.families.base import Variable
@@ -46,6 +47,14 @@ class NetworkProblem:
             return self.rows
         weights = inverse.bincount(self.rows[:, -1])
         return torch.column_stack([self.rows[first, :-1], weights / weights.mean()])
+
+    def repeated(self) -> Tensor:
+        """Rows of equal weight, as a divergence between samples needs: each as often as its weight says, or nearly."""
+        if (self.rows[:, -1] == 1).all():
+            return self.rows
+        size = round(self.n_rows) if 1000 <= self.n_rows <= 20 * len(self.rows) + 10**5 else 20 * len(self.rows) + 1000
+        ends = (self.rows[:, -1].cumsum(0) * size / len(self.rows)).round().long()
+        return F.pad(self.rows[:, :-1].repeat_interleave(ends.diff(prepend=ends[:1] * 0), 0), (0, 1), value=1)
 
     def initialise(self, models: list[Network], init: str | None) -> None:
         for index, model in enumerate(models):
