@@ -6,3 +6,6 @@ task:
   name: chorales
   _target_: otpdag.experiments.tasks.hmm.Chorales
   n_components: 16
+  smoothing: null  # 0 is plain maximum likelihood
+  summary: null  # whether to write standard errors for a file; null: where that is quick
+  forecast: null  # steps after the end of a file

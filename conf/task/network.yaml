@@ -6,3 +6,7 @@ task:
   name: network
   _target_: otpdag.experiments.tasks.network.Network
   n_rows: ${budget.network_rows}
+  n_components: null  # the categories of the one hidden categorical node; null: as the graph says
+  smoothing: null  # 0 is plain maximum likelihood
+  summary: null  # whether to write standard errors for a file; null: where that is quick
+  query: null  # {node: NAME, given: {...}, do: {...}}

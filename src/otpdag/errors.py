@@ -11,6 +11,10 @@ class InputError(ValueError):
     """Data, a setting or a file that cannot be used as given."""
 
 
+class InputTypeError(InputError, TypeError):
+    """One that scikit-learn's conventions call a TypeError."""
+
+
 class NotApplicableError(InputError):
     """A method that cannot fit this model at all, such as exact EM with a continuous hidden node."""
 

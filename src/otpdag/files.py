@@ -9,6 +9,7 @@ from typing import BinaryIO
 from uuid import uuid4
 
 from otpdag.errors import InputError
+from otpdag.memory import check_memory
 
 
 @contextmanager
@@ -46,12 +47,17 @@ def check_file(path: Path, max_bytes: int) -> None:
         raise InputError(f"{path} is larger than the limit of {max_bytes >> 20:,} MiB.")
 
 
-def read_text(path: Path, max_bytes: int) -> str:
+def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:
     check_file(path, max_bytes)
+    check_memory(f"Reading {path}", 3 * path.stat().st_size)
+    advice = "Save it as UTF-8 or, for data, name its encoding: data.encoding=cp1252 or utf-16, say."
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
+        text = path.read_text(encoding=str(encoding or "utf-8"))
+    except (UnicodeError, LookupError) as error:
+        raise InputError(f"Cannot read {path} as text: {error}. {advice}") from error
+    if "\0" in text:
+        raise InputError(f"{path} holds null bytes, so it is not {encoding or 'UTF-8'} text. {advice}")
+    return text.removeprefix("\ufeff")
 
 
 def visible_files(folder: Path) -> list[Path]:

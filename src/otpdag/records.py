@@ -8,7 +8,7 @@ from typing import Any
 
 from otpdag.errors import InputError
 from otpdag.files import write_text
-from otpdag.revisions import METHOD_REVISIONS, METRIC_REVISIONS
+from otpdag.revisions import METRIC_REVISIONS, method_revision
 
 FORMAT_VERSION = 2
 _LAST_BUDGET = "last_budget"
@@ -48,7 +48,7 @@ class Record:
     @property
     def outdated(self) -> bool:
         """Whether the method has changed since."""
-        return self.method_revision < METHOD_REVISIONS.get(self.method, 1)
+        return self.method_revision < method_revision(self.method, self.task["name"])
 
     @property
     def outdated_metrics(self) -> list[str]:
@@ -66,6 +66,12 @@ class Record:
     @property
     def task(self) -> dict[str, Any]:
         return dict(self.config["task"])
+
+    @property
+    def folder(self) -> Path:
+        """Of the run's files, within the results."""
+        revision = f"r{self.method_revision}-" if self.method_revision > 1 else ""
+        return Path("runs", f"{self.data}-{self.method}-{revision}{self.fit_key}")
 
     def path(self, results: Path) -> Path:
         return results / "records" / self.experiment / f"{self.key}.json"

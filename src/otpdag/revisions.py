@@ -4,4 +4,13 @@ Raise one whenever a change to the code changes its results: older records are t
 """
 
 METHOD_REVISIONS = {"otp_paper": 2}
+TASK_REVISIONS = {
+    "network": {"otp": 2, "batch_em": 2},
+    "bars": {"otp": 2},
+    "topics": {"otp": 2},
+}  # of a method's recipe for one task
 METRIC_REVISIONS = {"images": {"ssim": 2, "ssim_256": 2, "psnr_256": 2, "lpips_256": 2, "fd_dinov2": 2}}  # by task
+
+
+def method_revision(method: str, task: str) -> int:
+    return TASK_REVISIONS.get(task, {}).get(method, METHOD_REVISIONS.get(method, 1))

@@ -12,6 +12,7 @@ from otpdag.data.downloads import Download, Source, fetch_all, find
 from otpdag.data.tables import MAX_BYTES, read_table
 from otpdag.errors import InputError
 from otpdag.files import read_text
+from otpdag.memory import check_memory
 
 PAPER_RATES, PAPER_SEGMENTS = (12.0, 87.0, 60.0, 33.0), (40, 60, 55, 45)
 EARTHQUAKE_RATES = (13.146, 19.721, 29.714)  # published: Zucchini & MacDonald (2009)
@@ -76,7 +77,7 @@ def earthquakes() -> Series:
 
 
 def _count_column(path: Path) -> np.ndarray:
-    return read_table(path, ["count"])["count"].to_numpy(float)
+    return read_table(path, ["count"]).numbers("count", "counts")
 
 
 def _known_by_mean(label: str, path: Path, counts: np.ndarray, size: int, mean: float) -> Source:
@@ -90,13 +91,17 @@ def chorales() -> Series:
     return read_piano_rolls(path, source)
 
 
-def read_piano_rolls(path: Path, source: Source, known_notes: list[int] | None = None) -> Series:
+def read_piano_rolls(
+    path: Path, source: Source, known_notes: list[int] | None = None, encoding: str | None = None
+) -> Series:
     """JSON: a list of pieces, or such lists under "train", "valid" and "test". A step lists its notes.
 
     The notes are those of the training split. Others are left out, and `note` names them.
     """
+    text = read_text(path, MAX_BYTES, encoding)
+    check_memory(f"Reading {path}", 40 * len(text))
     try:
-        content = json.loads(read_text(path, MAX_BYTES))
+        content = json.loads(text)
         content = (
             {"train": content} if isinstance(content, list) else {key.lower(): each for key, each in content.items()}
         )

@@ -2,10 +2,11 @@
 
 import os
 import time
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -18,6 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from otpdag.core.seeding import seeded
 from otpdag.errors import InputError, check_whole, unknown
 from otpdag.estimators.storage import write_model
+from otpdag.memory import check_memory
 from otpdag.methods import BUILT_IN, Method
 from otpdag.training.batches import Batches
 from otpdag.training.diagnosis import diagnose
@@ -41,9 +43,11 @@ def draw_seed(random_state: Any) -> int:
     return int(random_state) % 2**32
 
 
-def check_size(name: str, value: int, n_parameters: int) -> None:
+def check_size(name: str, value: int, n_parameters: int, bytes_each: int = 16) -> None:
+    """`bytes_each` allows for all the starts, and for the copies that a step makes."""
     if n_parameters > MAX_PARAMETERS:
         raise InputError(f"{name}={value} needs {n_parameters:,} parameters; the limit is {MAX_PARAMETERS:,}.")
+    check_memory(f"{name}={value}", bytes_each * n_parameters)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -99,18 +103,24 @@ class Estimator(BaseEstimator, ABC):
         """
         check_is_fitted(self)
         params, arrays = self._stored()
+        kind = next(each for each in type(self).__mro__ if each.__module__.startswith("otpdag.estimators"))
+        if kind is not type(self):
+            warnings.warn(f"A model file holds no code, so this will load as a {kind.__name__}.", stacklevel=2)
+            own = self._arguments().keys() - {each.name for each in fields(kind)}
+            params = {name: value for name, value in params.items() if name not in own}
         params.update({name: describe(simplified(name, params[name])) for name in ("backward", "cost", "divergence")})
         params["method"] = str(self.method)
         if not isinstance(self.random_state, int | np.integer):
             params["random_state"] = None
         history, errors = getattr(self, "history_", None), getattr(self, "_errors", None)
         header = {
-            "estimator": type(self).__name__,
+            "estimator": kind.__name__,
             "params": params,
             "n_steps": getattr(self, "n_steps_", 0),
             "converged": getattr(self, "converged_", None),
             "history": None if history is None else history.reset_index().to_dict("list"),
             "errors": None if errors is None else errors.reset_index().to_dict("list"),  # of the last `summary`
+            "feature_names": getattr(self, "feature_names_in_", None),
             "inputs": getattr(self, "inputs_", None),  # how the command line read the training file
         }
         write_model(Path(path), header, arrays)
@@ -144,6 +154,13 @@ class Estimator(BaseEstimator, ABC):
         for name, array in zip(self._arrays, module.estimates(), strict=True):
             setattr(self, name, array)
 
+    def _set_or_drop(self, attributes: Mapping[str, Any]) -> None:
+        """None drops what an earlier fit may have left."""
+        for name, value in attributes.items():
+            vars(self).pop(name, None)
+            if value is not None:
+                setattr(self, name, value)
+
     def _so_far(self, module: Learner) -> Self:
         """A fitted copy, from a module that is still training."""
         fitted = copy(self)
@@ -151,8 +168,12 @@ class Estimator(BaseEstimator, ABC):
             fitted._adopt(module)
         return fitted
 
+    def _arguments(self) -> dict[str, Any]:
+        """Unlike `get_params`, these do not depend on a subclass's own `__init__`."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
     def _stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return self.get_params(deep=False), {name: getattr(self, name) for name in self._arrays}
+        return self._arguments(), {name: getattr(self, name) for name in self._arrays}
 
     @classmethod
     def _restored(cls, params: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:

@@ -92,7 +92,7 @@ class ImageCodec(Estimator):
     def _stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         # A method may have chosen the encoder, and the file keeps only the method's name.
         chosen = {} if self._backward == "convolutional" else {"backward": self._backward}
-        return self.get_params(deep=False) | chosen, to_arrays(self._codec.state_dict())
+        return self._arguments() | chosen, to_arrays(self._codec.state_dict())
 
     @classmethod
     def _restored(cls, params: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:

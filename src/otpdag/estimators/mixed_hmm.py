@@ -125,7 +125,7 @@ class HMM(ChainEstimator):
             "variables": described,
         }
         chain = {"startprob_": self.startprob_, "transmat_": self.transmat_}
-        return self.get_params(deep=False) | params, to_arrays(self._state) | chain
+        return self._arguments() | params, to_arrays(self._state) | chain
 
     @classmethod
     def _restored(cls, params: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:

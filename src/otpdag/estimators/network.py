@@ -203,7 +203,7 @@ class BayesianNetwork(LikelihoodEstimator):
         }
         custom = [name for name, each in self.dag._given.items() if each.mechanism is not None]
         dag = {"nodes": self.dag._to_nodes(), "variables": variables, "custom": custom}
-        return {**self.get_params(deep=False), "dag": dag}, to_arrays(self._fitted.state())
+        return {**self._arguments(), "dag": dag}, to_arrays(self._fitted.state())
 
     @classmethod
     def _restored(

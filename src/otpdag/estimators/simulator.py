@@ -169,7 +169,7 @@ class SimulatorModel(Estimator):
         fit = {"names": self._calls.names, "columns": self._calls.columns, "named": self._named, "seed": self._seed}
         code = type(self.simulator) if isinstance(self.simulator, nn.Module) else self.simulator
         bounds = self.bounds and {name: list(map(float, pair)) for name, pair in self.bounds.items()}
-        params = {**self.get_params(deep=False), "simulator": describe(code), "bounds": bounds, "fit": fit}
+        params = {**self._arguments(), "simulator": describe(code), "bounds": bounds, "fit": fit}
         return params, arrays | {f"module.{name}": each for name, each in state.items()}
 
     @classmethod

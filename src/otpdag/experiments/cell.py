@@ -15,6 +15,11 @@ from otpdag.methods import Method
 from otpdag.records import Record
 from otpdag.revisions import METRIC_REVISIONS
 
+_LATER_KEYS = {
+    *("smoothing", "summary", "forecast", "query", "encoder", "stability", "id_column", "weight_column"),
+    *("encoding", "separator", "header", "quotes", "thousands", "skip_rows", "keep_rows"),
+}
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -28,7 +33,7 @@ def unresolved_record(config: dict[str, Any]) -> Record:
     given = {name: value for name, value in config["method"].items() if value is not None}
     parts = {"task": arguments(config["task"]), "data": arguments(config["data"]), "method": arguments(given)}
     return Record(
-        config["experiment_name"], config["budget"]["name"], config["seed"], parts, config["data"]["name"], ""
+        str(config["experiment_name"]), config["budget"]["name"], config["seed"], parts, config["data"]["name"], ""
     )
 
 
@@ -44,15 +49,16 @@ def build_cell(config: dict[str, Any]) -> Cell:
     if isinstance(method := estimator.method, Method):
         own = {key: value for key, value in recorded("method", nodes["method"]).items() if key == "_target_"}
         summary = method.summary(estimator._task(), estimator._settings()) | own
-        revisions = revisions | ({"method": method.revision} if method.revision > 1 else {})
+        revision = method.revision_for(record.task["name"])
+        revisions = revisions | ({"method": revision} if revision > 1 else {})
     else:
         summary = {"name": method} | {name: parameters[name] for name in TUNABLE if parameters[name] is not None}
     record.config = {
         "task": {
-            name: value if isinstance(value, dict) or name == "bounds" else parameters.get(name, value)
-            for name, value in recorded("task", nodes["task"]).items()
+            name: parameters.get(name, value) if isinstance(parameters.get(name), int | float) else value
+            for name, value in _identifying(recorded("task", nodes["task"])).items()
         },
-        "data": recorded("data", nodes["data"]),
+        "data": _identifying(recorded("data", nodes["data"])),
         "method": summary,
         "trainer": {
             "precision": trainer["precision"],
@@ -64,6 +70,13 @@ def build_cell(config: dict[str, Any]) -> Cell:
     }
     record.data_label, record.data_checksum, record.revisions = task.source.label, task.source.checksum, revisions
     return Cell(task, estimator, record)
+
+
+def _identifying(node: Node) -> Node:
+    """A key that older records lack counts only where it is set, so that their cells need not run again."""
+    later = _LATER_KEYS | ({"n_components"} if node["name"] in ("network", "bars") else set())
+    kept = {key: value for key, value in node.items() if value is not None or key not in later}
+    return kept | ({"decimal": "point"} if node.get("decimal", 0) is None else {})
 
 
 def budgeted(config: dict[str, Any], method: Method) -> dict[str, Any]:

@@ -16,20 +16,24 @@ from omegaconf.errors import OmegaConfBaseException
 
 from otpdag.errors import InputError, MissingExtraError
 from otpdag.experiments.config import CONF
+from otpdag.experiments.progress import note_record
 
 _MENDABLE = (
     InputError,
     MissingExtraError,
     OSError,
+    MemoryError,
     FloatingPointError,
     HydraException,
     OmegaConfBaseException,
 )
-_USERS_TEXT = re.compile(r"(data\.(?:path|graph|\w*column)|model|results|task\.weights)=([^'\"].*)")
+_USERS_TEXT = re.compile(
+    r"(data\.(?:path|graph|\w*column|stop_words|columns|hidden)|model|results|experiment_name|task\.(?:weights|covariates|encoder))=([^'\"].*)"
+)
 
 
 def job(config: DictConfig) -> str:
-    from otpdag.experiments.runner import run, run_folder  # seconds to import, which --help need not wait for
+    from otpdag.experiments.runner import run  # seconds to import, which --help need not wait for
 
     in_sweep = HydraConfig.get().mode == RunMode.MULTIRUN
     # A user's code may lie beside the YAML files that name it, or where the command is run.
@@ -51,16 +55,26 @@ def job(config: DictConfig) -> str:
             print(f"{name}: {'not measured' if value is None else format(value, '.6g')}")
         if "method.eta" in record.details.get("remarks", {}) and config.method.eta is not None:
             print(f"note: {record.details['remarks']['method.eta']}", file=sys.stderr)
-        print(f"{'Already run. ' if skipped else ''}Files are in {run_folder(record, Path(config.results))}")
+        print(f"{'Already run. ' if skipped else ''}Files are in {Path(config.results) / record.folder}")
+    if in_sweep:
+        note_record(Path(HydraConfig.get().sweep.dir), record.path(Path(config.results)))
     return "skipped" if skipped else record.status
 
 
 def _quoted(argument: str) -> str:
-    """Hydra's grammar refuses accents and brackets in a bare value, and file names have both."""
-    match = _USERS_TEXT.fullmatch(argument)
-    if match and re.search(r"[^\x00-\x7f]|[()\[\]=&'#!;]", match[2]):
-        return '{}="{}"'.format(match[1], match[2].replace('"', r"\""))
-    return argument
+    """Hydra's grammar refuses accents and brackets in a bare value, and reads 2024.10 as a number."""
+    if not (match := _USERS_TEXT.fullmatch(argument)):
+        return argument
+    key, value = match.groups()
+    if key.endswith(("columns", "hidden", "covariates", "stop_words")) and value[0] + value[-1] == "[]":
+        plain = not re.search(r"['\"]|\],", value)  # quotes of the user's, or a sweep over lists
+        return f"{key}=[{','.join(_as_text(each.strip()) for each in value[1:-1].split(','))}]" if plain else argument
+    return f"{key}={_as_text(value)}"
+
+
+def _as_text(value: str) -> str:
+    needs_quotes = re.search(r"[^\x00-\x7f]|[()\[\]=&'#!;]|^[\d.+_eE-]+$", value)
+    return '"{}"'.format(value.replace('"', r"\"")) if needs_quotes else value
 
 
 def main() -> None:

@@ -12,6 +12,10 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
+from otpdag.records import read_record
+
+_RECORDS = "records.log"
+
 
 class SweepProgress(Callback):
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
@@ -39,6 +43,19 @@ class SweepProgress(Callback):
             f"[{len(outcomes)}/{sweep['total']}{estimate}] {outcome}: {' '.join(job_return.overrides or ())}",
             flush=True,
         )
+
+    def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
+        """A sweep of the user's over the number of states, classes or topics ends with their comparison."""
+        noted = Path(config.hydra.sweep.dir) / _RECORDS
+        if noted.exists() and any(each.startswith("task.n_components=") for each in config.hydra.overrides.task):
+            from otpdag.report.cli import write_selection
+
+            write_selection([read_record(Path(line)) for line in noted.read_text().splitlines()], Path(config.results))
+
+
+def note_record(sweep: Path, record: Path) -> None:
+    with (sweep / _RECORDS).open("a") as stream:
+        stream.write(f"{record}\n")
 
 
 def _log(config: DictConfig) -> Path:

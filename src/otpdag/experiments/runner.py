@@ -26,7 +26,8 @@ from otpdag.experiments.cell import Cell, budgeted, build_cell, unresolved_recor
 from otpdag.experiments.config import built
 from otpdag.experiments.environment import describe_environment
 from otpdag.experiments.tracking import tracked, upload
-from otpdag.files import atomic_write
+from otpdag.families.table import tables_of
+from otpdag.files import atomic_write, digest, write_text
 from otpdag.pictures.canvas import save
 from otpdag.records import Record, mark_last_run, read_record
 from otpdag.training.learner import Learner
@@ -46,7 +47,7 @@ def run(source: DictConfig, in_sweep: bool = False, overrides: Sequence[str] = (
         cell = build_cell(config)
     except Exception as error:
         if in_sweep:
-            with tracked(_resolved(source, run_folder(unresolved, results))["logger"], unresolved, results):
+            with tracked(_resolved(source, results / unresolved.folder)["logger"], unresolved, results):
                 _record_error(unresolved, error, results)
                 mark_last_run(results, unresolved)
         raise
@@ -56,11 +57,13 @@ def run(source: DictConfig, in_sweep: bool = False, overrides: Sequence[str] = (
         if _finished(record, results) is None:
             job.train_only()
         return record, False
+    if cell.task.account:
+        print(*cell.task.account, sep="\n", flush=True)
     unresolved.path(results).unlink(missing_ok=True)
     mark_last_run(results, record)
     with job.lock():  # another sweep may be on the same cell
         found = _finished(record, results)
-        if found and (not cell.task.own_data or job.model_file.exists()):
+        if found and (not (cell.task.own_data or cell.task.always_writes) or job.is_whole(found)):
             record = found
             upload(job.config["logger"], record, results)
         else:
@@ -68,11 +71,6 @@ def run(source: DictConfig, in_sweep: bool = False, overrides: Sequence[str] = (
     if record.status == "not_applicable" and not in_sweep:
         raise NotApplicableError(record.error)
     return record, record is found
-
-
-def run_folder(record: Record, results: Path) -> Path:
-    revision = f"r{record.method_revision}-" if record.method_revision > 1 else ""
-    return results / "runs" / f"{record.data}-{record.method}-{revision}{record.fit_key}"
 
 
 def _resolved(source: DictConfig, folder: Path | None = None, name: str = "main") -> dict[str, Any]:
@@ -97,7 +95,7 @@ class Job:
 
     def __init__(self, cell: Cell, source: DictConfig) -> None:
         self.cell, self.source, self.results = cell, source, Path(source.results)
-        self.folder = run_folder(cell.record, self.results)
+        self.folder = self.results / cell.record.folder
         self.config = _resolved(source, self.folder)
         self.model_file = self.folder / "model.otpdag"
 
@@ -107,6 +105,13 @@ class Job:
             return FileLock(self.folder / ".lock").acquire()
         except OSError as error:
             raise InputError(f"Cannot write checkpoints to the folder {self.folder}: {error.strerror}.") from error
+
+    def is_whole(self, record: Record) -> bool:
+        """Whether every file that the run wrote is still as it was. An older record lists none, and is run again."""
+        files = record.environment.get("files", {})
+        return bool(files) and all(
+            (self.folder / name).is_file() and digest(self.folder / name) == each for name, each in files.items()
+        )
 
     def execute(self) -> None:
         record = self.cell.record
@@ -130,7 +135,8 @@ class Job:
     def _train(self, name: str, options: dict[str, Any], logger: Logger | None) -> Learner:
         task, estimator, trainer = self.cell.task, cast(Any, self.cell.estimator), self.config["trainer"]
         validation = task.validation_data() if name == "main" else None
-        module, _ = estimator.prepare(*task.training_sets()[name], validation=validation)
+        estimator = task.adapted(name, estimator)
+        module, _ = estimator.prepare(*task.training_sets()[name], validation=validation, **task.training_options())
         made = map(built, filter(None, _resolved(self.source, self.folder, name)["callbacks"].values()))
         callbacks = [each(task, estimator) if isinstance(each, partial) else each for each in made]
         options = {
@@ -182,10 +188,11 @@ class Job:
         for name, value in record.metrics.items():
             if value is not None and not math.isfinite(value):
                 raise FloatingPointError(f"The score {name} is {value}.")
-        self._write_outputs(fitted)
+        files = self._write_outputs(fitted)
         record.environment = {
             **record.environment,
             **describe_environment(device),
+            **({"files": {name: digest(self.folder / name) for name in files}} if len(files) > 1 else {}),
             "total_seconds": time.perf_counter() - began,
         }
 
@@ -193,6 +200,8 @@ class Job:
         """How the fit went, and the graph that it was on."""
         progress, eta = module.progress, fitted.history_.get("eta")
         details = {**progress.notes, "converged": fitted.converged_, "idle": bool(progress.idle)}
+        if any(each.collapsed() for each in tables_of(module.model)):
+            details["collapsed"] = True
         if progress.step < module.usual_steps and not progress.converged:
             by_budget = "max_steps" in budgeted(self.config, fitted.method)
             if by_budget or not fitted.converged_:
@@ -207,16 +216,23 @@ class Job:
             details.update(graph=[asdict(node) for node in graph], backward_arcs=module.backward_map.arcs(graph))
         return details
 
-    def _write_outputs(self, fitted: Any) -> None:
-        task = self.cell.task
+    def _write_outputs(self, fitted: Any) -> list[str]:
+        """Returns the names of the files."""
+        task, files = self.cell.task, dict[str, Any]()
         if task.own_data or task.always_writes:
-            for name, content in task.outputs(fitted).items():
-                if isinstance(content, pd.DataFrame):
-                    write_csv(self.folder / name, content)
-                else:
-                    with atomic_write(self.folder / name) as stream:
-                        np.savez_compressed(stream, **content)
-            for name, figure in task.pictures(fitted).items():
-                save(figure, self.folder / f"{name}.png")
+            files = task.outputs(fitted) | {f"{name}.png": each for name, each in task.pictures(fitted).items()}
+        if task.account:
+            files["what_was_read.txt"] = "".join(f"{line}\n" for line in task.account)
+        for name, content in files.items():
+            if isinstance(content, pd.DataFrame):
+                write_csv(self.folder / name, content)
+            elif isinstance(content, str):
+                write_text(self.folder / name, content)
+            elif isinstance(content, dict):
+                with atomic_write(self.folder / name) as stream:
+                    np.savez_compressed(stream, **content)
+            else:
+                save(content, self.folder / name)
         fitted.inputs_ = task.inputs
         fitted.save(self.model_file)
+        return [*files, self.model_file.name]

@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+import torch
+
 from otpdag.core.model import Model
 from otpdag.methods.method import Method, Recipe
 from otpdag.models.hmm.otp import PathCoupling
@@ -11,8 +13,9 @@ from otpdag.models.network.problem import NetworkProblem
 from otpdag.models.quantized.codebook import Centroids
 from otpdag.models.quantized.otp import CodeCoupling
 from otpdag.models.quantized.problem import IMAGE_GRAPH, ImageProblem
+from otpdag.models.topics.guide import Guide
 from otpdag.models.topics.lda import TopicProblem
-from otpdag.models.topics.otp import TokenCoupling, collapsed_lda
+from otpdag.models.topics.otp import TokenCoupling, collapsed_lda, shortness
 from otpdag.training.batches import Batches, even_size
 from otpdag.training.learner import Learner
 from otpdag.training.settings import Settings
@@ -21,7 +24,9 @@ from otpdag.training.tasks import TRANSPORT_MODULES, DiscreteImageModule, Networ
 from otpdag.training.updates import UpdateRule, adam
 from otpdag.training.windows import SmallFirst, windows_first
 
-_LEAST_ENTRIES = 20_000
+_LEAST_ENTRIES, _ENTRIES_PER_WORD = 20_000, 2
+_MOST_STEPS, _LEAST_STEPS, _LEAST_PASSES = 300, 40, 4
+_WORK = 5e8  # topics × (entries and words), over all steps
 _MOST_PLAN_SIZE = 20_000_000  # entries × topics, which bounds memory
 _MOST_ENTRIES, _RACE_ROWS = 30_000_000, 2500  # in all the tables of a graph's step; in a step of its race
 _LAST_GAIN = 2e-5  # nats, over all the data
@@ -37,15 +42,26 @@ IMAGE_STEPS = Settings(max_steps=2000, batch_size=32, learning_rate=2e-3, warmup
 def _topics(problem: TopicProblem, settings: Settings) -> Learner:
     """Batches are sized in entries, whatever the length of the documents.
 
-    They grow with the corpus, so that the default steps make four passes, and with the number of parameters.
+    They grow with the corpus and with the vocabulary. Where a step is costly there are fewer, but four passes at least.
     """
     counts, n_topics = problem.counts, problem.n_topics
-    wanted = max(counts.nnz / 50, counts.shape[1] * n_topics / 8)
-    entries = max(_LEAST_ENTRIES, min(wanted, _MOST_PLAN_SIZE / n_topics))
-    size = settings.batch_size or even_size(counts.shape[0], max(32, round(entries * counts.shape[0] / counts.nnz)))
-    models = [collapsed_lda(each, float(counts.sum())) for each in problem.starts(settings.n_init, settings.init)]
-    maps = [TokenCoupling(n_topics) for _ in models]
-    return TRANSPORT_MODULES[problem.task](models, Batches(problem, problem.documents, size), settings, maps)
+    (n_documents, n_words), word_counts = counts.shape, torch.tensor(counts.sum(0)).float()
+    entries = max(_LEAST_ENTRIES, min(max(counts.nnz / 50, _ENTRIES_PER_WORD * n_words), _MOST_PLAN_SIZE / n_topics))
+    size = settings.batch_size or even_size(n_documents, max(32, round(entries * n_documents / counts.nnz)))
+    affordable = _WORK / (n_topics * (min(entries, counts.nnz) + 2 * n_words))
+    usual = round(min(_MOST_STEPS, max(affordable, _LEAST_STEPS, _LEAST_PASSES * counts.nnz / entries)))
+    if not (settings.max_steps or settings.epochs):
+        settings = replace(settings, max_steps=usual, race_steps=min(settings.race_steps, usual // 6))
+    guides, starts = [None] * (settings.n_init or 1), None
+    if problem.embeddings is not None:
+        guides = [Guide.start(problem.embeddings, n_topics, bool(settings.eta)) for _ in guides]
+        starts = [each.topics(problem.documents) for each in guides]
+    models = [collapsed_lda(each, word_counts) for each in starts or problem.starts(settings.n_init, settings.init)]
+    short = shortness(float(word_counts.sum()) / n_documents)
+    maps = [TokenCoupling(n_topics, short, bool(settings.eta), guide) for guide in guides]
+    module = TRANSPORT_MODULES[problem.task](models, Batches(problem, problem.documents, size), settings, maps)
+    module.usual_steps = usual
+    return module
 
 
 def _to_the_maximum(settings: Settings, smoothing: float, n_data: float) -> Settings:
@@ -114,9 +130,7 @@ class OTP(Method):
     recipes = {
         **dict.fromkeys(
             ["bars", "topics"],
-            _exact(
-                _topics, Settings(max_steps=200, n_init=2, init="data", race_steps=30, decay_from=0.6), "batch_size"
-            ),
+            _exact(_topics, Settings(n_init=2, init="data", race_steps=30, decay_from=0.6), "batch_size"),
         ),
         "poisson": _exact(_chains, CHAIN_RACE),
         "chorales": _exact(_chains, CHORALE_RACE),

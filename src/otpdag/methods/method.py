@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import Any, ClassVar
 
 from otpdag.errors import InputError, check_whole, unknown
-from otpdag.revisions import METHOD_REVISIONS
+from otpdag.revisions import method_revision
 from otpdag.training.learner import Learner
 from otpdag.training.settings import PARTS, Settings, describe, simplified
 
@@ -36,8 +36,8 @@ class Method:
 
     def __init__(self, name: str | None = None, revision: int | None = None, **choices: Any) -> None:
         self.name, self.choices = name or self.built_in, choices
-        self.revision = METHOD_REVISIONS.get(self.built_in, 1) if revision is None else revision
-        check_whole("revision", self.revision)
+        self.revision = revision
+        check_whole("revision", 1 if revision is None else revision)
         for key in choices.keys() - set(_FIELDS):
             raise unknown("setting", key, _FIELDS)
 
@@ -75,8 +75,11 @@ class Method:
         module = self.recipes[problem.task].build(problem, settings)
         usual = self._defaults(problem.task, settings.reading)
         module.task, module.problem = problem.task, problem
-        module.usual_steps = (usual.epochs or 0) * module.batches.per_epoch or usual.max_steps or 0
+        module.usual_steps = (usual.epochs or 0) * module.batches.per_epoch or usual.max_steps or module.usual_steps
         return module
+
+    def revision_for(self, task: str) -> int:
+        return self.revision or method_revision(self.built_in, task)
 
     def summary(self, task: str, settings: Settings) -> dict[str, Any]:
         """What a record keeps. The revision stands for the default parts."""

@@ -30,3 +30,15 @@ def note_probabilities(probs: np.ndarray, notes: Sequence[object]) -> Figure:
     axes[0, 0].set_xticks(ticks, [literal(notes[tick]) for tick in ticks], rotation=90)
     axes[0, 0].set(xlabel="note", ylabel="state")
     return figure
+
+
+def state_probabilities(probabilities: np.ndarray) -> Figure:
+    figure, axes = canvas(1, 1, 9, 2.6)
+    shown = probabilities[:_MOST_STEPS]
+    axes[0, 0].stackplot(
+        range(len(shown)), shown.T, labels=[f"state {each}" for each in range(shown.shape[1])], step="mid"
+    )
+    axes[0, 0].set(xlabel="step", ylabel="probability", ylim=(0, 1))
+    axes[0, 0].margins(x=0)
+    figure.legend(loc="outside right center", frameon=False, ncols=1 + shown.shape[1] // 12)
+    return figure

@@ -9,6 +9,7 @@ from otpdag.report import figures, own_tables, paper_tables
 from otpdag.report.bench_figures import bench_figures
 from otpdag.report.figures import Figures
 from otpdag.report.groups import Group, group_records
+from otpdag.report.selection import selection_figures
 from otpdag.report.table import Table
 
 
@@ -51,7 +52,7 @@ ITEMS = {
 def item_named(name: str) -> Item:
     """Any other name is a user's own experiment; runs that name none belong to "sweep"."""
     option = "" if name == "sweep" else f" experiment_name={name}"
-    return ITEMS.get(name, Item(f"otpdag -m{option} ...", name, own_tables.sweep))
+    return ITEMS.get(name, Item(f"otpdag -m{option} ...", name, own_tables.sweep, {name: selection_figures}))
 
 
 def render(item: Item, results: Path, budget: str | None) -> tuple[Table | None, Figures]:

@@ -7,8 +7,13 @@ from pathlib import Path
 from otpdag.errors import InputError
 from otpdag.files import write_text
 from otpdag.pictures.canvas import save
+from otpdag.records import Record
 from otpdag.report.catalogue import ITEMS, item_named, render
+from otpdag.report.figures import Figures
+from otpdag.report.groups import group_records
 from otpdag.report.page import page
+from otpdag.report.selection import selection, selection_figures
+from otpdag.report.table import Table
 from otpdag.report.verdicts import verdicts
 from otpdag.report.verify import verify
 
@@ -48,6 +53,16 @@ def _write(name: str, results: Path, budget: str | None) -> None:
         raise InputError(
             f"{results} has no records for {name!r}{scope}. Run `{item_named(name).command}`, or see --help."
         )
+    _show(name, table, figures, results)
+
+
+def write_selection(records: list[Record], results: Path) -> None:
+    groups = group_records(records)
+    if (table := selection(groups)).panels:
+        _show("selection", table, selection_figures(groups), results)
+
+
+def _show(name: str, table: Table | None, figures: Figures, results: Path) -> None:
     for title, figure in figures.items():
         save(figure, results / "figures" / f"{title}.png")
         print(f"Wrote {results / 'figures' / title}.png")

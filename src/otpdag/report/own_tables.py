@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from otpdag.report.groups import Group, Stat, varied
+from otpdag.report.selection import selection
 from otpdag.report.table import DATA, METHOD, RUN_COLUMNS, Column, Panel, Table, measured_rows
 
 _BOOKKEEPING = {"steps", "epochs", "seconds", "score_is_exact", "test_images"}
@@ -158,4 +159,4 @@ def sweep(groups: list[Group]) -> Table:
         columns = (DATA, METHOD, *(Column(key, key) for key in keys), *_metric_columns(block), *RUN_COLUMNS)
         remarks = {key: text for group in block for key, text in group.first.details.get("remarks", {}).items()}
         panels.append(Panel(task, columns, rows, " ".join(remarks[key] for key in keys if key in remarks)))
-    return Table("Runs, by the settings that varied", panels)
+    return Table("Runs, by the settings that varied", [*panels, *selection(groups).panels])

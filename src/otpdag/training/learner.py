@@ -54,7 +54,7 @@ class Learner(pl.LightningModule, ABC):
     race_losses: Tensor
     task: str
     problem: Any
-    usual_steps: int  # what the method takes by default
+    usual_steps = 0  # what the method takes by default
 
     def __init__(
         self, starts: Sequence[nn.Module], batches: Batches, settings: Settings, backward_maps: Sequence[nn.Module] = ()

@@ -31,6 +31,7 @@ from otpdag.transport.line import sorted_transport
 MOST_PARAMETERS = 200  # for a surface, whose calls grow with their number
 _SEARCH_ROWS, _BLOCK_ROWS = 512, 256
 _FLAGGING_ROUNDS, _MOST_SEARCHES = 3, 3
+_FEW = 0.002  # of the rows: so many are flagged by chance
 _UNITS_EVERY, _PROBES = 10, 8
 _CAUTIOUS_SHARE = 0.15
 
@@ -76,11 +77,11 @@ class SimulatorLearner(Learner):
         return 2 if self.divergence in (wasserstein, debiased_sinkhorn, mmd) else 1
 
     def leave_out(self) -> bool:
-        """Flag the rows that the present model cannot supply. Returns whether that changed them."""
+        """Flag the rows that the present model cannot supply. Returns whether that is worth another fit."""
         rows, kept = self.problem.rows, self.kept.cpu().numpy()
         draws = self.simulator.draw(self.point, outliers.n_draws(len(rows)), self.problem.seed)
         supplied = ~outliers.unsupplied(rows, draws, Ground(rows[kept]))
-        if (supplied == kept).all():
+        if (supplied != kept).mean() < _FEW and not outliers.any_gross(rows[kept & ~supplied], draws):
             return False
         self.kept.copy_(torch.from_numpy(supplied))
         self.ground.load_state_dict(Ground(rows[supplied]).state_dict())
@@ -92,13 +93,10 @@ class SimulatorLearner(Learner):
     def close(self, spread: np.ndarray, widest: np.ndarray) -> Closing:
         """Finish on the local surface."""
         for remaining in reversed(range(_FLAGGING_ROUNDS)):
-            rows, before = self.problem.rows[self.kept.cpu().numpy()], self.kept.clone()
+            rows = self.problem.rows[self.kept.cpu().numpy()]
             closing = close_fit(self.simulator, rows, self.point, spread, widest, self.problem.seed)
             self._move_to(closing.point)
             if not (remaining and self.problem.robust and self.leave_out()):
-                break
-            if (before != self.kept).double().mean() < 0.002:  # too few to be worth another fit
-                self.kept.copy_(before)
                 break
         memory = self.progress.memory
         if closing.score < memory.get("score", math.inf):

@@ -10,6 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from otpdag.data.downloads import Source
+from otpdag.data.layout import Dialect
 from otpdag.errors import InputError
 from otpdag.estimators.base import Estimator
 
@@ -36,6 +37,7 @@ class Task(ABC):
         self.options, self.data, self.loader, self.seed, self.saved = options, data, loader, seed, saved
         self.own_data = data["name"] == "file"
         self.inputs: dict[str, Any] = dict(getattr(saved, "inputs_", {}))
+        self.account: list[str] = []  # of how a user's file was read
         self.load()
 
     @abstractmethod
@@ -57,6 +59,10 @@ class Task(ABC):
     def training_sets(self) -> dict[str, tuple[Any, ...]]:
         """One model is fitted to each. Those after "main" reach `evaluate` as keyword arguments."""
         return {"main": self.training_data()}
+
+    def training_options(self) -> dict[str, Any]:
+        """Keyword arguments for the estimator's `prepare`."""
+        return {}
 
     def validation_data(self) -> Any:
         """Data that the "main" fit does not train on, and never the test split."""
@@ -90,7 +96,24 @@ class Task(ABC):
         return path
 
     def column(self, key: str) -> str | None:
-        return None if self.data[key] is None else str(self.data[key])
+        return None if self.data.get(key) is None else str(self.data[key])
+
+    def setting(self, key: str) -> Any:
+        """The option as given or, failing that, as a saved model's file was read. It is kept for the next file."""
+        if self.data.get(key) is not None:
+            self.inputs[key] = self.data[key]
+        return self.inputs.get(key)
+
+    def dialect(self) -> Dialect:
+        of_this_file = {key: self.data.get(key) for key in ("separator", "skip_rows", "keep_rows")}
+        return Dialect(
+            **of_this_file,
+            **{key: self.setting(key) for key in ("encoding", "header", "quotes", "decimal", "thousands")},
+        )
+
+    def adapted(self, name: str, estimator: Any) -> Any:
+        """The estimator for one of the `training_sets`."""
+        return estimator
 
     def columns(self) -> list[str] | None:
         given = self.data["columns"] or self.data["column"]

@@ -8,12 +8,17 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from otpdag.data.downloads import Source
+from otpdag.data.frames import typed_frame
 from otpdag.data.networks import BENCHMARKS
-from otpdag.data.tables import read_table, with_decimal
+from otpdag.data.odd_rows import leave_out_odd_rows
+from otpdag.data.tables import read_table
 from otpdag.errors import InputError, check_whole
 from otpdag.estimators.network import BayesianNetwork
 from otpdag.experiments.tasks.base import Metrics, Task
+from otpdag.experiments.tasks.statistics import criteria, flat, summary_file
+from otpdag.memory import check_memory
 from otpdag.metrics.networks import moment_error, parameter_errors
+from otpdag.models.information import long_form
 from otpdag.models.network.dag import DAG
 
 _MOMENT_SAMPLES = 200_000
@@ -23,12 +28,18 @@ class Network(Task):
     estimator, data_sets = BayesianNetwork, (*BENCHMARKS, "file")
 
     def load(self) -> None:
+        query = self.options.get("query")
+        if query is not None and not (
+            self.own_data and isinstance(query, dict) and {"node"} <= set(query) <= {"node", "given", "do"}
+        ):
+            raise InputError("With data=file, write task.query={node:NAME,given:{NAME:VALUE},do:{NAME:VALUE}}.")
         if self.own_data:
             self._load_files()
             return
         self.benchmark, n_rows = self.loader(), self.options["n_rows"]
         check_whole("task.n_rows", n_rows)
-        self.dag, self.source = self.benchmark.dag, self.benchmark.source
+        self.dag, self.source, self.weights = self._resized(self.benchmark.dag), self.benchmark.source, None
+        check_memory(f"task.n_rows={n_rows}", 200 * n_rows * len(self.dag._declared))
         rng = np.random.default_rng([self.seed, 1])  # each seed has its own rows, the same for every method
         frame = self.benchmark.draw(2 * n_rows, rng)[self.dag._graph().observed]
         frame = frame.mask(rng.random(frame.shape) < self.benchmark.missing)
@@ -47,23 +58,49 @@ class Network(Task):
                 raise InputError("data.hidden is for BIF files. In YAML, give the node `hidden: true`.")
             else:
                 self.dag = DAG.from_yaml(graph)
-        self.frame = with_decimal(read_table(path, self.dag._graph().observed), self.data["decimal"])
+        self.dag, weight = self._resized(self.dag), self.column("weight_column")
+        families = {name: self.dag._declared[name].family for name in self.dag._graph().observed}
+        table = read_table(path, [*families, *filter(None, [weight])], self.dialect())
+        leave_out_odd_rows(table, list(families))
+        self.account, self.frame = table.account(list(families), {"weight": weight}), typed_frame(table, families)
+        self.weights = None if weight is None else pd.Series(table.numbers(weight), self.frame.index)
         held = self.held_out(len(self.frame))
         self.train = self.frame[~held]
         self.test = self.frame[held]
         self.source = Source.of_files(path.name, *files)
 
+    def _resized(self, dag: DAG) -> DAG:
+        if self.options.get("n_components") is None or self.saved:
+            return dag
+        nodes = dag._to_nodes()
+        classes = [name for name, each in nodes.items() if each["hidden"] and each["family"] == "categorical"]
+        if len(classes) != 1:
+            raise InputError(f"task.n_components needs one hidden categorical node, and the graph has {len(classes)}.")
+        nodes[classes[0]]["categories"] = self.options["n_components"]
+        return DAG._from_nodes(nodes)
+
+    def _weights_of(self, frame: pd.DataFrame) -> pd.Series | None:
+        return None if self.weights is None else self.weights[frame.index]
+
     def parameters(self) -> dict[str, Any]:
-        return {"dag": self.dag}
+        return {"dag": self.dag, "smoothing": self.options.get("smoothing")}
+
+    def training_options(self) -> dict[str, Any]:
+        return {"sample_weight": self._weights_of(self.train)}
 
     def training_data(self) -> tuple[Any, ...]:
         return (self.train,)
 
     def evaluate(self, fitted: BayesianNetwork) -> Metrics:
         name, scored = ("held_out_log_likelihood", self.test) if len(self.test) else ("log_likelihood", self.train)
-        metrics = {name: _score(fitted, scored), "score_is_exact": fitted.score_is_exact(scored)}
-        if self.own_data:
-            return metrics
+        metrics = {
+            name: _score(fitted, scored, self._weights_of(scored)),
+            "score_is_exact": fitted.score_is_exact(scored),
+        }
+        if not metrics["score_is_exact"]:
+            metrics["score_error"] = fitted.score_error(scored)
+        if self.own_data or self.options.get("n_components"):
+            return metrics | criteria(fitted, self.train, self._weights_of(self.train))
         benchmark = self.benchmark
         if benchmark.true_dag is not None:
             truth = BayesianNetwork(benchmark.true_dag, n_init=1)  # all is frozen, so there is nothing to train
@@ -82,25 +119,17 @@ class Network(Task):
         return {"graph": self.dag.plot()}
 
     def outputs(self, fitted: BayesianNetwork) -> dict[str, Any]:
-        parameters = [
-            (node, _given(table.index.names, key), str(column), value)
-            for node, table in fitted.parameters_.items()
-            for key, row in table.iterrows()
-            for column, value in row.items()
-        ]
-        posterior = fitted.infer(self.frame)
-        posterior.columns = [f"{node}: {state}" for node, state in posterior.columns]
-        return {
-            "parameters.csv": pd.DataFrame(parameters, columns=["node", "given", "parameter", "value"]),
-            "posterior.csv": posterior.reset_index(names="row"),
+        parameters = pd.concat([long_form(node, table) for node, table in fitted.parameters_.items()])
+        files = {
+            "parameters.csv": parameters.reset_index(name="value"),
+            "posterior.csv": flat(fitted.infer(self.frame)).reset_index(names="row"),
         }
+        if query := self.options.get("query"):
+            files["query.csv"] = fitted.query(**query).rename_axis(query["node"]).reset_index(name="value")
+        work = len(self.train) * len(self.frame.columns) // 5
+        return files | summary_file(fitted, self.options.get("summary"), work, fitted.score_is_exact(self.train))
 
 
-def _score(fitted: BayesianNetwork, frame: pd.DataFrame) -> float:
+def _score(fitted: BayesianNetwork, frame: pd.DataFrame, weights: pd.Series | None = None) -> float:
     with warnings.catch_warnings(action="ignore"):  # the record says whether it is exact
-        return fitted.score(frame)
-
-
-def _given(parents: Any, key: Any) -> str:
-    states = key if isinstance(key, tuple) else (key,)
-    return ", ".join(f"{parent}={state}" for parent, state in zip(parents, states, strict=True) if parent)
+        return fitted.score(frame, sample_weight=weights)

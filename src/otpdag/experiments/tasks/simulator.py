@@ -7,11 +7,15 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from otpdag.data.downloads import Source
-from otpdag.data.tables import numbers, read_table, with_decimal
+from otpdag.data.frames import typed_frame
+from otpdag.data.odd_rows import leave_out_odd_rows
+from otpdag.data.tables import read_table
 from otpdag.errors import InputError, check_whole
 from otpdag.estimators.simulator import SimulatorModel
 from otpdag.experiments.config import located
 from otpdag.experiments.tasks.base import Metrics, Task
+from otpdag.families import Normal
+from otpdag.memory import check_memory
 
 
 class Simulation(Task):
@@ -24,6 +28,7 @@ class Simulation(Task):
             raise InputError("task=simulator applies no saved model. In Python: otpdag.load(path, simulator=...).")
         if not self.own_data:
             check_whole("task.n_rows", self.options["n_rows"])
+            check_memory(f"task.n_rows={self.options['n_rows']}", 3000 * self.options["n_rows"])
             self.benchmark = benchmark = self.loader()
             self.rows = pd.DataFrame(benchmark.draw(self.options["n_rows"], self.seed))
             self.source = Source(benchmark.label, f"generated: {benchmark.label}")
@@ -33,8 +38,10 @@ class Simulation(Task):
             raise InputError("Name your simulator: task.simulator._target_=MODULE.FUNCTION, and its task.bounds.")
         else:
             path, columns = self.path(), self.columns()
-            table = with_decimal(read_table(path, columns or ()), self.data["decimal"])
-            self.rows = pd.DataFrame({name: numbers(path, table[name]) for name in columns or table})
+            table = read_table(path, columns or (), self.dialect())
+            columns = columns or [name for name in table.cells if name]  # pandas saves its index without a name
+            leave_out_odd_rows(table, columns)
+            self.account, self.rows = table.account(columns), typed_frame(table, dict.fromkeys(columns, Normal()))
             self.source = Source.of_files(path.name, path)
         if self.options["simulator"].get("_target_"):  # an edited simulator is a new run
             code = inspect.getmodule(getattr(self.simulator, "func", self.simulator))

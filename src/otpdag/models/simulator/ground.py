@@ -60,9 +60,9 @@ class Ground(nn.Module):
         return (np.add.reduceat(ordered, edges[:-1], 1) / np.diff(edges)).ravel()
 
     def emphasis(self, n_rows: int) -> np.ndarray:
-        """For each bin. Mixtures of columns largely repeat each other, and count for less."""
+        """(slices, bins). Mixtures of columns largely repeat each other, and count for less."""
         by_slice = np.where(np.arange(len(self.slices)) < len(self.centre), 1, _MIXED_WEIGHT)
-        return by_slice.repeat(len(_edges(n_rows)) - 1)
+        return np.outer(by_slice, np.ones(len(_edges(n_rows)) - 1))
 
 
 @cache

@@ -37,3 +37,9 @@ def unsupplied(rows: np.ndarray, draws: np.ndarray, ground: Ground) -> np.ndarra
     crowded = filled[last] / len(rows) > CAPACITY * (supplied + 1 / len(draws))
     flagged = (isolated | crowded)[inverse.ravel()]
     return flagged if flagged.mean() <= 0.5 else np.zeros_like(flagged)
+
+
+def any_gross(rows: np.ndarray, draws: np.ndarray) -> bool:
+    """Whether a row lies outside the draws' range by more than that range."""
+    low, high = draws.min(0), draws.max(0)
+    return bool(((rows < 2 * low - high) | (rows > 2 * high - low)).any())

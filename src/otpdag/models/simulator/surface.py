@@ -15,16 +15,22 @@ from otpdag.models.simulator.ground import Ground
 
 _MOST_ROUNDS, _POOLED_ROUNDS = 15, 3
 _SPAN = 2.0  # the spread of a round's calls, in standard errors; less where the simulator is far from linear
+_LINK = 0.85  # of the regression on the bin below; all of it would magnify the noise of the slopes
 _TRUST = 8.0  # the longest step, in such spreads
 
 
 @dataclass(frozen=True)
 class Surface:
-    """quantiles ≈ level + (point − centre) @ slopes. A bin weighs the inverse of its variance between data sets."""
+    """net(quantiles − level) ≈ (point − centre) @ slopes.
+
+    Neighbouring bins move together between data sets, so each one's displacement is taken net of the one below it,
+    and weighs the inverse of the variance that is left.
+    """
 
     centre: np.ndarray
     level: np.ndarray
     slopes: np.ndarray
+    links: np.ndarray
     weights: np.ndarray
     curvature: np.ndarray  # of the cost
     covariance: np.ndarray  # of the estimate
@@ -32,7 +38,7 @@ class Surface:
 
     def shifts(self, changes: np.ndarray) -> np.ndarray:
         """How far changes of the quantiles (..., bins) move the minimum, bounds aside."""
-        return np.linalg.solve(self.curvature, self.slopes @ (self.weights * changes).T).T
+        return np.linalg.solve(self.curvature, self.slopes @ (self.weights * _net(changes, self.links)).T).T
 
     def minimum(self, quantiles: np.ndarray, box: np.ndarray) -> np.ndarray:
         return _within(box, self.centre + self.shifts(quantiles - self.level), self.curvature)
@@ -44,11 +50,19 @@ class Surface:
         return _within(box, free + np.linalg.solve(precision, np.linalg.solve(prior, anchor - free)), precision)
 
     def cost(self, quantiles: np.ndarray, point: np.ndarray) -> float:
-        return float(np.mean(self.weights * (quantiles - self.level - (point - self.centre) @ self.slopes) ** 2))
+        return float(
+            np.mean(
+                self.weights * (_net(quantiles - self.level, self.links) - (point - self.centre) @ self.slopes) ** 2
+            )
+        )
 
     @property
     def loose(self) -> np.ndarray:
         return np.sqrt(self.covariance.diagonal()) > self.widest
+
+
+def _net(changes: np.ndarray, links: np.ndarray) -> np.ndarray:
+    return changes - links * np.roll(changes, 1, -1)
 
 
 def _within(box: np.ndarray, point: np.ndarray, curvature: np.ndarray) -> np.ndarray:
@@ -145,8 +159,12 @@ def _regress(
     whitened = np.linalg.lstsq(design, changes, rcond=None)[0]
     levels = levels - (points - centre) @ inverse.T @ whitened
     noise = (levels - levels.mean(0)) * (len(levels) / (len(levels) - 1)) ** 0.5
+    below = np.roll(noise, 1, -1)
+    links = _LINK * ((noise * below).sum(0) / (np.square(below).sum(0) + 1e-30)).clip(0, 2)
+    links[:: emphasis.shape[1]] = 0  # a slice's first bin
+    whitened, changes, emphasis = _net(whitened, links), _net(changes, links), emphasis.ravel()
     rough = np.square(changes - design @ whitened).sum(0) / max(1, len(design) - len(centre))
-    weights = emphasis * inverse_variances(noise, rough / 8)
+    weights = emphasis * inverse_variances(_net(noise, links), rough / 8)
     unexplained = weights @ rough
 
     # Noise in the slopes would pass for curvature, and make a parameter seem better known than it is.
@@ -154,7 +172,7 @@ def _regress(
     ratios, axes = eigh(whitened * weights @ whitened.T, spurious)
     back = inverse.T @ spurious @ axes
     curvature = back * np.maximum(ratios - 1, 0.2) @ back.T
-    surface = Surface(centre, levels.mean(0), inverse.T @ whitened, weights, curvature, root, widest)
+    surface = Surface(centre, levels.mean(0), inverse.T @ whitened, links, weights, curvature, root, widest)
     shifts, unfelt = surface.shifts(noise), back[:, ratios < 1e-3]
     # Along a direction with no effect at all, no data set moves the minimum, and yet nothing is known.
     open_directions = np.linalg.solve(curvature, unfelt)

@@ -4,6 +4,8 @@
 Leaving the token itself out is what keeps short documents from overfitting.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -17,7 +19,7 @@ def assign_topics(documents: Documents, kernel: Tensor, alpha: Tensor, sweeps: i
 
     In a short document that echo makes φ too sure of itself. It is removed to first order, topic by topic,
     which is Onsager's reaction term.
-    Shapes: kernel (words, K), α (K,) -> the plan (entries, K), and each word's evidence (entries,): its
+    Shapes: kernel (words, K), α (K,) or (entries, K) -> the plan (entries, K), and each word's evidence (entries,): its
     kernel's mean under the prior that the other tokens give.
     """
     likelihood = kernel.index_select(0, documents.words)
@@ -36,15 +38,21 @@ def assign_topics(documents: Documents, kernel: Tensor, alpha: Tensor, sweeps: i
     return plan, (norm / _row_sums(prior)).squeeze(-1)
 
 
-def topic_proportions(documents: Documents, topic_word: Tensor, alpha: Tensor) -> Tensor:
-    """Each document's posterior mean θ, in float64. Shapes: (K, words), (K,) -> (documents, K)."""
-    kernel, prior, totals = topic_word.T.float().contiguous().clamp_min(1e-20), alpha.float(), []
+def topic_proportions(
+    documents: Documents, topic_word: Tensor, alpha: Tensor, guide: Callable[[Documents], Tensor] | None = None
+) -> Tensor:
+    """Each document's posterior mean θ, in float64. `guide` gives documents pseudo-counts of their own.
+
+    Shapes: (K, words), (K,) -> (documents, K).
+    """
+    kernel, totals = topic_word.T.float().contiguous().clamp_min(1e-20), []
     for block in documents.blocks(len(alpha)):
-        likelihood = kernel.index_select(0, block.words)
+        likelihood, own = kernel.index_select(0, block.words), None if guide is None else guide(block)
+        prior = alpha.float() if own is None else (alpha.float() + own)[block.owners]
         plan = likelihood * prior
         for _ in range(_FOLD_IN_SWEEPS):
             plan = block.sum_over_others(plan.div_(_row_sums(plan))).add_(prior).mul_(likelihood)
-        totals.append(block.sum_by_document(plan / _row_sums(plan)))
+        totals.append(block.sum_by_document(plan / _row_sums(plan)) + (0 if own is None else own))
     pseudo_counts = torch.cat(totals).double() + alpha
     return pseudo_counts / pseudo_counts.sum(-1, keepdim=True)
 

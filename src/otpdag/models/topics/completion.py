@@ -11,11 +11,12 @@ from otpdag.models.topics.documents import Documents
 
 def halves(counts: sparse.csr_array) -> tuple[sparse.csr_array, sparse.csr_array]:
     """Deal each document's tokens, in word order, to two halves in turn. No other document matters."""
-    counts = sparse.csr_array(counts, dtype=np.int64).sorted_indices()
+    counts = sparse.csr_array(counts, dtype=np.float64).sorted_indices()
     before = np.concatenate([[0], counts.data.cumsum()])
     position = before[:-1] - np.repeat(before[counts.indptr[:-1]], np.diff(counts.indptr))
     first = counts.copy()
-    first.data = (counts.data + 1 - position % 2) // 2
+    dealt = [each // 2 + np.minimum(each % 2, 1) for each in (position, position + counts.data)]  # fractions too
+    first.data = np.round(dealt[1] - dealt[0], 9).clip(0, counts.data)
     first.eliminate_zeros()
     return first, counts - first
 

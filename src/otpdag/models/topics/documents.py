@@ -1,7 +1,7 @@
 """A bag-of-words corpus on a torch device, kept sparse."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Self
@@ -24,11 +24,14 @@ class Documents:
     words: Tensor  # (entries,)
     counts: Tensor  # (entries,)
     n_words: int
+    embeddings: Tensor | None = None  # (documents, features)
+    fractional: bool = False  # whether an entry may hold less than one token
 
     @classmethod
-    def of(cls, counts: sparse.csr_array) -> Self:
+    def of(cls, counts: sparse.csr_array, embeddings: Tensor | None = None) -> Self:
         offsets, words = (torch.tensor(each, dtype=torch.long) for each in (counts.indptr, counts.indices))
-        return cls(offsets, words, torch.tensor(counts.data, dtype=torch.float32), counts.shape[1])
+        values = torch.tensor(counts.data, dtype=torch.float32)
+        return cls(offsets, words, values, counts.shape[1], embeddings, bool((values < 1).any()))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -38,14 +41,23 @@ class Documents:
         return self.counts.device
 
     def to(self, device: torch.device) -> "Documents":
-        return Documents(self.offsets.to(device), self.words.to(device), self.counts.to(device), self.n_words)
+        moved = {
+            name: each.to(device)
+            for name in ("offsets", "words", "counts", "embeddings")
+            if (each := getattr(self, name)) is not None
+        }
+        return replace(self, **moved)
 
     def __getitem__(self, rows: Tensor) -> "Documents":
         sizes = self.offsets[rows + 1] - self.offsets[rows]
         offsets = F.pad(sizes.cumsum(0), (1, 0))
         shift = (self.offsets[rows] - offsets[:-1]).repeat_interleave(sizes)
         entries = torch.arange(len(shift), device=self.device) + shift
-        return Documents(offsets, self.words[entries], self.counts[entries], self.n_words)
+        return self._part(offsets, entries, rows)
+
+    def _part(self, offsets: Tensor, entries: Tensor | slice, rows: Tensor | slice) -> "Documents":
+        embeddings = None if self.embeddings is None else self.embeddings[rows]
+        return Documents(offsets, self.words[entries], self.counts[entries], self.n_words, embeddings, self.fractional)
 
     @cached_property
     def owners(self) -> Tensor:
@@ -66,7 +78,8 @@ class Documents:
 
     def sum_over_others(self, values: Tensor) -> Tensor:
         """For one token of each entry, the sum over its document's other tokens. Shape: (entries, K)."""
-        return self.sum_by_document(values).index_select(0, self.owners).sub_(values)
+        own = values * self.counts.clamp_max(1).unsqueeze(-1) if self.fractional else values
+        return self.sum_by_document(values).index_select(0, self.owners).sub_(own)
 
     def gather_sum(self, table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
         """Σ weight × table[row] over each document's entries."""
@@ -85,4 +98,4 @@ class Documents:
         lengths = (bounds[:-1] * n_topics // size).unique_consecutive(return_counts=True)[1]
         for first, last in pairwise([0, *lengths.cumsum(0).tolist()]):
             offsets, entries = self.offsets[first : last + 1], slice(int(bounds[first]), int(bounds[last]))
-            yield Documents(offsets - entries.start, self.words[entries], self.counts[entries], self.n_words)
+            yield self._part(offsets - entries.start, entries, slice(first, last))

@@ -1,6 +1,6 @@
 """Latent Dirichlet allocation, and a corpus to fit it to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -39,10 +39,12 @@ class TopicProblem:
     n_topics: int
     seed: int
     validation: sparse.csr_array | None
+    embeddings: Tensor | None = None
+    about: dict[str, Any] = field(default_factory=dict)  # what the estimator keeps of how the counts were made
 
     @cached_property
     def documents(self) -> Documents:
-        return Documents.of(self.counts)
+        return Documents.of(self.counts, self.embeddings)
 
     def sample(self) -> sparse.csr_array:
         return self.counts[:500]

@@ -1,0 +1,76 @@
+"""From text to words."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from icu4py.breakers import WordBreaker
+from scipy import sparse
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
+
+from otpdag.errors import InputError, check_whole
+
+_MANY_DOCUMENTS = 100  # from here on, a word needs two documents by default
+_CLITIC = re.compile(r"^(?:[cdjlmnst]|qu|dell|all|nell|un)'|(?:n't|'(?:s|m|d|re|ve|ll))$")
+_STEMS_OF_NOT = {"ca", "wo", "sha", "ai", "does", "did"}  # what "n't" leaves, beside English stop words
+# Models of format 1 split by a pattern. `\w` lacks combining marks, which would cut words of Hindi into pieces.
+_MARKS = "".join(mark for mark in map(chr, range(0x300, 0x3100)) if unicodedata.category(mark)[0] == "M")
+_PATTERN = re.compile(rf"[^\W\d_][\w{_MARKS}]+")
+
+
+def unicode_words(text: str) -> list[str]:
+    """ICU's word boundaries, which know the scripts that have no spaces. Numbers and lone letters are left out."""
+    return [word for word in map(_word, WordBreaker(text, "en")) if word]
+
+
+@lru_cache(maxsize=2**18)
+def _word(piece: str) -> str:
+    word = _CLITIC.sub("", folded(piece))
+    whole_in_one = len(word) > 1 or (word and unicodedata.east_asian_width(word) == "W")  # as an ideograph is
+    return word if whole_in_one and any(map(str.isalpha, word)) else ""
+
+
+def folded(word: str) -> str:
+    """Unicode's case folding, but that a dotted capital I gives a plain i, and Greek keeps its final sigma."""
+    plain = unicodedata.normalize("NFKC", word).replace("İ", "i").replace("’", "'").replace("\u00ad", "")
+    return unicodedata.normalize("NFC", plain.casefold().upper().lower() if plain[-1:] in "ςσΣ" else plain.casefold())
+
+
+TOKENIZERS: dict[str, Callable[[str], list[str]]] = {
+    "unicode": unicode_words,
+    "spaces": str.split,
+    "pattern": lambda text: _PATTERN.findall(unicodedata.normalize("NFC", text).lower()),
+}
+
+
+def tokenised(texts: Iterable[str], tokenizer: Any, stop_words: Any) -> list[list[str]]:
+    split = TOKENIZERS.get(tokenizer) if isinstance(tokenizer, str) else tokenizer
+    if not callable(split):
+        raise InputError(
+            f"tokenizer must be a function from a text to its words, or one of {', '.join(TOKENIZERS)}; not "
+            f"{tokenizer!r}. A model file holds no code: pass your own again, as in otpdag.load(path, tokenizer=...)."
+        )
+    if stop_words == "english":
+        stopped = set(ENGLISH_STOP_WORDS) | (_STEMS_OF_NOT if tokenizer == "unicode" else set())
+    elif isinstance(stop_words, Iterable | None) and not isinstance(stop_words, str):
+        stopped = {form for word in map(str, stop_words or ()) for form in (word, folded(word))}
+    else:
+        raise InputError(f"stop_words must be 'english', a list of words, or None; not {stop_words!r}.")
+    return [[word for word in split(text) if word not in stopped] for text in texts]
+
+
+def vocabulary_of(documents: Sequence[Sequence[str]], min_documents: int | None) -> list[str]:
+    least = 1 + (len(documents) >= _MANY_DOCUMENTS) if min_documents is None else min_documents
+    check_whole("min_documents", least)
+    try:
+        return list(CountVectorizer(analyzer=list, min_df=least).fit(documents).get_feature_names_out())
+    except ValueError as error:
+        raise InputError(
+            f"No word occurs in {least} or more documents, stop words aside. Lower min_documents, or drop stop_words."
+        ) from error
+
+
+def counts_of(documents: Sequence[Sequence[str]], vocabulary: Sequence[str]) -> sparse.csr_array:
+    return sparse.csr_array(CountVectorizer(analyzer=list, vocabulary=vocabulary).transform(documents))
