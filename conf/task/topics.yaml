@@ -6,3 +6,5 @@ task:
   name: topics
   _target_: otpdag.experiments.tasks.topics.Topics
   n_components: null
+  encoder: null  # a sentence-transformers model by name or folder, or an .npy of your own embeddings
+  stability: null  # whether to fit a second model, and compare; null: for a file, or where n_components is given

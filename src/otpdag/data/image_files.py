@@ -11,6 +11,7 @@ from otpdag.data.downloads import Source
 from otpdag.data.images import Images
 from otpdag.errors import InputError, check_whole
 from otpdag.files import check_file, visible_files
+from otpdag.memory import check_memory
 
 MAX_PIXELS = 150_000_000  # of one file
 MAX_BYTES = 8 * 2**30  # of all images once read
@@ -24,6 +25,8 @@ def read_images(path: Path, size: int | list[int] | None, channels: int | None =
     `size` is a side or (height, width). By default a folder becomes 32×32 RGB, and an array stays as it is.
     """
     shape = (size, size) if size is not None and not isinstance(size, list) else size and tuple(size)
+    if shape and len(shape) != 2:
+        raise InputError(f"data.size must be a side or [height,width], not {size}.")
     for side in shape or ():
         check_whole("data.size", side)
     names: list[object]
@@ -46,12 +49,15 @@ def read_images(path: Path, size: int | list[int] | None, channels: int | None =
             _check_total(path, len(images) * shape[0] * shape[1] * channels)
             pictures = (Image.fromarray(each.squeeze(-1) if each.shape[-1] == 1 else each) for each in images)
             images = np.stack([_fitted(picture, shape, channels) for picture in pictures])
-    return Images(images, images[:0], Source.of_bytes(path.name, repr(names).encode() + images.tobytes()), names)
+    return Images(
+        images, images[:0], Source.of_bytes(path.name, repr((names, images.shape)).encode() + images.tobytes()), names
+    )
 
 
 def _check_total(path: Path, n_bytes: int) -> None:
     if n_bytes > MAX_BYTES:
         raise InputError(f"The images of {path} would take {n_bytes >> 30} GiB; the limit is {MAX_BYTES >> 30}.")
+    check_memory(f"Reading the images of {path}", 4 * n_bytes)
 
 
 def _image_files(folder: Path) -> list[Path]:

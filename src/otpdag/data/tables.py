@@ -92,7 +92,7 @@ class Table:
             f"Read {self.path}: {header}"
             + (f", and the separator is the {separator}." if self.layout.width > 1 else "."),
             f"Columns modelled: {_names(modelled)}. "
-            + "".join(f"{role.capitalize()}: {name!r}. " for role, name in used.items())
+            + "".join(f"{role[0].upper()}{role[1:]}: {name!r}. " for role, name in used.items())
             + f"Left out: {_names(others) or 'none'}.",
             f"Rows used: {len(self.cells):,}, {order or 'in the order of the file'}. Skipped: {skipped or 'none'}.",
         ]

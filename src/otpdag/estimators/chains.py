@@ -1,5 +1,6 @@
 """What every hidden Markov model can do, whatever it emits."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -17,6 +18,7 @@ from otpdag.estimators.base import check_size, draw_seed
 from otpdag.estimators.checks import as_floats, check_counts
 from otpdag.estimators.statistics import LikelihoodEstimator
 from otpdag.families.base import LinearFamily, Variable
+from otpdag.memory import check_memory
 from otpdag.models.hmm import answers, recursions
 from otpdag.models.hmm.chain import HiddenMarkovModel
 from otpdag.models.hmm.emissions import Emission
@@ -34,6 +36,7 @@ class Layout:
 
     emissions: Sequence[Emission]
     covariates: dict[str, Variable]
+    names: list[str] | None = None  # of the columns of a frame that was given in place of an array
 
 
 @dataclass(eq=False, repr=False)
@@ -181,9 +184,24 @@ class ChainEstimator(LikelihoodEstimator):
         X, lengths, validation = data
         layout, n_states = self._layout(X), self.n_components
         sequences, units = self._sequences(X, lengths, layout), _units(layout.emissions)
-        check_size("n_components", n_states, n_states * max(n_states, len(sequences.values)))
+        n_steps, width = sequences.values.shape
+        check_size("n_components", n_states, n_states * max(n_states, n_steps))
+        pairs = n_states**2 * (25 + 15 * n_steps * bool(layout.covariates) + min(n_steps, 1000))
+        check_memory(
+            f"n_components={n_states}, on {n_steps:,} steps,", 8 * (pairs + n_steps * (6 * n_states + 4 * width))
+        )
         if not sequences.seen.any():
             raise InputError("Every value of X is missing (NaN).")
+        seen = sequences.seen.any(0).split([each.width for each in layout.emissions])
+        pairs_seen = (
+            pair
+            for each, part in zip(layout.emissions, seen, strict=True)
+            for pair in zip(layout.names or each.columns, part, strict=False)
+        )
+        if blank := [str(name) for name, shown in pairs_seen if not shown]:
+            warnings.warn(
+                f"These columns are wholly blank, so they have no estimate: {', '.join(blank)}.", stacklevel=4
+            )
         held_out = None if validation is None else self._sequences(*validation, layout).standardised(*units)
         fixed = (
             _stochastic("transmat", self.transmat, n_states, 2),
@@ -199,6 +217,7 @@ class ChainEstimator(LikelihoodEstimator):
             *fixed,
             self._checked_smoothing(),
             layout.covariates,
+            layout.names,
         )
 
     def _adopt(self, module: Any) -> None:

@@ -9,7 +9,7 @@ import torch
 from otpdag.errors import InputError, check_whole, unknown
 from otpdag.estimators.base import check_size
 from otpdag.estimators.chains import ChainEstimator, Layout
-from otpdag.estimators.checks import as_floats, check_counts
+from otpdag.estimators.checks import as_floats, check_counts, column_names, matched_by_name
 from otpdag.families import Bernoulli, Categorical, Family, MultivariateNormal, Normal, Poisson
 from otpdag.families.base import Variable
 from otpdag.families.multivariate_normal import TiedNormal, cholesky_factor, stored_factor
@@ -29,7 +29,12 @@ class _OneFamily(ChainEstimator):
         check_counts(values, "Counts", allow_missing=True)
 
     def _means(self) -> np.ndarray:
+        """NaN for a column that was blank in training."""
         return as_floats(getattr(self, self._arrays[2]), self._arrays[2])
+
+    def _names(self, X: Any) -> list[str] | None:
+        names = getattr(self, "feature_names_in_", None) if X is None else column_names(X)
+        return None if names is None else list(names)
 
     def _values(self, X: Any) -> np.ndarray:
         values = as_floats(X, "X")
@@ -40,17 +45,24 @@ class _OneFamily(ChainEstimator):
 
     def _layout(self, X: Any = None) -> Layout:
         width = (self._means() if X is None else self._values(X)).shape[1]
-        return Layout([Emission("emission", self._family, range(width), [Variable()] * width)], {})
+        return Layout([Emission("emission", self._family, range(width), [Variable()] * width)], {}, self._names(X))
 
     def _cells(self, X: Any, layout: Layout, fitting: bool) -> tuple[np.ndarray, None]:
-        values, (emission,) = self._values(X), layout.emissions
+        values, (emission,) = self._values(matched_by_name(X, layout.names)), layout.emissions
         if values.shape[1] != len(emission.columns):
             raise InputError(f"X has {values.shape[1]} features, but the model has {len(emission.columns)}.")
-        return emission.features(values), None
+        features = emission.features(values)
+        return features if fitting else np.where(np.isnan(self._means()[0]), np.nan, features), None
+
+    def _adopt(self, module: Any) -> None:
+        super()._adopt(module)
+        problem = module.problem
+        getattr(self, self._arrays[2])[:, ~problem.sequences.seen.any(0).numpy()] = np.nan
+        self._set_or_drop({"feature_names_in_": problem.names and np.array(problem.names, object)})
 
     def _fill(self, model: HiddenMarkovModel) -> None:
         table = model.mechanisms["X"]
-        table.natural.copy_(table.family.to_natural(torch.tensor(self._means())))
+        table.natural.copy_(table.family.to_natural(torch.tensor(self._means()).nan_to_num(0.5)))
 
 
 class PoissonHMM(_OneFamily):
@@ -110,9 +122,10 @@ class CategoricalHMM(_OneFamily):
             size = int(np.nan_to_num(values).max()) + 1 if self.n_features is None else self.n_features
             check_whole("n_features", size)
             check_size("n_features", size, size * len(values))
-        return Layout([Emission("emission", Categorical(), [0], [Variable(range(size))])], {})
+        return Layout([Emission("emission", Categorical(), [0], [Variable(range(size))])], {}, self._names(X))
 
     def _cells(self, X: Any, layout: Layout, fitting: bool) -> tuple[np.ndarray, None]:
+        X = matched_by_name(X, layout.names)
         if (largest := np.nan_to_num(self._values(X)).max()) >= layout.emissions[0].width:
             raise InputError(
                 f"X holds the symbol {largest:g}, but the model has {layout.emissions[0].width}. Set n_features."
@@ -151,7 +164,11 @@ class GaussianHMM(_OneFamily):
         )
         if self.covariance_type == "spherical":  # it would not be, in a unit for each feature
             variables = [replace(each, scale=max(other.scale for other in variables)) for each in variables]
-        return Layout([Emission("emission", _COVARIANCES[self.covariance_type], range(len(variables)), variables)], {})
+        return Layout(
+            [Emission("emission", _COVARIANCES[self.covariance_type], range(len(variables)), variables)],
+            {},
+            self._names(X),
+        )
 
     def _fill(self, model: HiddenMarkovModel) -> None:
         """`covars_` may also have been set in hmmlearn's shape for the type."""

@@ -12,6 +12,7 @@ from torch import Tensor
 from otpdag.core.seeding import seeded
 from otpdag.errors import InputError, check_whole
 from otpdag.estimators.base import Estimator, check_size, to_arrays, to_tensors
+from otpdag.memory import check_memory
 from otpdag.models.quantized.codec import Codec
 from otpdag.models.quantized.networks import CODE_SIZE, STRIDE, Decoder, make_encoder
 from otpdag.models.quantized.problem import LATENTS_PER_CODE, ImageProblem
@@ -70,7 +71,12 @@ class ImageCodec(Estimator):
         check_size("width", self.width, 16 * self.width**2)
         images, validation = data
         held_out = None if validation is None else _as_images(validation)
-        return ImageProblem(self._task(), _as_images(images), self.n_codes, self.width, seed, held_out)
+        pixels, batch_size = _as_images(images), self._settings().batch_size or 1
+        if self.device == "cpu":  # a step keeps about ten feature maps, at a quarter of the pixels or fewer
+            positions = min(batch_size, len(pixels)) * pixels.shape[1] * pixels.shape[2]
+            what = f"A batch of images of {pixels.shape[1]}×{pixels.shape[2]} (data.size, batch_size)"
+            check_memory(what, positions * (6 * self.width + self.n_codes / 2 + 50))
+        return ImageProblem(self._task(), pixels, self.n_codes, self.width, seed, held_out)
 
     def _adopt(self, module: Any) -> None:
         self._keep(module.codec().state_dict(), module.settings.backward)

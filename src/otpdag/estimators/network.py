@@ -59,6 +59,10 @@ class BayesianNetwork(LikelihoodEstimator):
     def infer(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Each row's posterior, with columns (hidden node, state) or (hidden node, "mean" and "sd")."""
         rows, parts = self._rows(frame), {}
+        if shown := [name for name in self._network.graph.hidden if name in frame]:
+            warnings.warn(
+                f"The columns of hidden nodes are ignored: {', '.join(shown)}. `query` takes them.", stacklevel=2
+            )
         for name, values in self._fitted.hidden_posteriors(rows).items():
             columns = list(self._network.variables[name].labels) or ["mean", "sd"]
             parts[name] = pd.DataFrame(values.numpy(), frame.index, columns)
@@ -179,6 +183,11 @@ class BayesianNetwork(LikelihoodEstimator):
         held_out = None if validation is None else encode(self.dag, variables, validation)
         rows = _weighted_rows(self.dag, variables, frame, weights)
         n_rows = float(rows[:, -1].sum())
+        gaps = zip(variables, rows.isnan().all(0).tolist(), strict=False)
+        if blank := [name for name, gap in gaps if gap and self.dag._declared[name].node.observed]:
+            warnings.warn(
+                f"These columns are wholly blank, so the data say nothing of them: {', '.join(blank)}.", stacklevel=4
+            )
         rows[:, -1] *= len(rows) / n_rows
         return NetworkProblem(
             self._task(), self.dag, variables, rows, seed, held_out, n_rows, self._checked_smoothing()
@@ -186,8 +195,17 @@ class BayesianNetwork(LikelihoodEstimator):
 
     def _adopt(self, module: Any) -> None:
         self._keep(module.fitted())
+        columns = self._network.columns(module.problem.rows)
+        self._leave_blank([name for name in self._network.graph.observed if columns[name].isnan().all()])
         self._training, self._errors = module.problem.patterns.clone(), None
         self._training[:, -1] *= module.problem.n_rows / len(self._training)
+
+    def _leave_blank(self, names: list[str]) -> None:
+        """A leaf that no row shows has no estimate."""
+        self._blank = names
+        for name in set(names) & self._fitted.coupling.leaves & set(self.parameters_):
+            if isinstance(table := self._network.mechanisms[name], Table) and table.natural.requires_grad:
+                self.parameters_[name] = self.parameters_[name] * np.nan
 
     def _keep(self, fitted: FittedNetwork) -> None:
         self._fitted = fitted
@@ -202,7 +220,7 @@ class BayesianNetwork(LikelihoodEstimator):
             name: {**asdict(each), "labels": list(each.labels)} for name, each in self._network.variables.items()
         }
         custom = [name for name, each in self.dag._given.items() if each.mechanism is not None]
-        dag = {"nodes": self.dag._to_nodes(), "variables": variables, "custom": custom}
+        dag = {"nodes": self.dag._to_nodes(), "variables": variables, "custom": custom, "blank": self._blank}
         return {**self._arguments(), "dag": dag}, to_arrays(self._fitted.state())
 
     @classmethod
@@ -221,6 +239,7 @@ class BayesianNetwork(LikelihoodEstimator):
         estimator = cls(**{**params, "dag": DAG._from_nodes(stored["nodes"], mechanisms)})
         variables = {name: Variable(**each) for name, each in stored["variables"].items()}
         estimator._keep(FittedNetwork(estimator.dag, variables, to_tensors(arrays)))
+        estimator._leave_blank(stored.get("blank", []))
         return estimator
 
 
@@ -228,8 +247,12 @@ def _weighted_rows(dag: DAG, variables: Mapping[str, Variable], frame: pd.DataFr
     rows = encode(dag, variables, frame)
     if sample_weight is None:
         return rows
+    rows[:, -1] = rows.new_tensor(_checked_weights(sample_weight, len(rows)))
+    return rows[rows[:, -1] > 0]
+
+
+def _checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     weights = as_floats(sample_weight, "sample_weight")
-    if weights.shape != (len(rows),) or not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
-        raise InputError(f"sample_weight must be {len(rows)} finite numbers, one a row, none negative and not all 0.")
-    rows[:, -1] = rows.new_tensor(weights)
-    return rows[weights > 0]
+    if weights.shape != (n_rows,) or not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
+        raise InputError(f"sample_weight must be {n_rows} finite numbers, one a row, none negative and not all 0.")
+    return weights

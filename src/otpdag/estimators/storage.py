@@ -2,7 +2,6 @@
 
 import json
 import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from otpdag.errors import InputError
 from otpdag.files import atomic_write
+from otpdag.memory import check_memory
 
 FORMAT_VERSION = 2
 MAX_BYTES = 8 * 2**30
@@ -25,13 +25,16 @@ def write_model(path: Path, header: dict[str, Any], arrays: dict[str, np.ndarray
 def read_model(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     try:
         with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+            if (size := sum(member.file_size for member in archive.infolist())) > MAX_BYTES:
                 raise ValueError(f"it unpacks to more than {MAX_BYTES >> 30} GiB")
+        check_memory("Opening it", 2 * size)
         with np.load(path, allow_pickle=False) as content:
             arrays = dict(content)
         header = json.loads(arrays.pop("header").tobytes())
-        version = header["format_version"]
-    except (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, MemoryError) as error:
+        version = int(header["format_version"])
+    except (FileNotFoundError, PermissionError, IsADirectoryError):
+        raise
+    except Exception as error:  # a damaged archive or array can make zipfile and NumPy raise almost anything
         raise InputError(f"{path} is not an otpdag model, or is damaged: {error}") from error
     if version > FORMAT_VERSION:
         raise InputError(f"{path} has format version {version}; upgrade otpdag to open it.")

@@ -136,7 +136,7 @@ class Job:
         task, estimator, trainer = self.cell.task, cast(Any, self.cell.estimator), self.config["trainer"]
         validation = task.validation_data() if name == "main" else None
         estimator = task.adapted(name, estimator)
-        module, _ = estimator.prepare(*task.training_sets()[name], validation=validation, **task.training_options())
+        module, _ = estimator.prepare(*task.training_sets()[name], validation=validation, **task.training_options(name))
         made = map(built, filter(None, _resolved(self.source, self.folder, name)["callbacks"].values()))
         callbacks = [each(task, estimator) if isinstance(each, partial) else each for each in made]
         options = {

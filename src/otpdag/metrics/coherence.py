@@ -1,9 +1,12 @@
-"""Topic coherence and diversity, by OCTIS where it is installed, and else as it computes them."""
+"""Topic coherence and diversity, as OCTIS computes them, and stability."""
 
 from collections.abc import Sequence
 from importlib.util import find_spec
 
 import numpy as np
+from scipy import sparse
+from scipy.optimize import linear_sum_assignment
+from sklearn.preprocessing import normalize
 
 from otpdag.errors import InputError, import_extra
 
@@ -17,9 +20,6 @@ def top_words(topic_word: np.ndarray, vocabulary: Sequence[str], count: int = TO
 
 def diversity(topics: Sequence[Sequence[str]]) -> float:
     """The share of distinct words among the top words."""
-    if find_spec("octis") and find_spec("gensim"):
-        metric = import_extra("octis.evaluation_metrics.diversity_metrics", "topics").TopicDiversity(len(topics[0]))
-        return float(metric.score({"topics": topics}))
     return len({word for topic in topics for word in topic}) / sum(map(len, topics))
 
 
@@ -42,3 +42,22 @@ def npmi(topics: Sequence[Sequence[str]], texts: Sequence[Sequence[str]]) -> flo
         topn=len(topics[0]),
     )
     return float(model.get_coherence())
+
+
+def document_npmi(topic_word: np.ndarray, counts: sparse.csr_array) -> float:
+    """NPMI of pairs of top words within whole documents, which needs only the counts. A pair never seen scores −1."""
+    present, scores = sparse.csc_array(counts > 0, dtype=np.float64), []
+    for words in np.argsort(-topic_word, axis=1, kind="stable")[:, :TOP_WORDS]:
+        joint = (present[:, words].T @ present[:, words]).toarray() / counts.shape[0]
+        first, second = np.triu_indices(len(words), 1)
+        together, apart = joint[first, second], joint[first, first] * joint[second, second]
+        with np.errstate(all="ignore"):
+            scores += [*np.select([together == 0, together == 1], [-1, 1], np.log(apart) / np.log(together) - 1)]
+    return float(np.mean(scores)) if scores else 0.0
+
+
+def stability(topics: np.ndarray, others: np.ndarray) -> float:
+    """The mean cosine between matched topics of two fits, each taken about its fit's mean topic, on roots."""
+    first, second = (normalize(np.sqrt(each) - np.sqrt(each).mean(0)) for each in (topics, others))
+    cosines = first @ second.T
+    return float(cosines[linear_sum_assignment(cosines, maximize=True)].mean())

@@ -12,4 +12,4 @@ def cluster(points: Any, n_clusters: int, seed: int, n_init: int = 1, weights: n
     """One-hot membership (points, clusters). Clusters beyond the number of distinct points stay empty."""
     kmeans = KMeans(min(n_clusters, points.shape[0]), n_init=n_init, max_iter=20, random_state=seed)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return np.eye(n_clusters)[kmeans.fit(points, sample_weight=weights).labels_]
+        return (kmeans.fit(points, sample_weight=weights).labels_[:, None] == np.arange(n_clusters)).astype(float)

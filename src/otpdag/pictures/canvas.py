@@ -1,9 +1,13 @@
 """Figures that need no display, and that print users' words as they are."""
 
+import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from otpdag.files import atomic_write
 
@@ -37,5 +41,28 @@ def frameless(axes: Any) -> None:
 
 
 def save(figure: Figure, path: Path) -> None:
-    with atomic_write(path) as stream:
+    texts = figure.findobj(Text)
+    families, lacking = _fonts_for({ord(each) for text in texts for each in text.get_text() if ord(each) > 0x24F})
+    for text in texts if families else ():
+        text.set_fontfamily([*text.get_fontfamily(), *families])
+    with warnings.catch_warnings(), atomic_write(path) as stream:
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure.savefig(stream, format="png")
+    if lacking:
+        examples = " ".join(map(chr, sorted(lacking)[:5]))
+        warnings.warn(f"No installed font has {examples}, so {path.name} shows boxes. Noto fonts do.", stacklevel=1)
+
+
+def _fonts_for(characters: set[int]) -> tuple[list[str], set[int]]:
+    """Installed fonts that have what the default one lacks, and the characters that none has."""
+    lacking, families = (
+        characters - font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap().keys(),
+        [],
+    )
+    for file in sorted(font_manager.findSystemFonts()) if lacking else ():
+        with suppress(RuntimeError, OSError, NotImplementedError):  # such as a font of bitmaps
+            font = font_manager.get_font(file)
+            if found := lacking & font.get_charmap().keys():
+                font_manager.fontManager.addfont(file)  # it may be newer than matplotlib's list
+                lacking, families = lacking - found, [*families, font.family_name]
+    return families, lacking

@@ -60,7 +60,7 @@ class Task(ABC):
         """One model is fitted to each. Those after "main" reach `evaluate` as keyword arguments."""
         return {"main": self.training_data()}
 
-    def training_options(self) -> dict[str, Any]:
+    def training_options(self, name: str) -> dict[str, Any]:
         """Keyword arguments for the estimator's `prepare`."""
         return {}
 

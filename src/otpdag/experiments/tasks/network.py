@@ -85,7 +85,7 @@ class Network(Task):
     def parameters(self) -> dict[str, Any]:
         return {"dag": self.dag, "smoothing": self.options.get("smoothing")}
 
-    def training_options(self) -> dict[str, Any]:
+    def training_options(self, name: str) -> dict[str, Any]:
         return {"sample_weight": self._weights_of(self.train)}
 
     def training_data(self) -> tuple[Any, ...]:

@@ -29,6 +29,7 @@ class ChainProblem:
     startprob: Tensor | None = None
     smoothing: float = 1.0
     covariates: dict[str, Variable] = field(default_factory=dict)
+    names: list[str] | None = None  # of the columns
 
     def sample(self) -> Sequences:
         return self.sequences

@@ -1,6 +1,7 @@
 """The user's description of a graph."""
 
 import os
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
@@ -86,6 +87,8 @@ class DAG:
             if name not in nodes:
                 raise unknown("node", name, nodes)
         for name, node in nodes.items():
+            if name in kept and node["probs"] is None:
+                raise InputError(f"{path} gives no table for {name!r}, so it cannot be frozen.")
             node.update(hidden=name in _names(hidden), probs=node["probs"] if name in kept else None)
         return cls._from_nodes(nodes)
 
@@ -108,11 +111,18 @@ class DAG:
             raise InputError(f"Node {name!r} needs a family such as otpdag.Normal(), not {family!r}.")
         if not isinstance(mechanism, nn.Module | None):
             raise InputError(f"The mechanism of {name!r} must be a torch.nn.Module.")
+        if not (np.iterable(parents) and all(isinstance(each, str) for each in parents)):
+            raise InputError(f"The parents of {name!r} must be a list of names, such as [a, b]; not {parents!r}.")
         if len(set(_names(parents))) < len(_names(parents)):
             raise InputError(f"Node {name!r} lists a parent twice.")
         if isinstance(family, Categorical) and (isinstance(family.categories, Integral | float) or not observed):
-            listed = isinstance(family.categories, Sequence)
+            listed = np.iterable(family.categories)
             check_whole(f"The number of categories of {name!r}", 1 if listed else family.categories)
+        if mechanism is not None and any(each.mechanism is mechanism for each in self._given.values()):
+            message = (
+                f"{name!r} gets its own copy of a mechanism that another node has, so their parameters are not tied."
+            )
+            warnings.warn(f"{message} One mechanism may give several columns: see MultivariateNormal.", stacklevel=3)
         if isinstance(family, MultivariateNormal):
             if not (np.iterable(family.columns) and len(columns := _names(family.columns)) > 1):
                 raise InputError(f"Node {name!r} needs two or more columns, as in MultivariateNormal(['x', 'y']).")

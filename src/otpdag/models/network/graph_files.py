@@ -14,6 +14,7 @@ from otpdag.files import read_text, write_text
 MAX_BYTES = 32 * 2**20
 MAX_NESTING = 32
 MAX_TABLE_ENTRIES = 10_000_000
+_DEFAULT_ROW = re.compile(r"""(probability\s*\(\s*"?([^\s|)"]+)[^{}]*\{(?:[^{}]*?;)??\s*)default\s([^;{}]*);""")
 
 
 def read_yaml(path: Path) -> dict[str, dict[str, Any]]:
@@ -61,9 +62,16 @@ def _typed(name: str, node: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_bif(path: Path) -> dict[str, dict[str, Any]]:
-    """Tables come with one axis per parent, then the node's own."""
-    text, bif = read_text(path, MAX_BYTES), import_extra("pgmpy.readwrite", "bif")
-    try:  # pgmpy finds blocks by their exact line ends
+    """Tables come with one axis per parent, then the node's own. Those of −1, in a file of structure only, are None."""
+    return _parse_bif(path, read_text(path, MAX_BYTES))
+
+
+def _parse_bif(path: Path, text: str) -> dict[str, dict[str, Any]]:
+    bif = import_extra("pgmpy.readwrite", "bif")
+    # pgmpy takes a default row for the whole table, so it sees none, and leaves zeros in their place.
+    defaults = {found[2]: found[3] for found in _DEFAULT_ROW.finditer(text)}
+    text = _DEFAULT_ROW.sub(r"\1", text)
+    try:  # it finds blocks by their exact line ends
         reader = bif.BIFReader(string="".join(f"{line.rstrip()}\n" for line in text.split("\n")))
         states, parents, tables = reader.variable_states, reader.variable_parents, reader.variable_cpds
     except Exception as error:  # pgmpy lets through whatever its parser raises
@@ -74,11 +82,14 @@ def read_bif(path: Path) -> dict[str, dict[str, Any]]:
     for name, labels in states.items():
         try:
             table = np.reshape(tables[name].T, [len(states[each]) for each in (*parents[name], name)])
-            if not np.allclose(table.sum(-1), 1, atol=1e-2):
+            if name in defaults:
+                table[~table.any(-1)] = [float(each) for each in defaults[name].replace(",", " ").split()]
+            structure_only = (table == -1).all()
+            if not (structure_only or (np.allclose(table.sum(-1), 1, atol=1e-2) and (table >= 0).all())):
                 raise ValueError("a row is missing, or does not sum to 1")
         except (KeyError, ValueError) as error:
             raise InputError(f"The table of {name!r} in {path} is incomplete: {error}") from error
-        probs = table / table.sum(-1, keepdims=True)
+        probs = None if structure_only else table / table.sum(-1, keepdims=True)
         nodes[name] = {
             "family": "categorical",
             "categories": labels,
@@ -106,4 +117,18 @@ def write_bif(path: Path, nodes: Mapping[str, Mapping[str, Any]]) -> None:
         sizes = [len(states[parent]) for parent in node["parents"]]
         labels = {each: states[each] for each in family}
         network.add_cpds(factors.TabularCPD(name, len(table), table, list(node["parents"]), sizes, labels))
-    write_text(path, str(bif.BIFWriter(network)))
+    text = str(bif.BIFWriter(network))
+    try:
+        read = _parse_bif(path, text)
+        wrong = [name for name, node in nodes.items() if not np.allclose(read[name]["probs"], node["probs"], atol=1e-6)]
+    except (KeyError, ValueError):
+        folded = [name.lower() for name in nodes]
+        wrong = [name for name in nodes if folded.count(name.lower()) > 1 or re.search("table|default", name)] or list(
+            nodes
+        )
+    if wrong:
+        raise InputError(
+            f"A BIF file with the nodes {', '.join(wrong[:10])} would not read back. Rename those that differ only in "
+            "case, or whose names or labels hold 'table' or 'default'."
+        )
+    write_text(path, text)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from otpdag.families.base import Variable
 from otpdag.families.table import tables_of
+from otpdag.memory import check_memory
 from otpdag.models.network.base import Network
 from otpdag.models.network.dag import DAG
 from otpdag.models.network.otp import RowCoupling
@@ -57,6 +58,12 @@ class NetworkProblem:
         return F.pad(self.rows[:, :-1].repeat_interleave(ends.diff(prepend=ends[:1] * 0), 0), (0, 1), value=1)
 
     def initialise(self, models: list[Network], init: str | None) -> None:
+        if self.dag._graph().hidden:  # their starts cluster one-hot rows
+            name = max(self.variables, key=lambda each: self.variables[each].size)
+            labels = sum(each.size for each in self.variables.values())
+            check_memory(
+                f"Node {name!r}, of {self.variables[name].size:,} labels,", 40 * min(len(self.rows), 3000) * labels
+            )
         for index, model in enumerate(models):
             initialise(model, self.rows, from_data=init == "data" and index != 1)  # one wild card
 
@@ -64,8 +71,8 @@ class NetworkProblem:
         """Where the coupling is exact, every table takes natural steps, and two starts are fitted to classes."""
         models = [self.blank() for _ in range(count or 1)]
         couplings = [RowCoupling(model) for model in models]
-        self.initialise(models, init)
         exact = not (couplings[0].plan(models[0], self.rows).sampled or models[0].simulates)
+        self.initialise(models, init)
         for index, (model, coupling) in enumerate(zip(models, couplings, strict=True) if exact else ()):
             coupling.requires_grad_(False)
             for table in tables_of(model):

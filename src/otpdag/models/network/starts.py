@@ -15,7 +15,7 @@ from otpdag.models.network.base import Network
 from otpdag.models.network.otp import RowCoupling
 
 _MAX_ROWS = 3000
-_FACTORING_ROUNDS = 15
+_FACTORING_ROUNDS, _MOST_CLASSES = 15, 30
 
 
 @torch.no_grad()
@@ -57,7 +57,11 @@ def start_from_classes(network: Network, coupling: RowCoupling, rows: Tensor, by
     """Guess each row's hidden classes, and fit every table as if they had been seen."""
     names = [name for name in network.graph.hidden if network.variables[name].size and _nearest(network, name)]
     tables = {name: each for name, each in network.mechanisms.items() if isinstance(each, Table)}
-    if not names or any(not network.mechanisms[name].natural.requires_grad for name in names if name in tables):
+    if (
+        not names
+        or network.variables[names[0]].size > _MOST_CLASSES
+        or any(not network.mechanisms[name].natural.requires_grad for name in names if name in tables)
+    ):
         return  # a frozen table gives the states a meaning, which a guess would not follow
     rows = rows[torch.randperm(len(rows))[:_MAX_ROWS]]
     classes = {name: _classes(network, name, rows, by_mixture) for name in names}
@@ -144,5 +148,6 @@ def _natural_by_group(network: Network, name: str, column: Tensor, members: Tens
     sizes = members.sum(0)
     if not variable.size:
         return table.family.to_natural((members.T @ column.nan_to_num(0) + table.prior_mean) / (sizes + 1))
-    frequencies = members.T @ network.features({name: column}, [name]) / sizes.clamp_min(1).unsqueeze(-1)
+    counted = members.new_zeros(variable.size, members.shape[1]).index_add_(0, network.known(name, column), members)
+    frequencies = counted.T / sizes.clamp_min(1).unsqueeze(-1)
     return table.family.to_natural(0.7 * frequencies + 0.3 / variable.size)  # clusters are sharper than the truth

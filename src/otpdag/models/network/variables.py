@@ -2,6 +2,8 @@
 
 import math
 import unicodedata
+import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,13 +12,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from otpdag.errors import InputError, unknown
+from otpdag.errors import InputError, check_whole, unknown
 from otpdag.families import Categorical, Family
 from otpdag.families.base import Variable
+from otpdag.memory import check_memory
+from otpdag.missing import MISSING_WORDS
 from otpdag.models.network.dag import DAG
 from otpdag.models.network.graph_files import MAX_TABLE_ENTRIES
 
-_MISSING_WORDS = {"", "na", "n/a", "nan", "null", "?"}  # unless declared as a category
+_MANY_LABELS = 10_000
 _BITS = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
 
 
@@ -35,6 +39,9 @@ def describe(dag: DAG, frame: pd.DataFrame) -> dict[str, Variable]:
                 f"The table of {node.name!r} would hold {entries:,} entries, and the limit is "
                 f"{MAX_TABLE_ENTRIES:,}. Give it fewer discrete parents or categories."
             )
+        check_memory(f"The table of {node.name!r}", 300 * entries)
+        if node.observed and variable.size:
+            _note_labels(node.name, variable.labels, frame[node.name], dag._declared[node.name].family)
         variables[node.name] = variable
     return variables
 
@@ -42,6 +49,7 @@ def describe(dag: DAG, frame: pd.DataFrame) -> dict[str, Variable]:
 def encode(dag: DAG, variables: Mapping[str, Variable], frame: pd.DataFrame) -> Tensor:
     """(rows, nodes + 1) in float64: each node's `encoded` column, NaN where hidden, and then the row's weight."""
     check_frame(frame, dag._graph().observed)
+    check_memory(f"A table of {len(frame):,} rows", 50 * len(frame) * len(variables))
     rows = np.full((len(frame), len(variables) + 1), np.nan)
     for index, (name, variable) in enumerate(variables.items()):
         if dag._declared[name].node.observed:
@@ -89,15 +97,29 @@ def describe_column(name: str, family: Family, column: pd.Series | None) -> Vari
 def _labels(name: str, categories: Any, column: pd.Series | None) -> Sequence[Any]:
     if np.iterable(categories):
         listed = pd.Index(list(categories))
-        if listed.empty or listed.has_duplicates:
-            raise InputError(f"The categories of {name!r} must be distinct, and at least one.")
+        if (
+            isinstance(listed, pd.MultiIndex)
+            or not all(map(pd.api.types.is_scalar, listed))
+            or listed.empty
+            or listed.has_duplicates
+        ):
+            raise InputError(f"The categories of {name!r} must be distinct labels, and at least one.")
         return listed.tolist()
+    if categories is not None:
+        check_whole(f"The number of categories of {name!r}", categories)
     if column is None:
         return range(categories)
     present = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column.dropna().unique()
-    found = {_key(each): _tidy(each) for each in pd.Index(present) if _key(each).lower() not in _MISSING_WORDS}
+    found = {_key(each): _tidy(each) for each in pd.Index(present) if _key(each).lower() not in MISSING_WORDS}
     if categories is not None and all(key.isdecimal() and int(key) < categories for key in found):
         return range(categories)
+    if len(found) > _MANY_LABELS and len(found) > 0.9 * column.count() and categories is None:
+        raise InputError(
+            f"Column {name!r} holds {len(found):,} labels in {column.count():,} rows, as an ID does. Leave it out of "
+            "the graph or, if it is meant, list its categories."
+        )
+    if not found and categories is None:
+        raise InputError(f"Column {name!r} is wholly blank. Leave it out of the graph, or list its categories.")
     if not found or categories not in (None, len(found)):
         raise InputError(
             f"Column {name!r} holds {len(found)} categories ({', '.join(list(found)[:10])}), but its node "
@@ -105,6 +127,21 @@ def _labels(name: str, categories: Any, column: pd.Series | None) -> Sequence[An
         )
     ordered = isinstance(column.dtype, pd.CategoricalDtype)
     return list(found.values()) if ordered else sorted(found.values(), key=lambda each: (isinstance(each, str), each))
+
+
+def _note_labels(name: str, labels: Sequence[Any], column: pd.Series, family: Family) -> None:
+    if isinstance(labels, range) and isinstance(family, Categorical):
+        seen = np.unique(_indices(column, labels, False))
+        if 0 not in seen and len(seen) > 1:
+            message = (
+                f"Categorical({len(labels)}) gives {name!r} the labels 0 to {len(labels) - 1}, and 0 never occurs."
+            )
+            warnings.warn(f"{message} List the labels to choose others.", stacklevel=1)
+    spellings = Counter(str(each).casefold() for each in labels) if not isinstance(labels, range) else Counter()
+    if twins := [each for each in labels if spellings and spellings[str(each).casefold()] > 1]:
+        warnings.warn(
+            f"Labels of {name!r} differ only in case, and are kept apart: {', '.join(twins[:10])}.", stacklevel=1
+        )
 
 
 def _tidy(value: Any) -> Any:
@@ -123,7 +160,7 @@ def _indices(column: pd.Series, labels: Sequence[Any], bits: bool) -> np.ndarray
     exact = _BITS if bits else {_key(label): index for index, label in enumerate(labels)}
     folded = {key.lower(): index for key, index in exact.items()}
     known: dict[str, float] = {
-        **dict.fromkeys(_MISSING_WORDS, np.nan),
+        **dict.fromkeys(MISSING_WORDS, np.nan),
         **(folded if len(folded) == len(exact) else {}),
     }
     codes, present = pd.factorize(column)
@@ -134,9 +171,10 @@ def _indices(column: pd.Series, labels: Sequence[Any], bits: bool) -> np.ndarray
 
 
 def _numbers(column: pd.Series, counts: bool) -> np.ndarray:
-    values = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    values = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan, copy=True)
+    values[column.isna().to_numpy()] = np.nan  # NaT has a number
     for cell in column[np.isnan(values) & column.notna().to_numpy()]:
-        if _key(cell).lower() not in _MISSING_WORDS:
+        if _key(cell).lower() not in MISSING_WORDS:
             raise InputError(f"Column {column.name!r} must hold numbers, but it holds {cell!r}.")
     wrong = np.isinf(values) | (counts & ((values < 0) | (np.floor(values) < values)))
     if wrong.any():
