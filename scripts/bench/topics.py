@@ -1,7 +1,10 @@
-"""Topic models against scikit-learn and tomotopy."""
+"""Topic models against scikit-learn, tomotopy and FASTopic."""
 
 from collections.abc import Callable
+from contextlib import redirect_stderr
 from functools import partial
+from io import StringIO
+from types import SimpleNamespace
 
 import numpy as np
 import tomotopy
@@ -9,17 +12,23 @@ import torch
 from joblib.externals.loky import get_reusable_executor
 from scipy import sparse
 from sklearn.decomposition import LatentDirichletAllocation
+from sklearn.metrics import normalized_mutual_info_score as nmi
 from sklearn.preprocessing import normalize
 
 from otpdag import TopicModel
 from otpdag.data import corpora
+from otpdag.embedding import embed
 from otpdag.metrics.coherence import diversity, npmi, top_words
 from otpdag.metrics.recovery import topic_recovery
+from otpdag.models.topics.assignment import topic_proportions
 from otpdag.models.topics.completion import completion_log_likelihood
-from scripts.bench.measure import Comparison, Meter, Scores
+from otpdag.models.topics.documents import Documents
+from scripts.bench.growth import sparse_corpus
+from scripts.bench.measure import Comparison, Meter, Scores, Side
 
 Topics = tuple[np.ndarray, np.ndarray]  # γ and α
 _TARGET_KL = 0.002
+_ENCODER, _SUBSET = "sentence-transformers/all-MiniLM-L6-v2", 5000
 
 
 def _scikit_learn(meter: Meter, counts: sparse.csr_array, n_topics: int, passes: int, seed: int) -> Topics:
@@ -89,35 +98,111 @@ def bars(seed: int, smoke: bool) -> Comparison:
     )
 
 
-def real_corpus(name: str, n_topics: int, seed: int, smoke: bool) -> Comparison:
-    corpus, (passes, sweeps) = corpora.standard_corpus(name), (1, 10) if smoke else (20, 500)
-    vocabulary = corpus.vocabulary()
-    train, test = (corpus.counts(vocabulary)[corpus.splits == split] for split in ("train", "test"))
+class _Corpus:
+    """A standard corpus, and the scores of topics fitted to its training split."""
 
-    def scores(topics: Topics) -> Scores:
-        words = top_words(topics[0], vocabulary)
-        coherence, distinct = 100 * npmi(words, corpus.texts), diversity(words)
-        perplexity = np.exp(-completion_log_likelihood(test, *topics))
-        return {"npmi_x_diversity": coherence * distinct, "npmi": coherence, "perplexity": perplexity}
+    def __init__(self, name: str) -> None:
+        self.corpus = corpora.standard_corpus(name)
+        self.vocabulary = self.corpus.vocabulary()
+        self.counts, self.labels = self.corpus.counts(self.vocabulary), np.array(self.corpus.labels)
+        self.train, self.test = (np.flatnonzero(self.corpus.splits == split) for split in ("train", "test"))
+
+    def quality(self, topic_word: np.ndarray, shares: np.ndarray) -> Scores:
+        """`shares` are those of the test documents."""
+        words = top_words(topic_word, self.vocabulary)
+        coherence, agreement = 100 * npmi(words, self.corpus.texts), nmi(self.labels[self.test], shares.argmax(1))
+        return {"npmi_x_diversity": coherence * diversity(words), "npmi": coherence, "label_nmi": agreement}
+
+    def scores(self, topics: Topics) -> Scores:
+        shares = topic_proportions(Documents.of(self.counts[self.test]), *map(torch.tensor, topics)).numpy()
+        return self.quality(topics[0], shares) | {"perplexity": _perplexity(self.counts[self.test], topics)}
+
+
+def _perplexity(counts: sparse.csr_array, topics: Topics) -> float:
+    return float(np.exp(-completion_log_likelihood(counts, *topics)))
+
+
+def real_corpus(name: str, n_topics: int, seed: int, smoke: bool) -> Comparison:
+    data, (passes, sweeps) = _Corpus(name), (1, 10) if smoke else (20, 500)
+    train = data.counts[data.train]
 
     def ours(meter: Meter, _: object) -> Scores:
         with meter:
             model = TopicModel(n_topics, random_state=seed, max_steps=4 if smoke else None).fit(train)
-        return scores((model.components_, model.alpha_))
+        return data.scores((model.components_, model.alpha_))
 
     return Comparison(
-        f"{corpus.source.label}, K={n_topics}",
+        f"{data.corpus.source.label}, K={n_topics}",
         "npmi_x_diversity",
         {
             "otp": ours,
-            "scikit-learn": lambda meter, _: scores(_scikit_learn(meter, train, n_topics, passes, seed)),
-            "tomotopy": lambda meter, _: scores(_tomotopy(meter, train, n_topics, sweeps, seed)),
+            "scikit-learn": lambda meter, _: data.scores(_scikit_learn(meter, train, n_topics, passes, seed)),
+            "tomotopy": lambda meter, _: data.scores(_tomotopy(meter, train, n_topics, sweeps, seed)),
         },
         f"Fitted on the training split, with {passes} batch passes and {sweeps} Gibbs sweeps.",
     )
 
 
+def with_encoder(name: str, n_topics: int, seed: int, smoke: bool) -> Comparison:
+    data, epochs = _Corpus(name), 2 if smoke else 200
+    subset = np.random.default_rng(0).permutation(data.train)[: 300 if smoke else _SUBSET]
+    if smoke:
+        data.train, data.test = subset, data.test[:100]
+    texts, used = np.array([" ".join(each) for each in data.corpus.texts], object), np.r_[data.train, data.test]
+    embeddings = np.zeros((len(texts), 384), np.float32)
+    embeddings[used if smoke else slice(None)] = embed(texts[used] if smoke else texts, _ENCODER)
+
+    def ours(rows: np.ndarray, eta: float | None, meter: Meter, _: object) -> Scores:
+        with meter:
+            model = TopicModel(n_topics, eta=eta, random_state=seed, max_steps=4 if smoke else None)
+            model.fit(data.counts[rows], embeddings=embeddings[rows])
+        return data.quality(model.components_, model.transform(data.counts[data.test], embeddings[data.test]))
+
+    def theirs(meter: Meter, _: object) -> Scores:
+        from fastopic import FASTopic
+
+        torch.manual_seed(seed)
+        counted = {"train_bow": sparse.csr_matrix(data.counts[subset]), "vocab": data.vocabulary}
+        given = SimpleNamespace(preprocess=lambda *_, **__: counted, encode=None)
+        with meter, redirect_stderr(StringIO()):
+            peer = FASTopic(n_topics, given, doc_embed_model=given, device="cpu")
+            peer.fit_transform(list(texts[subset]), epochs, preset_doc_embeddings=embeddings[subset])
+        return data.quality(peer.get_beta(), peer.transform(doc_embeddings=torch.tensor(embeddings[data.test])))
+
+    sides: dict[str, Side] = {"otp": partial(ours, data.train, None), "otp, η = 0": partial(ours, data.train, 0.0)}
+    if len(subset) < len(data.train):
+        sides["otp, subset"] = partial(ours, subset, None)
+    note = (
+        f"Both have {_ENCODER}'s embeddings, whose time is left out. FASTopic runs its default {epochs} epochs on "
+        f"{len(subset):,} training documents. η = 0 switches off every transport constraint."
+    )
+    label = f"{data.corpus.source.label}, K={n_topics}, with an encoder"
+    return Comparison(label, "npmi_x_diversity", sides | {"FASTopic": theirs}, note)
+
+
+def large(n_topics: int, seed: int, smoke: bool) -> Comparison:
+    counts, sweeps = sparse_corpus(700 if smoke else 20_500, np.random.default_rng(seed)), 10 if smoke else 200
+    train, test = counts[500:], counts[:500]
+
+    def ours(meter: Meter, _: object) -> Scores:
+        with meter:
+            model = TopicModel(n_topics, random_state=seed, max_steps=2 if smoke else None).fit(train)
+        return {"perplexity": model.perplexity(test)}
+
+    def theirs(meter: Meter, earlier: dict[str, Scores]) -> Scores:
+        _tomotopy(meter, train, n_topics, sweeps, seed, partial(_perplexity, test))
+        target = earlier["otp"]["perplexity"]
+        return {"perplexity": meter.curve[-1][1], "seconds_to_target": meter.time_to(lambda value: value <= target)}
+
+    label = f"{train.shape[0]:,} planted documents over 50,000 words, K={n_topics}"
+    note = f"tomotopy runs {sweeps} sweeps, and its target is the held-out perplexity of otp."
+    return Comparison(label, "perplexity", {"otp": ours, "tomotopy": theirs}, note)
+
+
+_CELLS = [(name, size) for name in ("20news", "bbc", "dblp") for size in (10, 50)]
 COMPARISONS = {
     "bars": bars,
-    **{f"{name}_{k}": partial(real_corpus, name, k) for name in ("20news", "bbc", "dblp") for k in (10, 50)},
+    **{f"{name}_{size}": partial(real_corpus, name, size) for name, size in _CELLS},
+    **{f"{name}_{size}_encoder": partial(with_encoder, name, size) for name, size in _CELLS},
+    **{f"large_{size}": partial(large, size) for size in (40, 200)},
 }

@@ -52,11 +52,12 @@ def _topics(problem: TopicProblem, settings: Settings) -> Learner:
     usual = round(min(_MOST_STEPS, max(affordable, _LEAST_STEPS, _LEAST_PASSES * counts.nnz / entries)))
     if not (settings.max_steps or settings.epochs):
         settings = replace(settings, max_steps=usual, race_steps=min(settings.race_steps, usual // 6))
-    guides, starts = [None] * (settings.n_init or 1), None
-    if problem.embeddings is not None:
-        guides = [Guide.start(problem.embeddings, n_topics, bool(settings.eta)) for _ in guides]
-        starts = [each.topics(problem.documents) for each in guides]
-    models = [collapsed_lda(each, word_counts) for each in starts or problem.starts(settings.n_init, settings.init)]
+    guides: list[Guide | None] = [None] * (settings.n_init or 1)
+    starts = problem.starts(settings.n_init, settings.init)
+    for index in range(len(starts) if problem.embeddings is not None else 0):  # the words and the embeddings take turns
+        guide = guides[index] = Guide.start(problem.documents, n_topics, bool(settings.eta))
+        starts[index] = guide.topics(problem.documents) if index % 2 else guide.follow(problem.documents, starts[index])
+    models = [collapsed_lda(each, word_counts) for each in starts]
     short = shortness(float(word_counts.sum()) / n_documents)
     maps = [TokenCoupling(n_topics, short, bool(settings.eta), guide) for guide in guides]
     module = TRANSPORT_MODULES[problem.task](models, Batches(problem, problem.documents, size), settings, maps)
