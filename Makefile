@@ -29,11 +29,11 @@ help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z].*## / {printf "  %-14s %s\n", $$1, $$2}' Makefile
 	@echo "Options: BUDGET=smoke|cpu|paper JOBS=2 GPUS=4 SLURM=1 LOGGER=wandb PINNED=1 RESULTS=folder ARGS='seed=0 method=otp'"
 
-setup: .venv/installed ## install every extra but the benchmark's peers into .venv
+setup: .venv/installed ## install every extra but the peers of bench and simulators into .venv
 
 # Each other target installs only what it needs. PINNED=1 takes the versions behind the reference results.
 INSTALL := $(BIN)/pip install --quiet $(if $(PINNED),--constraint constraints.txt)
-EXTRAS := topics images bif wandb tensorboard slurm dev
+EXTRAS := topics images encoder bif wandb tensorboard slurm dev
 NEEDED := .venv/with-core $(addprefix .venv/with-,$(filter wandb tensorboard,$(LOGGER)) $(if $(SLURM),slurm))
 
 $(BIN)/pip:
@@ -118,7 +118,7 @@ theorem: $(NEEDED) ## Theorem 1, by our objective on small graphs
 	$(BIN)/python -m otpdag.experiments.theorem --results $(RESULTS)
 	$(BIN)/otpdag-report $@ --results $(RESULTS)
 
-bench: $(NEEDED) .venv/with-bench ## otp beside its peers; ARGS names comparisons (see scripts/bench/__main__.py)
+bench: $(NEEDED) .venv/with-bench .venv/with-encoder ## otp beside its peers; ARGS names comparisons (see scripts/bench/__main__.py)
 	$(BIN)/python -m scripts.bench --results $(RESULTS) --budget $(BUDGET) $(ARGS) || failed=1; $(report)
 
 simulators: .venv/with-simulators ## SimulatorModel beside pyABC and sbi, with outliers, and its calibration
@@ -137,8 +137,8 @@ reference: $(NEEDED) ## for maintainers: make your records the reference, and re
 	rm -rf results/reference/records/sweep
 	$(BIN)/otpdag-report figure1 figure2 theorem verdicts --results results/reference >/dev/null
 	$(BIN)/otpdag-report $(TABLES) figure3 figure4 figure5 ablation ladder transport bench simulators classics --results results/reference --budget cpu >/dev/null
-	sed -i -e '/<!-- verdicts -->/,/<!-- .verdicts -->/{//!d}' docs/reproduction.md
-	tail -n +2 results/reference/tables/verdicts.md | sed -i '/<!-- verdicts -->/r /dev/stdin' docs/reproduction.md
+	sed -i -e '/<!-- verdicts -->/,/<!-- .verdicts -->/{//!d}' docs/verdicts.md
+	sed -e 1d -e '/^## /,$$d' results/reference/tables/verdicts.md | sed -i '/<!-- verdicts -->/r /dev/stdin' docs/verdicts.md
 
 dashboard: $(NEEDED) ## save a W&B workspace with a section per table
 	$(BIN)/python scripts/dashboard.py $(ARGS)

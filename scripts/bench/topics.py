@@ -52,7 +52,7 @@ def _tomotopy(
         *(np.split(each, counts.indptr[1:-1]) for each in (counts.indices, counts.data)), strict=True
     ):
         if len(words):
-            peer.add_doc(list(map(str, words.repeat(repeats))))
+            peer.add_doc(list(map(str, words.repeat(repeats.astype(int)))))
     for _ in range(10):
         with meter:
             peer.train(sweeps // 10, workers=torch.get_num_threads())

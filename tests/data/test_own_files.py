@@ -7,8 +7,9 @@ from PIL import Image
 from otpdag.data import image_files
 from otpdag.data.corpora import read_corpus
 from otpdag.data.downloads import Source
+from otpdag.data.layout import Dialect
 from otpdag.data.series import read_piano_rolls
-from otpdag.data.series_tables import read_series
+from otpdag.data.series_tables import as_series, read_steps
 
 CLEAN = "year,count\n2001,12\n2002,0\n2003,7\n"
 
@@ -18,11 +19,11 @@ def write(text, name="input.csv"):
     return Path(name)
 
 
-def series(text, columns=None, binary=False):
-    return read_series(write(text), columns, None, None, binary).splits["train"]
+def series(text, columns=None, binary=False, **dialect):
+    return as_series(read_steps(write(text), columns, None, None, Dialect(**dialect), binary), binary).splits["train"]
 
 
-@pytest.mark.filterwarnings("ignore:Skipped")
+@pytest.mark.filterwarnings("ignore:Skipped", "ignore:The rows of")
 @pytest.mark.parametrize("columns", [None, ["count"]])
 @pytest.mark.parametrize(
     "text",
@@ -42,6 +43,13 @@ def series(text, columns=None, binary=False):
         "year,count\n2003,7\n2001,12\n2002,0",
         "Quakes, by year\ncount\n12\n0\n7\n",
         ",count\n0,12\n1,0\n2,7\n",
+        CLEAN.replace(",", "  "),
+        "Exported,2024-05-01\n" + CLEAN,
+        CLEAN + "Total,19\n",
+        CLEAN.replace("2003", "year,count\n2003"),
+        "week,count\n51,12\n52,0\n1,7\n",
+        "date;count\n30.01;12\n31.01;0\n01.02;7\n",
+        "month,count\n11.2023,12\n12.2023,0\n01.2024,7\n",
     ],
 )
 def test_counts_as_people_save_them(text, columns):
@@ -69,6 +77,12 @@ def test_binary_tables_with_any_header(header):
         ("a,a\n1,2\n", None, "two columns"),
         ("tick,n\n" + "".join(f"{i},3\n" for i in range(20)), None, "time_column=tick"),
         ("\n", None, "empty"),
+        ("101,102,103\n1,2,1\n0,3,2\n", None, "data.header=1"),
+        ("count\n<5\n<5\n12\n", None, "Row 2 .* '<5'"),
+        ("count\n2.000\n950\n", None, "Row 2 .* data.thousands=point"),
+        ('count\n"2,300"\n950\n', None, "Row 2 .* data.thousands=comma"),
+        ("count\n12,0\n7,0\n", None, "data.decimal=comma"),
+        ("month,n\nJan,5\nFeb,6\nMar,7\nApr,2\nMay,3\nAll,23\n", None, r"Row 7 .* data.skip_rows=\[7\]"),
     ],
 )
 def test_ambiguous_tables_name_the_cause(text, columns, message):
@@ -76,10 +90,41 @@ def test_ambiguous_tables_name_the_cause(text, columns, message):
         series(text, columns)
 
 
+@pytest.mark.parametrize(
+    ("text", "dialect", "expected"),
+    [
+        ("count\n2.000\n950\n", {"thousands": "point"}, [[2000], [950]]),
+        ('count\n"2,300"\n950\n', {"thousands": "comma"}, [[2300], [950]]),
+        ("count\n12,0\n7,0\n", {"decimal": "comma"}, [[12], [7]]),
+        ("101,102\n1,2\n0,3\n", {"header": 1}, [[1, 2], [0, 3]]),
+        ("101,102\n1,2\n", {"header": "none"}, [[101, 102], [1, 2]]),
+        (",0,1\n0,5,6\n1,7,8\n", {}, [[5, 6], [7, 8]]),
+        ("Jan,5\nFeb,6\nTotal,11\n", {"keep_rows": [3], "header": "none"}, [[5], [6], [11]]),
+        ("n\n3\n#N/A\n", {}, [[3], [np.nan]]),
+    ],
+)
+def test_the_option_that_a_message_names_settles_it(text, dialect, expected):
+    np.testing.assert_array_equal(series(text, ["column 2"] if "Jan" in text else None, **dialect)[0], expected)
+
+
+def test_yes_and_no_are_bits():
+    assert series("C,D\nyes,no\nNo,YES\n", binary=True)[0].tolist() == [[1, 0], [0, 1]]
+
+
+@pytest.mark.parametrize("separator", [",", "\t"])
+def test_a_stray_quote_swallows_no_document(separator):
+    text = 'id,text\n1,one cat\n2,"two dogs\n3,three owls\n4,four" bees\n'.replace(",", separator)
+    with pytest.raises(ValueError, match="line 3 .* data.quotes=false"):
+        read_corpus(write(text), "text")
+    assert len(read_corpus(write(text), "text", Dialect(quotes=False)).texts) == 4
+
+
 def test_limits_and_encodings(monkeypatch):
-    Path("wide.csv").write_text(CLEAN, encoding="utf-16")
-    with pytest.raises(ValueError, match="Save it as UTF-8"):
-        read_series(Path("wide.csv"), None, None, None, False)
+    for encoding in ("utf-16", "cp1252"):
+        (path := Path("other.csv")).write_text(CLEAN.replace("count", "Fälle"), encoding=encoding)
+        with pytest.raises(ValueError, match="data.encoding="):
+            read_steps(path, None, None, None)
+        assert read_steps(path, None, None, None, Dialect(encoding=encoding)).features == ["Fälle"]
     monkeypatch.setattr("otpdag.data.tables.MAX_BYTES", 5)
     with pytest.raises(ValueError, match="larger than the limit"):
         series(CLEAN)
@@ -103,7 +148,7 @@ def test_lines_folders_and_columns_give_the_same_tokens():
         write('id,Text\n1,"The Cats,\npurr"\n2,हिन्दी भाषा\n'),
     )
     for path, column in ((Path("folder"), None), (lines, None), (table, "text")):
-        assert read_corpus(path, column, "english").texts == [["cats", "purr"], ["हिन्दी", "भाषा"]]
+        assert read_corpus(path, column).texts == [["cats", "purr"], ["हिन्दी", "भाषा"]]
 
 
 def test_a_note_that_training_lacks_is_named():

@@ -59,7 +59,7 @@ def test_tiny_corpora_give_finite_models(method, counts):
     ("options", "counts", "message"),
     [
         ({}, [[1, -1]], "negative"),
-        ({}, sparse.csr_array([[1, 0.5]]), "fractional"),
+        ({}, sparse.csr_array([[1, np.inf]]), "finite"),
         ({}, [[1, np.nan]], "NaN"),
         ({}, [[0, 0]], "empty"),
         ({"n_components": 0}, [[1]], "n_components"),

@@ -19,3 +19,14 @@ def stand_in_data():
     Path("data/jsb/jsb-chorales-quarter.json").write_text(
         json.dumps({k: rng.integers(60, 66, (3, 9, 2)).tolist() for k in ("train", "valid", "test")})
     )
+
+
+@pytest.fixture
+def run(otpdag_cli, capsys):
+    """Runs the command on a file, and gives the run's folder."""
+
+    def folder_of(arguments):
+        otpdag_cli(f"data=file {arguments}")
+        return Path(capsys.readouterr().out.split("Files are in ")[1].strip())
+
+    return folder_of

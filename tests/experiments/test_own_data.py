@@ -9,22 +9,13 @@ import pytest
 from PIL import Image
 
 
-@pytest.fixture
-def run(otpdag_cli, capsys):
-    def folder_of(arguments):
-        otpdag_cli(f"data=file {arguments}")
-        return Path(capsys.readouterr().out.split("Files are in ")[1].strip())
-
-    return folder_of
-
-
 def test_topics_keep_their_vocabulary_and_write_no_formula(run):
     Path("corpus.tsv").write_text("=cmd cat $\\bad$\ntax law vote\n" * 10)
     trained = run("task=topics data.path=. task.n_components=2 method.max_steps=20")
     assert "'=cmd" in set(pd.read_csv(trained / "top_words.csv")["word"])
     Path("né(1).txt").write_text("tax zebra vote\n")
     applied = run(f"task=topics data.path=né(1).txt model={trained}/model.otpdag")
-    old, new = (pd.read_csv(each / "document_topics.csv", index_col=0).idxmax(axis=1) for each in (trained, applied))
+    old, new = (pd.read_csv(each / "document_topics.csv", index_col=0)["main_topic"] for each in (trained, applied))
     assert old[1] != old[2] == new[1]
     assert (applied / "top_words.png").exists()
 
@@ -86,9 +77,10 @@ def test_networks_keep_their_categories(run, clinic):
         ("method.eta=[8,4]", "eta must be a number"),
         ("method=map", "Unknown method 'map'"),
         ("data=bbc", "task=bars takes"),
-        ("task=network data=factor method=batch_em budget=smoke", "cannot enumerate"),
+        ("task=network data=mixed method=batch_em budget=smoke", "cannot enumerate"),
         ("method=batch_em trainer=ddp", "cannot use trainer=ddp"),
         ("model=absent.otpdag", "absent.otpdag"),
+        ("task=simulator data=file", "task.simulator._target_"),
     ],
 )
 def test_a_mistake_is_a_message_before_training(otpdag_cli, arguments, message):

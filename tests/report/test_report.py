@@ -7,7 +7,7 @@ from otpdag.records import Record, mark_last_run, read_record
 from otpdag.report.catalogue import ITEMS, render
 from otpdag.report.cli import main
 from otpdag.report.verdicts import verdicts
-from otpdag.revisions import METHOD_REVISIONS
+from otpdag.revisions import method_revision
 
 RESULTS = Path("results")
 
@@ -18,7 +18,7 @@ def write(
     config = {"task": {"name": "bars"}, "data": {"name": "bars10"}, "method": {"name": method, "eta": eta}}
     metrics = {"kl": kl, "alpha_error": 0.5, "recovered": 0, "epochs": 3, "seconds": seed}
     record = Record(experiment, budget, seed, config, label, "checksum", "complete", None, metrics, details)
-    record.revisions = {"method": METHOD_REVISIONS.get(method, 1) - age}
+    record.revisions = {"method": method_revision(method, "bars") - age}
     record.write(results)
     mark_last_run(results, record)
 
@@ -101,7 +101,7 @@ def test_constant_time_is_judged_by_the_epoch(seconds, verdict):
             "method": {"name": method},
         }
         metrics = {"seconds": total, "epochs": 10 if size == 64 else 1}
-        revisions = {"method": METHOD_REVISIONS.get(method, 1)}
+        revisions = {"method": method_revision(method, "chorales")}
         Record("figure5", "cpu", 0, config, "", "", "complete", metrics=metrics, revisions=revisions).write(RESULTS)
     assert next(row for row in verdicts(RESULTS).panels[0].rows if "Constant" in row["claim"])["verdict"] == verdict
 

@@ -68,7 +68,7 @@ def _show(name: str, table: Table | None, figures: Figures, results: Path) -> No
         print(f"Wrote {results / 'figures' / title}.png")
     if table:
         table.write(results / "tables", name)
-        print(f"{table.to_markdown()}\nWrote {results / 'tables' / name}.md, .csv and .tex")
+        print(f"{table.to_screen()}\nWrote {results / 'tables' / name}.md, .csv and .tex")
 
 
 def _verify(results: Path, reference: Path) -> None:

@@ -67,10 +67,14 @@ class Group:
         return [f"method.{name}" for name in _PARTS if name in self.first.config["method"]]
 
     @property
+    def whole(self) -> bool:
+        """Whether the present method ran to its end. At the smoke budget all is cut short, and says so."""
+        return bool(self.complete) and (not self.cut_short or self.first.budget == "smoke") and not self.first.outdated
+
+    @property
     def stands_for_method(self) -> bool:
-        """Whether figures and verdicts may use it. At the smoke budget all is cut short, and says so."""
-        whole = not self.cut_short or self.first.budget == "smoke"
-        return bool(self.complete) and whole and not self.first.outdated and not self.parts
+        """Whether figures and verdicts may use it."""
+        return self.whole and not self.parts
 
     def remark(self) -> str | None:
         unsettled = sum(record.details.get("converged") is False for record in self.complete)

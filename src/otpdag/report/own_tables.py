@@ -10,7 +10,7 @@ from otpdag.report.selection import selection
 from otpdag.report.table import DATA, METHOD, RUN_COLUMNS, Column, Panel, Table, measured_rows
 
 _BOOKKEEPING = {"steps", "epochs", "seconds", "score_is_exact", "test_images"}
-_ABLATED = {
+MAIN_SCORES = {
     "bars": ("kl", "recovered", "alpha_error"),
     "topics": ("coherence", "diversity", "held_out_perplexity"),
     "poisson": ("l1", "found"),
@@ -58,19 +58,20 @@ def _by_task(groups: list[Group], column: Column, label: Callable[[Group], Any])
     for task, members in groupby(groups, lambda group: group.first.task["name"]):
         rows = measured_rows(list(members), lambda group: {column.key: label(group)})
         rows.sort(key=lambda row: (row["data"], row[column.key] != "the full method", str(row[column.key])))
-        scores = (Column(key, key, 4) for key in _ABLATED[task])
+        scores = (Column(key, key, 4) for key in MAIN_SCORES[task])
         panels.append(Panel(task, (DATA, METHOD, column, *scores, *RUN_COLUMNS), rows))
     return panels
 
 
-def ladder(groups: list[Group]) -> Table:
-    def rung(group: Group) -> str:
-        method = group.first.config["method"]
-        if "rung" in method or method["name"] == "otp_paper":
-            return method.get("rung", "0. the recipe as released")
-        part = method.get("divergence")
-        return f"last, with divergence={part}" if part else "last, a race between starts from the data"
+def rung(group: Group) -> str:
+    method = group.first.config["method"]
+    if "rung" in method or method["name"] == "otp_paper":
+        return method.get("rung", "0. the recipe as released")
+    part = method.get("divergence")
+    return f"last, with divergence={part}" if part else "last, a race between starts from the data"
 
+
+def ladder(groups: list[Group]) -> Table:
     panels = _by_task(groups, Column("rung", "rung"), rung)
     note = "Each rung adds one repair to the one above it. The last is otp_amortised; other divergences keep its η."
     return Table("From otp_paper to otp_amortised", panels, [note])
@@ -103,7 +104,7 @@ def bench(groups: list[Group]) -> Table:
             METHOD,
             *scores,
             Column("reached", "seeds that reach it"),
-            Column("seconds", "seconds"),
+            *([] if block[0].values("cpu_seconds") else [Column("seconds", "seconds")]),
             Column("peak_mb", "peak MB", 0),
             RUN_COLUMNS[0],
         )

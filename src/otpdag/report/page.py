@@ -8,6 +8,7 @@ from pathlib import Path
 from jinja2 import Environment
 from matplotlib.figure import Figure
 
+from otpdag.report import published
 from otpdag.report.catalogue import ITEMS, item_named, render
 from otpdag.report.verdicts import verdicts
 
@@ -31,4 +32,8 @@ def page(results: Path, budget: str | None) -> str:
         else:
             missing[name] = item.command
     template = files("otpdag.report").joinpath("page.html").read_text(encoding="utf-8")
-    return Environment(autoescape=True).from_string(template).render(sections=sections, missing=missing)
+    return (
+        Environment(autoescape=True)
+        .from_string(template)
+        .render(sections=sections, missing=missing, captions=published.FIGURES)
+    )

@@ -56,6 +56,14 @@ TABLE4 = {
     "svhn": {"VQ-VAE": (0.88, 26.94, 0.17, 38.5, 114.6), "OTP-DAG": (0.94, 32.56, 0.08, 25.2, 462.8)},
 }
 
+# What the paper says of each figure, in our words. It prints no values for them.
+FIGURES = {
+    "figure3": "after 300 epochs, OTP-DAG shows all ten bars.",
+    "figure4": "most bars are plain well before the 300th iteration.",
+    "figure5a": "the backward map's most probable states follow the four segments.",
+    "figure5b": "OTP-DAG comes close to MAP's likelihood, in about three minutes at every K, and much sooner than MAP.",
+}
+
 
 def l1_error(rates: tuple[float, ...]) -> float:
     return sum(abs(rate - true) for rate, true in zip(rates, TABLE3_TRUTH, strict=True)) / len(rates)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from textwrap import fill
 from typing import Any
 
 import pandas as pd
@@ -12,6 +13,7 @@ from otpdag.files import write_text
 from otpdag.report.groups import Group, Stat, varied
 
 Row = dict[str, Any]  # by column key: text, a `Stat`, or nothing
+_SCREEN_WIDTH = 110
 
 
 @dataclass(frozen=True)
@@ -47,23 +49,37 @@ class Panel:
         ]
         return [[column.title for column in self.columns], *body]
 
+    def to_markdown(self) -> str:
+        head, *body = (f"| {' | '.join(map(markdown, line))} |" for line in self.cells())
+        grid = "\n".join([head, "|" + " --- |" * len(self.columns), *body])
+        return "\n\n".join(filter(None, [self.title and f"## {markdown(self.title)}", grid, markdown(self.note)]))
+
+    def to_screen(self) -> str:
+        lines = self.cells()
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        lines.insert(1, ["-" * min(width, _SCREEN_WIDTH // 2) for width in widths])
+        grid = "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+        return "\n".join(filter(None, [self.title, grid, fill(self.note, _SCREEN_WIDTH)]))
+
 
 @dataclass
 class Table:
     title: str
     panels: list[Panel]
     notes: list[str] = field(default_factory=list)
+    brief: Panel | None = None  # one screen, which leads the Markdown and the report, and is all that is printed
 
     def __post_init__(self) -> None:
         self.panels = [panel for panel in self.panels if panel.rows]
 
     def to_markdown(self) -> str:
-        blocks = [f"# {markdown(self.title)}", *map(markdown, self.notes)]
-        for panel in self.panels:
-            head, *body = (f"| {' | '.join(map(markdown, line))} |" for line in panel.cells())
-            grid = "\n".join([head, "|" + " --- |" * len(panel.columns), *body])
-            blocks += [panel.title and f"## {markdown(panel.title)}", grid, markdown(panel.note)]
-        return "\n\n".join(filter(None, blocks)) + "\n"
+        panels = [self.brief, *self.panels] if self.brief else self.panels
+        blocks = [f"# {markdown(self.title)}", *map(markdown, self.notes), *map(Panel.to_markdown, panels)]
+        return "\n\n".join(blocks) + "\n"
+
+    def to_screen(self) -> str:
+        heading = "\n".join([self.title, *(fill(note, _SCREEN_WIDTH) for note in self.notes)])
+        return "\n\n".join([heading, *map(Panel.to_screen, [self.brief] if self.brief else self.panels)])
 
     def to_latex(self) -> str:
         blocks = [r"% Needs \usepackage{booktabs}."]

@@ -4,146 +4,142 @@ A claim is about `otp_paper`, so it is judged only on runs with the paper's own 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from otpdag.records import read_records
 from otpdag.report import published
-from otpdag.report.groups import Group, epochs_text, group_records
+from otpdag.report.evidence import NOT_TESTED, TRANSPORT, Evidence, judged
+from otpdag.report.groups import group_records
 from otpdag.report.table import Column, Panel, Row, Table
 
-Means = Callable[[str, str], float]  # (method, metric) -> mean over seeds
 _CORPORA = {"20news": "20 Newsgroups", "bbc": "BBC News", "dblp": "DBLP"}
-_TRANSPORT = ("otp_paper", "otp_amortised", "otp")
-_COLUMNS = [Column(key, key) for key in ("claim", "verdict", "published", *_TRANSPORT, "baselines", "reason")]
+_DETAIL = [Column(key, key) for key in ("claim", "verdict", "published", *TRANSPORT, "baselines", "reason")]
+_BRIEF = [Column(key, key) for key in ("claim", "published", "as released", "repaired", "verdict")]
+_TOPIC_BASELINES = ("batch_em", "svi")
+_NEAR = 0.03  # of a true probability
 
 
-class _Evidence:
-    """For each method, its runs of one cell: at the paper budget where there are any, and else at cpu."""
+@dataclass(frozen=True)
+class Claim:
+    text: str
+    published: str
+    result: Callable[[str], str]  # of a method, in a few words
+    details: Sequence[Row]
 
-    def __init__(self, results: Path, experiment: str, data: str, timing: bool = False, **task: Any) -> None:
-        """A run that was cut short counts only for `timing` its epochs."""
-        self.groups: dict[str, Group] = {
-            group.first.method: group
-            for budget in ("cpu", "paper")
-            for group in sorted(group_records(read_records(results, experiment, budget)), key=lambda g: len(g.complete))
-            if (group.stands_for_method or (timing and group.complete and not group.first.outdated))
-            and group.first.data == data
-            and task.items() <= group.first.task.items()
-        }
-
-    def mean(self, method: str, metric: str) -> float:
-        return float(np.mean(self.groups[method].values(metric)))
-
-    def seconds_per_epoch(self, method: str) -> float:
-        return self.mean(method, "seconds") / self.mean(method, "epochs")
-
-    def text(self, method: str, metrics: Sequence[str]) -> str:
-        if method not in self.groups:
-            return "not run"
-        if set(metrics) & set(self.groups[method].first.outdated_metrics):
-            return "not run with the present metric"
-        values = " / ".join(f"{self.mean(method, metric):.4g}" for metric in metrics)
-        return f"{values} ({epochs_text(self.mean(method, 'epochs'))}, n={len(self.groups[method].complete)})"
-
-    def row(
-        self,
-        claim: str,
-        figure: str,
-        metrics: Sequence[str],
-        baselines: Sequence[str],
-        rule: str,
-        holds: Callable[[Means], Sequence[bool]],
-    ) -> Row:
-        ours = {method: self.text(method, metrics) for method in _TRANSPORT}
-        row = {"claim": claim, "published": figure, **ours}
-        row["baselines"] = "; ".join(f"{method}: {self.text(method, metrics)}" for method in baselines)
-        current = {name for name, each in self.groups.items() if not set(metrics) & set(each.first.outdated_metrics)}
-        if not {"otp_paper", *baselines} <= current or self.groups["otp_paper"].first.budget != "paper":
-            return {
-                **row,
-                "verdict": "not tested here",
-                "reason": "Needs otp_paper at the paper's epochs, and the baselines.",
-            }
-        return {**row, **_judged(rule, holds(self.mean))}
+    def row(self) -> Row:
+        tested = {row["verdict"] for row in self.details} - {NOT_TESTED}
+        verdict = "partly" if len(tested) > 1 else next(iter(tested), NOT_TESTED)
+        values = self.text, self.published, self.result("otp_paper"), self.result("otp_amortised"), verdict
+        return {column.key: value for column, value in zip(_BRIEF, values, strict=True)}
 
 
-def _judged(rule: str, met: Sequence[bool], subject: str = "otp_paper") -> Row:
-    verdict = "reproduced" if all(met) else "partly" if any(met) else "not reproduced"
-    return {"verdict": verdict, "reason": f"Asked of {subject}: {rule}. Met: {sum(met)} of {len(met)}."}
+def _rate(successes: Sequence[float], unit: str) -> str:
+    return f"{sum(successes):.0f} of {len(successes)} {unit}" if len(successes) else "not run"
 
 
-def _theorem_1(results: Path, method: str) -> Row:
-    groups = [each for each in group_records(read_records(results, "theorem", "cpu")) if each.first.method == method]
-    row = {"claim": f"Theorem 1, with {method}", "published": "equality"}
-    if not groups:
-        return {**row, "verdict": "not tested here", "reason": "Needs `make theorem`."}
-    gaps = "; ".join(f"{group.first.data}: {max(group.values('gap')):.3f}" for group in groups)
-    rule = f"the least J equals the transport cost (largest gaps: {gaps})"
-    return {**row, **_judged(rule, [gap < 1e-6 for group in groups for gap in group.values("gap")], "each graph")}
-
-
-def _theorems(results: Path) -> list[Row]:
-    coin = _Evidence(results, "networks", "coin")
-    return [
-        *(_theorem_1(results, method) for method in ("a joint map", "a map per node")),
-        coin.row(
-            "Theorem A.2: the true parameters are recovered (hidden coin; worst probability)",
-            "no figure",
-            ["probability_error"],
-            ["batch_em"],
-            "every probability within 0.03",
-            lambda mean: [mean("otp_paper", "probability_error") <= 0.03],
-        ),
-    ]
-
-
-def _topics(results: Path) -> list[Row]:
-    rows, baselines = [], ["batch_em", "svi"]
-    for data, values in published.TABLE1.items():
-        figure = "; ".join(f"{name}: {scores[0][0]}" for name, scores in values.items()) + " (unmatched KL)"
-        rows.append(
-            _Evidence(results, "table1", data).row(
-                f"Better topics than Batch EM and SVI (bars, K={data[4:]}; matched KL)",
-                figure,
-                ["kl"],
-                baselines,
-                "a lower matched KL than each baseline",
-                lambda mean: [mean("otp_paper", "kl") < mean(each, "kl") for each in baselines],
-            )
+def _theorems(results: Path) -> Iterator[Claim]:
+    groups, rows, equal = group_records(read_records(results, "theorem", "cpu")), [], {}
+    for method, maps in (("otp_amortised", "a joint map"), ("otp_paper", "a map per node")):
+        gaps = {group.first.data: group.values("gap") for group in groups if group.first.method == maps}
+        equal[method] = [gap < 1e-6 for each in gaps.values() for gap in each]
+        largest = "; ".join(f"{graph}: {max(each):.3f}" for graph, each in gaps.items())
+        verdict = judged(
+            f"the least J equals the transport cost (largest gaps: {largest})", equal[method], "each graph"
         )
-    rows.append(
-        _Evidence(results, "table1", "bars10").row(
-            "α is recovered (bars, K=10; mean error per topic)",
-            "mean α 0.10, which any softmax over 10 topics has",
-            ["alpha_error"],
-            [],
-            "an error of at most 15% per topic, which a constant 1/K has too, and every topic recovered",
-            lambda mean: [mean("otp_paper", "alpha_error") <= 0.15, mean("otp_paper", "recovered") == 10],
-        )
+        untested = {"verdict": NOT_TESTED, "reason": "Needs `make theorem`."}
+        rows.append({"claim": f"Theorem 1, with {maps}", "published": "equality", **(verdict if gaps else untested)})
+    yield Claim("Theorem 1: J is the transport cost", "always", lambda method: _rate(equal[method], "graphs"), rows)
+
+    coin = Evidence(results, "networks", "coin")
+
+    def near(method: str) -> list[bool]:
+        return [error <= _NEAR for error in coin.values(method, "probability_error")]
+
+    row = coin.row(
+        "Theorem A.2: the true parameters are recovered (hidden coin; worst probability)",
+        "no figure",
+        ["probability_error"],
+        ["batch_em"],
+        f"every probability within {_NEAR}, in each seed",
+        lambda _: near("otp_paper"),
     )
-    for data, name in _CORPORA.items():
-        scores, metrics = published.TABLE2[data]["OTP-DAG"], ["coherence", "diversity"]
-        floors = {metric: value - 2 * sd for metric, (value, sd) in zip(metrics, scores, strict=True)}
-        rows.append(
-            _Evidence(results, "table2", data).row(
-                f"Coherence / diversity on {name}",
-                f"{scores[0][0]} / {scores[1][0]}",
-                metrics,
-                baselines,
-                "each at most two published sd below the published mean",
-                lambda mean, floors=floors: [mean("otp_paper", key) >= floor for key, floor in floors.items()],  # type: ignore[misc]
+    yield Claim("Theorem A.2: true parameters", "always", lambda method: _rate(near(method), "seeds"), [row])
+
+
+def _bars(results: Path) -> Iterator[Claim]:
+    bars = {data: Evidence(results, "table1", data) for data in published.TABLE1}
+    scores, recovery, ten = [], [], bars["bars10"]
+    for data, values in published.TABLE1.items():
+        figure = "; ".join(f"{name}: {each[0][0]}" for name, each in values.items())
+        ceiling = values["OTP-DAG"][0][0] + 2 * values["OTP-DAG"][0][1]
+        scores.append(
+            bars[data].row(
+                f"Table 1's own score (bars, K={data[4:]}; unmatched KL)",
+                figure,
+                ["released_kl"],
+                _TOPIC_BASELINES,
+                "at most two published sd above the published mean, and below each baseline",
+                lambda mean, ceiling=ceiling: [  # type: ignore[misc]
+                    mean("otp_paper", "released_kl") <= bound
+                    for bound in (ceiling, *(mean(each, "released_kl") for each in _TOPIC_BASELINES))
+                ],
             )
         )
-    return rows
+        recovery.append(
+            bars[data].row(
+                f"Better topics than Batch EM and SVI (bars, K={data[4:]}; matched KL)",
+                "no matched figure",
+                ["kl"],
+                _TOPIC_BASELINES,
+                "a lower matched KL than each baseline",
+                lambda mean: [mean("otp_paper", "kl") < mean(each, "kl") for each in _TOPIC_BASELINES],
+            )
+        )
+    figure = f"KL {published.TABLE1['bars10']['OTP-DAG'][0][0]:.2f}"
+    yield Claim("Table 1's score, which rewards blur", figure, lambda m: ten.short(m, "{:.2f}", "released_kl"), scores)
+    text = f"Truer topics than EM's ({ten.short('batch_em', '{:.2g}', 'kl')}) *"
+    yield Claim(text, "all 10 bars", lambda method: ten.short(method, "matched KL {:.2g}", "kl"), recovery)
+    row = ten.row(
+        "α is recovered (bars, K=10; mean error per topic)",
+        "mean α 0.10, which any softmax over 10 topics has",
+        ["alpha_error"],
+        [],
+        "an error of at most 15% per topic, which a constant 1/K has too, and every topic recovered",
+        lambda mean: [mean("otp_paper", "alpha_error") <= 0.15, mean("otp_paper", "recovered") == 10],
+    )
+    yield Claim("α is learned", "mean 0.10", lambda method: ten.short(method, "error {:.1%}", "alpha_error"), [row])
 
 
-def _chains(results: Path) -> list[Row]:
+def _corpora(results: Path) -> Iterator[Claim]:
+    corpora, rows = {data: Evidence(results, "table2", data) for data in _CORPORA}, {}
+    metrics = ["coherence", "diversity"]
+    for data, name in _CORPORA.items():
+        scores = published.TABLE2[data]["OTP-DAG"]
+        floors = {metric: value - 2 * sd for metric, (value, sd) in zip(metrics, scores, strict=True)}
+        rows[data] = corpora[data].row(
+            f"Coherence / diversity on {name}",
+            f"{scores[0][0]} / {scores[1][0]}",
+            metrics,
+            _TOPIC_BASELINES,
+            "each at most two published sd below the published mean",
+            lambda mean, floors=floors: [mean("otp_paper", key) >= floor for key, floor in floors.items()],  # type: ignore[misc]
+        )
+    yield Claim(
+        "Table 2: coherence / diversity, BBC",
+        rows["bbc"]["published"],
+        lambda method: corpora["bbc"].short(method, "{:.2f} / {:.1f}", *metrics),
+        list(rows.values()),
+    )
+
+
+def _rates(results: Path) -> Iterator[Claim]:
+    cells = {stay: Evidence(results, "table3", "paper_counts", stay_probability=stay) for stay in published.TABLE3}
     rows = [
-        _Evidence(results, "table3", "paper_counts", stay_probability=stay).row(
+        cells[stay].row(
             f"Poisson rates comparable to MAP's (p={stay}; L1 / share of seeds that find all four)",
             "; ".join(f"{name}: {published.l1_error(rates):.2f}" for name, rates in values.items()),
             ["l1", "found"],
@@ -153,53 +149,67 @@ def _chains(results: Path) -> list[Row]:
         )
         for stay, values in published.TABLE3.items()
     ]
-    chorales = _Evidence(results, "figure5", "jsb", n_components=16)
-    return [
-        *rows,
-        chorales.row(
-            "Chorale likelihood close to MAP's (K=16; test nats per step)",
-            "a figure only",
-            ["test_nats"],
-            ["map"],
-            "within 0.5 nats of MAP",
-            lambda mean: [mean("otp_paper", "test_nats") <= mean("map", "test_nats") + 0.5],
-        ),
-        chorales.row(
-            "Shorter time than MAP (K=16; seconds)",
-            "about 180 s on a GPU, at every K",
-            ["seconds"],
-            ["map"],
-            "less time than MAP needs to stop, on the same device",
-            lambda mean: [mean("otp_paper", "seconds") < mean("map", "seconds")],
-        ),
-        _constant_time(results),
-    ]
+
+    def result(method: str) -> str:
+        found, errors = (
+            np.concatenate([each.values(method, key) for each in cells.values()]) for key in ("found", "l1")
+        )
+        return (f"{errors[found > 0].mean():.2f} in " if found.any() else "") + _rate(found.tolist(), "runs")
+
+    error = np.mean([published.l1_error(values["OTP-DAG"]) for values in published.TABLE3.values()])
+    yield Claim("Table 3: Poisson rates *", f"L1 {error:.2f}", result, rows)
+
+
+def _chorales(results: Path) -> Iterator[Claim]:
+    runs = Evidence(results, "figure5", "jsb", n_components=16)
+    likelihood = runs.row(
+        "Chorale likelihood close to MAP's (K=16; test nats per step)",
+        "a figure only",
+        ["test_nats"],
+        ["map"],
+        "within 0.5 nats of MAP",
+        lambda mean: [mean("otp_paper", "test_nats") <= mean("map", "test_nats") + 0.5],
+    )
+    text = f"Chorales: near MAP ({runs.short('map', '{:.2f}', 'test_nats')}) *"
+    yield Claim(text, "a figure", lambda method: runs.short(method, "{:.2f} nats", "test_nats"), [likelihood])
+    speed = runs.row(
+        "Shorter time than MAP (K=16; seconds)",
+        "about 180 s on a GPU, at every K",
+        ["seconds"],
+        ["map"],
+        "less time than our MAP needs to stop, on the same device; the paper's MAP is another implementation",
+        lambda mean: [mean("otp_paper", "seconds") < mean("map", "seconds")],
+    )
+    text = f"Sooner than MAP ({runs.short('map', '{:.0f} s', 'seconds')}), flat in K"
+    details = [speed, _constant_time(results)]
+    yield Claim(text, "180 s (GPU)", lambda method: runs.short(method, "{:.0f} s", "seconds"), details)
 
 
 def _constant_time(results: Path) -> Row:
     """The paper's epochs are the same at every K, so the time of one epoch decides this, at any budget."""
-    few, many = (_Evidence(results, "figure5", "jsb", timing=True, n_components=size) for size in (4, 64))
+    few, many = (Evidence(results, "figure5", "jsb", timing=True, n_components=size) for size in (4, 64))
     growth = {
         method: many.seconds_per_epoch(method) / few.seconds_per_epoch(method)
-        for method in few.groups.keys() & many.groups.keys() & {*_TRANSPORT, "map"}
+        for method in few.groups.keys() & many.groups.keys() & {*TRANSPORT, "map"}
     }
     text = defaultdict(lambda: "not run", {method: f"{ratio:.2f}×" for method, ratio in growth.items()})
     row = {
         "claim": "Constant time in K (seconds per epoch, K=64 over K=4)",
         "published": "flat, on a GPU",
-        **{method: text[method] for method in _TRANSPORT},
+        **{method: text[method] for method in TRANSPORT},
         "baselines": f"map: {text['map']}",
     }
     if "otp_paper" not in growth:
-        return {**row, "verdict": "not tested here", "reason": "Needs otp_paper at K=4 and K=64."}
+        return {**row, "verdict": NOT_TESTED, "reason": "Needs otp_paper at K=4 and K=64."}
     met = [growth["otp_paper"] <= 1.25, growth["otp_paper"] < growth.get("map", 0)]
     device = many.groups["otp_paper"].first.environment.get("device")
-    return {**row, **_judged(f"at most 1.25×, and less growth than MAP (device: {device})", met)}
+    return {**row, **judged(f"at most 1.25×, and less growth than MAP (device: {device})", met)}
 
 
-def _images(results: Path) -> list[Row]:
-    return [
-        _Evidence(results, "table4", data).row(
+def _images(results: Path) -> Iterator[Claim]:
+    sets = {data: Evidence(results, "table4", data) for data in published.TABLE4}
+    rows = [
+        sets[data].row(
             f"Better than VQ-VAE, with no codebook collapse ({data}; PSNR at 256 / perplexity)",
             "; ".join(f"{name}: {scores[1]} / {scores[4]}" for name, scores in values.items()),
             ["psnr_256", "perplexity"],
@@ -212,8 +222,21 @@ def _images(results: Path) -> list[Row]:
         )
         for data, values in published.TABLE4.items()
     ]
+    cifar, figure = sets["cifar10"], f"{published.TABLE4['cifar10']['OTP-DAG'][1]} dB"
+    text = f"Table 4: above VQ-VAE ({cifar.short('vqvae', '{:.1f} dB', 'psnr_256')})"
+    yield Claim(text, figure, lambda method: cifar.short(method, "{:.1f} dB", "psnr_256"), rows)
 
 
 def verdicts(results: Path) -> Table:
-    rows = [row for part in (_theorems, _topics, _chains, _images) for row in part(results)]
-    return Table("Verdicts", [Panel("", _COLUMNS, rows)], ["Each figure is a mean over n seeds, with its epochs."])
+    claims = [each for part in (_theorems, _bars, _corpora, _rates, _chorales, _images) for each in part(results)]
+    note = (
+        "As released is otp_paper at the paper's epochs, and decides the verdict; repaired is otp_amortised. Baselines "
+        "in parentheses are our runs. Topics are 10 bars, chorales 16 states, and images CIFAR-10. For Theorem 1, the "
+        "repair is one joint backward map. *: we also ran the authors' own code, with like results."
+    )
+    details = [row for claim in claims for row in claim.details]
+    return Table(
+        "Verdicts",
+        [Panel("In detail", _DETAIL, details, "Each figure is a mean over n seeds, with its epochs.")],
+        brief=Panel("", _BRIEF, [claim.row() for claim in claims], note),
+    )
