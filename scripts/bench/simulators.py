@@ -35,7 +35,7 @@ def against_peers(name: str, seed: int, smoke: bool) -> Comparison:
     def ours() -> Any:
         return SimulatorModel(benchmark.function, benchmark.bounds, random_state=seed).fit(rows).parameters_
 
-    fits = {
+    fits: dict[str, Callable[[], Any]] = {
         "otp": ours,
         "pyABC": partial(fit_pyabc, benchmark, rows, seed, 100 if smoke else N_SIMULATIONS),
         "sbi": partial(fit_sbi, benchmark, rows, seed, (100,) if smoke else SBI_ROUNDS),

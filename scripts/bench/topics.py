@@ -114,7 +114,8 @@ class _Corpus:
         return {"npmi_x_diversity": coherence * diversity(words), "npmi": coherence, "label_nmi": agreement}
 
     def scores(self, topics: Topics) -> Scores:
-        shares = topic_proportions(Documents.of(self.counts[self.test]), *map(torch.tensor, topics)).numpy()
+        topic_word, alpha = map(torch.tensor, topics)
+        shares = topic_proportions(Documents.of(self.counts[self.test]), topic_word, alpha).numpy()
         return self.quality(topics[0], shares) | {"perplexity": _perplexity(self.counts[self.test], topics)}
 
 
@@ -150,7 +151,7 @@ def with_encoder(name: str, n_topics: int, seed: int, smoke: bool) -> Comparison
         data.train, data.test = subset, data.test[:100]
     texts, used = np.array([" ".join(each) for each in data.corpus.texts], object), np.r_[data.train, data.test]
     embeddings = np.zeros((len(texts), 384), np.float32)
-    embeddings[used if smoke else slice(None)] = embed(texts[used] if smoke else texts, _ENCODER)
+    embeddings[used if smoke else slice(None)] = embed(list(texts[used] if smoke else texts), _ENCODER)
 
     def ours(rows: np.ndarray, eta: float | None, meter: Meter, _: object) -> Scores:
         with meter:

@@ -109,7 +109,7 @@ def test_yaml_graphs(text):
         assert module.model.graph.observed
 
 
-@settings(fuzz, max_examples=30)
+@settings(fuzz, max_examples=5)  # pgmpy takes a second to build its parser
 @given(edited(BIF))
 def test_bif_graphs(text):
     with suppress(InputError):

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -7,6 +8,7 @@ from otpdag.records import Record, mark_last_run, read_record
 from otpdag.report.catalogue import ITEMS, render
 from otpdag.report.cli import main
 from otpdag.report.verdicts import verdicts
+from otpdag.report.verify import verify
 from otpdag.revisions import method_revision
 
 RESULTS = Path("results")
@@ -59,6 +61,42 @@ def test_verify_allows_the_spread_and_names_what_differs():
         main(["verify"])
 
 
+def rates(seed, l1, method="otp_paper", budget="paper", results=RESULTS):
+    config = {
+        "task": {"name": "poisson", "stay_probability": 0.95},
+        "data": {"name": "paper_counts"},
+        "method": {"name": method},
+    }
+    metrics = {"rate_1": 12 + l1, "l1": l1, "found": l1 < 1, "epochs": 1}
+    revisions = {"method": method_revision(method, "poisson")}
+    Record("table3", budget, seed, config, "", "", "complete", None, metrics, revisions=revisions).write(results)
+
+
+@pytest.mark.parametrize(
+    ("errors", "n_differences"), [([0.5, 40, 0.6, 30, 0.4], 0), ([40], 0), ([40, 30, 20, 50, 60], 1), ([0.9] * 5, 1)]
+)
+def test_verify_compares_luck_as_a_rate_and_scores_among_successes(errors, n_differences):
+    for seed, error in enumerate([0.45, 0.5, 0.55, 0.5, 0.5]):
+        rates(seed, error, results=RESULTS / "reference")
+    for seed, error in enumerate(errors):
+        rates(seed, error)
+    assert len(verify(RESULTS, RESULTS / "reference")[2]) == n_differences
+
+
+def test_the_screen_and_the_verdict_give_a_partial_success_with_its_rate(capsys):
+    rates(0, 0.25), rates(1, 0.75), rates(2, 40), rates(0, 0.1, "map", "cpu")
+    main(["table3", "verdicts", "--budget", "cpu"])
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert "otp_paper 0.95 12.50 [11.57] – [86.92] – [60.36] – [33.06] 0.50 [0.23] 2 of 3" in lines
+    assert "Table 3: Poisson rates * L1 0.26 0.50 in 2 of 3 runs not run partly" in lines
+
+
+@pytest.mark.parametrize("name", [name for name, item in ITEMS.items() if item.table])
+def test_each_reference_table_fits_one_screen(name):
+    table, _ = render(replace(ITEMS[name], figures={}), Path(__file__).parents[2] / "results/reference", "cpu")
+    assert len(table.to_screen().splitlines()) <= 36
+
+
 @pytest.mark.parametrize(
     ("budget", "kl", "verdict"),
     [
@@ -86,7 +124,7 @@ def test_an_outdated_or_shortened_run_is_marked_and_left_out_of_verdicts_and_fig
     main(["table1"])
     assert mark in Path("results/tables/table1.md").read_text()
     assert pd.read_csv("results/tables/table1.csv")["kl"][0] == 0.125
-    assert {row["verdict"] for row in verdicts(RESULTS).panels[0].rows} == {"not tested here"}
+    assert {row["verdict"] for row in verdicts(RESULTS).brief.rows} == {"not tested here"}
     assert render(ITEMS["figure3"], RESULTS, "paper")[1] == {}
     write(0, 0.125, "otp_amortised", **shown)
     assert list(render(ITEMS["figure3"], RESULTS, "paper")[1]) == ["figure3"]

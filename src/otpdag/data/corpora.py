@@ -144,7 +144,7 @@ def read_corpus(
     stop_words: Any = "english",
 ) -> Corpus:
     """An OCTIS folder, a folder of text files, a column of a table, or a file with a document a line."""
-    encoding, more = dialect and dialect.encoding, dict[str, Any]()
+    encoding, more = dialect.encoding if dialect else None, dict[str, Any]()
     octis = path if path.name == "corpus.tsv" and column is None else path / "corpus.tsv"
     if octis.is_file():
         return read_octis(octis, Source.of_files(path.name, octis), encoding)

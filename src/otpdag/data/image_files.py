@@ -1,7 +1,9 @@
 """Users' images: a folder, or an `.npz`."""
 
+import math
 import warnings
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +38,7 @@ def read_images(path: Path, size: int | list[int] | None, channels: int | None =
             shape or (_FOLDER_SIZE, _FOLDER_SIZE),
             [file.relative_to(path).as_posix() for file in files],
         )
-        _check_total(path, len(files) * shape[0] * shape[1] * 3)
+        _check_total(path, len(files) * 3, shape)
         images = np.stack([_read_file(file, shape, channels or 3) for file in files])
     else:
         images = _read_array(path)
@@ -46,7 +48,7 @@ def read_images(path: Path, size: int | list[int] | None, channels: int | None =
             list(range(len(images))),
         )
         if (*shape, channels) != images.shape[1:]:
-            _check_total(path, len(images) * shape[0] * shape[1] * channels)
+            _check_total(path, len(images) * channels, shape)
             pictures = (Image.fromarray(each.squeeze(-1) if each.shape[-1] == 1 else each) for each in images)
             images = np.stack([_fitted(picture, shape, channels) for picture in pictures])
     return Images(
@@ -54,10 +56,11 @@ def read_images(path: Path, size: int | list[int] | None, channels: int | None =
     )
 
 
-def _check_total(path: Path, n_bytes: int) -> None:
+def _check_total(path: Path, n_planes: int, shape: Sequence[int] = ()) -> None:
+    what, n_bytes = f"Reading {path}" + f" at data.size={list(shape)}" * bool(shape), n_planes * math.prod(shape)
     if n_bytes > MAX_BYTES:
-        raise InputError(f"The images of {path} would take {n_bytes >> 30} GiB; the limit is {MAX_BYTES >> 30}.")
-    check_memory(f"Reading the images of {path}", 4 * n_bytes)
+        raise InputError(f"{what} would take {n_bytes >> 30} GiB; the limit is {MAX_BYTES >> 30}.")
+    check_memory(what, 4 * n_bytes)
 
 
 def _image_files(folder: Path) -> list[Path]:

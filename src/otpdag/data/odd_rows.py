@@ -17,7 +17,7 @@ _MANY = 20
 
 
 def leave_out_odd_rows(table: Table, modelled: Sequence[str]) -> None:
-    """One that says what it is goes, with a note. One that only looks odd stops the run. `data.keep_rows` keeps both."""
+    """One that says what it is goes, with a note, and one that only looks odd stops the run; unless in `keep_rows`."""
     kept, advice = row_numbers("keep_rows", table.dialect.keep_rows), "To keep one, list it in data.keep_rows."
     for reason, find in (("a further header", _headers), ("a total", _totals)):
         table.skip([row for row in find(table, modelled) if row not in kept], reason, advice)
@@ -60,8 +60,8 @@ def _totals(table: Table, modelled: Sequence[str]) -> list[int]:
     marked = np.logical_or.reduce([_matching(cells[name], _TOTAL) for name in cells.columns[:3]])
     if not 0 < marked.mean() < 0.5:
         return []
-    values, found, start = np.column_stack([table.lenient(name) for name in modelled]), [], 0
-    for place in np.flatnonzero(marked):
+    values, found, start = np.column_stack([table.lenient(name) for name in modelled]), list[int](), 0
+    for place in np.flatnonzero(marked).tolist():
         shown = ~np.isnan(values[place])
         adds_up = shown.any() and np.allclose(np.nansum(values[start:place], 0)[shown], values[place, shown])
         if adds_up or (marked[place:].all() and len(found) == marked[:place].sum()):

@@ -22,7 +22,7 @@ _SEQUENCE_NAMES = {"sequence", "seq", "piece", "chorale"}
 _CLOCK = re.compile(r"week|month|day|hour|quarter|wk", re.IGNORECASE)
 _NOT_A_COUNT = re.compile(r"(.*[ _.])?(id|hour|minute|weekday|dow|quarter)|.*_of_(week|month|year|day)", re.IGNORECASE)
 _DOTTED_DATE = re.compile(r"([0-2]?\d|3[01])\.(0?\d|1[0-2])\.?|(0?\d|1[0-2])\.(19|2\d)\d\d|(19|2\d)\d\d\.[0-5]?\d")
-_ADVICE = "Choose columns with data.columns=[NAME], data.time_column and data.sequence_column, or list the row in data.skip_rows."
+_ADVICE = "Choose columns with data.columns, data.time_column and data.sequence_column; or see data.skip_rows."
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -137,7 +137,7 @@ def read_table(
                 sep=r"\s+" if layout.separator == " " else layout.separator,
                 names=range(layout.width + 1),
                 skiprows=layout.first_data,
-                dtype="category",
+                dtype=object,  # categories would be parsed as numbers, and 2.000 become 2.0
                 quoting=dialect.quoting,
                 na_filter=False,
                 skip_blank_lines=False,
@@ -165,7 +165,7 @@ def read_table(
     return table
 
 
-def row_numbers(key: str, given: object) -> list[int]:
+def row_numbers(key: str, given: Any) -> list[int]:
     rows = np.atleast_1d([] if given is None else given).tolist()
     if not all(isinstance(each, int) for each in rows):
         raise InputError(f"data.{key} must list row numbers, such as [2,17]; not {given!r}.")
@@ -182,9 +182,10 @@ def _titles(path: Path, layout: Layout, names: Sequence[str]) -> list[str]:
 
 
 def _stripped(column: pd.Series) -> pd.Categorical:
-    words = column.cat.categories.astype(str).str.strip()
+    by_row, as_written = column.factorize()
+    words = as_written.astype(str).str.strip()
     codes, distinct = words.where(words != "").factorize()
-    return pd.Categorical.from_codes(np.append(codes, -1)[column.cat.codes], distinct)
+    return pd.Categorical.from_codes(np.append(codes, -1)[by_row], distinct)
 
 
 def _check_quotes(path: Path, text: str, layout: Layout, dialect: Dialect) -> None:

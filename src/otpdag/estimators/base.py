@@ -157,7 +157,7 @@ class Estimator(BaseEstimator, ABC):
     def _set_or_drop(self, attributes: Mapping[str, Any]) -> None:
         """None drops what an earlier fit may have left."""
         for name, value in attributes.items():
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
             if value is not None:
                 setattr(self, name, value)
 

@@ -202,7 +202,9 @@ class ChainEstimator(LikelihoodEstimator):
             warnings.warn(
                 f"These columns are wholly blank, so they have no estimate: {', '.join(blank)}.", stacklevel=4
             )
-        held_out = None if validation is None else self._sequences(*validation, layout).standardised(*units)
+        held_out = (
+            None if validation is None else self._sequences(validation[0], validation[1], layout).standardised(*units)
+        )
         fixed = (
             _stochastic("transmat", self.transmat, n_states, 2),
             _stochastic("startprob", self.startprob, n_states, 1),

@@ -130,7 +130,8 @@ class HMM(ChainEstimator):
     @classmethod
     def _restored(cls, params: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
         dag, described = DAG._from_nodes(params["emissions"]), params.pop("variables")
-        estimator = cls(**params | {"emissions": {name: each.family for name, each in dag._given.items()}})
+        params["emissions"] = {name: each.family for name, each in dag._given.items()}
+        estimator = cls(**params)
         estimator._fitted_layout = _layout(
             dag, *({name: Variable(**each) for name, each in part.items()} for part in described)
         )

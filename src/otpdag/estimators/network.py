@@ -210,7 +210,7 @@ class BayesianNetwork(LikelihoodEstimator):
     def _keep(self, fitted: FittedNetwork) -> None:
         self._fitted = fitted
         self._network = network = fitted.model
-        self.parameters_ = {
+        self.parameters_: dict[str, Any] = {
             each.node: each.read() if self.dag._given[each.node].mechanism is None else each.mechanisms[-1].module
             for each in readings(network)
         }

@@ -157,8 +157,9 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         points, filled = self._embedded(X, embeddings, counts.shape[0]), np.diff(counts.indptr) > 0
         if not filled.any():
             raise InputError("Every document is empty: there are no words to learn from.")
-        about = {"vocabulary_": vocabulary, "feature_names_in_": None if texts else column_names(X)}
-        held_out = None if validation is None else self._counts(validation, *about.values(), counts.shape[1])
+        names = None if texts else column_names(X)
+        about = {"vocabulary_": vocabulary, "feature_names_in_": names}
+        held_out = None if validation is None else self._counts(validation, vocabulary, names, counts.shape[1])
         return TopicProblem(
             self._task(), counts[filled], n_topics, seed, held_out, points if points is None else points[filled], about
         )

@@ -57,7 +57,13 @@ def document_npmi(topic_word: np.ndarray, counts: sparse.csr_array) -> float:
 
 
 def stability(topics: np.ndarray, others: np.ndarray) -> float:
-    """The mean cosine between matched topics of two fits, each taken about its fit's mean topic, on roots."""
+    """How much closer each topic is to its match in another fit than to any other there, so that doubles score 0.
+
+    Closeness is the cosine, if positive, between roots of topics taken about their fit's mean.
+    """
     first, second = (normalize(np.sqrt(each) - np.sqrt(each).mean(0)) for each in (topics, others))
     cosines = first @ second.T
-    return float(cosines[linear_sum_assignment(cosines, maximize=True)].mean())
+    pairs = linear_sum_assignment(cosines, maximize=True)
+    matched = cosines[pairs]
+    cosines[pairs] = 0
+    return float((matched - cosines.max(1)).mean())

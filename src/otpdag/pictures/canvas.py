@@ -55,10 +55,8 @@ def save(figure: Figure, path: Path) -> None:
 
 def _fonts_for(characters: set[int]) -> tuple[list[str], set[int]]:
     """Installed fonts that have what the default one lacks, and the characters that none has."""
-    lacking, families = (
-        characters - font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap().keys(),
-        [],
-    )
+    lacking = characters - font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap().keys()
+    families: list[str] = []
     for file in sorted(font_manager.findSystemFonts()) if lacking else ():
         with suppress(RuntimeError, OSError, NotImplementedError):  # such as a font of bitmaps
             font = font_manager.get_font(file)

@@ -27,7 +27,7 @@ def data_against_draws(rows: np.ndarray, draws: np.ndarray, columns: Sequence[ob
         panel.set(xlabel="quantile", ylabel=literal(columns[index]))
     if shown > 1:
         with np.errstate(all="ignore"):  # a constant column has no correlation
-            gaps = np.nan_to_num(np.abs(np.corrcoef(rows.T) - np.corrcoef(np.vstack(draws).T)))
+            gaps = np.nan_to_num(np.abs(np.corrcoef(rows.T) - np.corrcoef(np.concatenate(draws).T)))
         np.fill_diagonal(gaps, -1)
         pair, panel = list(np.unravel_index(gaps.argmax(), gaps.shape)), axes.flat[shown]
         for points, shade in ((draws[0], colour), (rows, "black")):

@@ -85,27 +85,37 @@ def table2(groups: list[Group]) -> Panel:
 
 
 def table3(groups: list[Group]) -> Panel:
-    """The paper's methods give their rates, and the others their error."""
-    cells, found = [], defaultdict(list)
+    """The paper's cells give their rates. Other methods, and a learned chain, give only how often they succeed."""
+    shown, cells, found = ["otp_paper", "otp_amortised", "map"], [], defaultdict[str, list[float]](list)
     several = len({group.first.data for group in groups}) > 1
     for (data, stay), block in _blocks(groups, lambda each: (each.first.data, each.first.task["stay_probability"])):
-        p = f"{f'{data}: ' * several}{'learned' if stay is None else stay}"
         values = published.TABLE3.get(stay, {}) if data == "paper_counts" else {}
-        for method, group in _by_method(block, ["otp_paper", "otp_amortised", "map"]).items():
-            found[method] += group.values("found") if group else []
-            if method in ("otp_paper", "otp_amortised", "map"):
-                rates = values.get(_PAPERS_NAMES.get(method, ""), [None] * 4)
-                cells += [
-                    ((method, p), f"λ{index}", _beside(group, f"rate_{index}", ".2f", rate))
-                    for index, rate in enumerate(rates, 1)
-                ]
-                error = rates[0] and published.l1_error(rates)
-                share = f"{sum(group.values('found')):.0f} of {len(group.complete)}" if group else "–"
-                cells += [((method, p), "L1", _beside(group, "l1", ".2f", error)), ((method, p), "found", share)]
-    order = list(found)
-    others = ", ".join(f"{name} {sum(each):.0f} of {len(each)}" for name, each in list(found.items())[3:])
-    note = f"{_BRACKETS} found: seeds with every rate within 10%" + (f"; over all p, {others}." if others else ".")
-    return _grid(["method", "p"], sorted(cells, key=lambda cell: order.index(cell[0][0])), note)
+        for method, group in _by_method(block, shown).items():
+            successes = group.values("found") if group else []
+            if method not in shown or stay is None:
+                found[method if stay is not None else "a learned chain"] += successes
+                continue
+            if group and any(successes):
+                group = Group([record for record in group.complete if record.metrics["found"]])
+            rates, row = values.get(_PAPERS_NAMES.get(method, "")), (method, f"{f'{data}: ' * several}{stay}")
+            for index, rate in enumerate(rates or [None] * 4, 1):
+                cells.append((row, f"λ{index}", _beside(group, f"rate_{index}", ".2f", rate)))
+            cells.append((row, "L1", _beside(group, "l1", ".2f", rates and published.l1_error(rates))))
+            cells.append((row, "found", f"{sum(successes):.0f} of {len(successes)}" if successes else "–"))
+    others = ", ".join(f"{name} {sum(each):.0f} of {len(each)}" for name, each in found.items() if each)
+    note = f"{_BRACKETS} Where some seeds found every rate to 10%, the means are theirs."
+    cells.sort(key=lambda cell: shown.index(cell[0][0]))
+    return _grid(["method", "p"], cells, f"{note} Also found: {others}." if others else note)
+
+
+def earthquakes(groups: list[Group]) -> Panel:
+    cells = [
+        ((f"λ{index}",), title, text)
+        for method, group in _by_method(groups).items()
+        for index, rate in enumerate(group.first.details.get("true_rates") or () if group else (), 1)
+        for title, text in (("published", f"{rate:.2f}"), (method, _mean(group, f"rate_{index}", ".2f")))
+    ]
+    return _grid(["rate"], cells, "Means over seeds.")
 
 
 def table4(groups: list[Group]) -> Panel:
@@ -174,7 +184,8 @@ def transport(groups: list[Group]) -> Panel:
             _mean(each, metric, ".4g") if each.complete else "failed",
         )
         for each in groups
-        for metric in MAIN_SCORES[each.first.task["name"]][::2]
+        for metric in MAIN_SCORES[each.first.task["name"]]
+        if metric not in ("recovered", "found")
     ]
     return _grid(["data", "p", "metric"], cells, "Means over seeds.")
 
@@ -184,6 +195,6 @@ def comparisons(groups: list[Group]) -> Panel:
     for name, block in _blocks(group for group in groups if group.first.details.get("quality") not in (None, "size")):
         quality = block[0].first.details["quality"]
         clock = "cpu_seconds" if block[0].values("cpu_seconds") else "seconds"
-        sides = (f"{each.first.method} {_mean(each, quality, '.3g')} ({_mean(each, clock, '.1f')})" for each in block)
+        sides = (f"{each.first.method} {_mean(each, quality, '.4g')} ({_mean(each, clock, '.1f')})" for each in block)
         cells.append(((name, quality), "each side's score (seconds)", "; ".join(sides)))
     return _grid(["comparison", "score"], cells, "Means over seeds.")

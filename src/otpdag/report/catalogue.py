@@ -22,7 +22,6 @@ class Item:
     figures: Mapping[str, Callable[[list[Group]], Figures]] = field(default_factory=dict)  # by experiment
 
 
-_RATES = dict.fromkeys(("rate_1", "rate_2", "rate_3", "l1"), ".2f")
 ITEMS = {
     "table1": Item("make table1", "table1", paper_tables.table1, briefs.table1),
     "table2": Item("make table2", "table2", paper_tables.table2, briefs.table2),
@@ -42,7 +41,7 @@ ITEMS = {
     "uneven": Item(
         "make uneven", "uneven", paper_tables.recovery, briefs.by_method(kl=".4f", recovered=".1f", alpha_error=".3f")
     ),
-    "earthquakes": Item("make earthquakes", "earthquakes", paper_tables.earthquakes, briefs.by_method(**_RATES)),
+    "earthquakes": Item("make earthquakes", "earthquakes", paper_tables.earthquakes, briefs.earthquakes),
     "networks": Item("make networks", "networks", own_tables.networks, briefs.by_method(held_out_log_likelihood=".3f")),
     "ablation": Item("make ablation", "ablation", own_tables.ablation, briefs.ablation),
     "ladder": Item("make ladder", "ladder", own_tables.ladder, briefs.ladder),

@@ -60,7 +60,7 @@ def selection_figures(groups: Iterable[Group]) -> dict[str, Figure]:
 
 
 def _sweeps(groups: Iterable[Group]) -> list[list[Group]]:
-    alike = defaultdict(list)
+    alike = defaultdict[str, list[Group]](list)
     for group in groups:
         if group.values("bic") or group.values("stability"):
             rest = {key: value for key, value in group.settings().items() if key != "task.n_components"}

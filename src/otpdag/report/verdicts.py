@@ -111,7 +111,9 @@ def _bars(results: Path) -> Iterator[Claim]:
         "an error of at most 15% per topic, which a constant 1/K has too, and every topic recovered",
         lambda mean: [mean("otp_paper", "alpha_error") <= 0.15, mean("otp_paper", "recovered") == 10],
     )
-    yield Claim("α is learned", "mean 0.10", lambda method: ten.short(method, "error {:.1%}", "alpha_error"), [row])
+    yield Claim(
+        "α, whose truth is 1/K", "mean 0.10", lambda method: ten.short(method, "error {:.1%}", "alpha_error"), [row]
+    )
 
 
 def _corpora(results: Path) -> Iterator[Claim]:
@@ -231,8 +233,9 @@ def verdicts(results: Path) -> Table:
     claims = [each for part in (_theorems, _bars, _corpora, _rates, _chorales, _images) for each in part(results)]
     note = (
         "As released is otp_paper at the paper's epochs, and decides the verdict; repaired is otp_amortised. Baselines "
-        "in parentheses are our runs. Topics are 10 bars, chorales 16 states, and images CIFAR-10. For Theorem 1, the "
-        "repair is one joint backward map. *: we also ran the authors' own code, with like results."
+        "in parentheses are our runs. Topics are 10 bars, chorales 16 states, and images CIFAR-10. Theorem 1's repair "
+        "is one joint backward map. Theorem A.2 is tried on a hidden coin, with our settings, since the paper has "
+        "none. *: we also ran the authors' own code, with like results."
     )
     details = [row for claim in claims for row in claim.details]
     return Table(

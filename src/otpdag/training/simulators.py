@@ -62,7 +62,8 @@ class SimulatorLearner(Learner):
 
     def scores(self, data: np.ndarray) -> dict[str, float]:
         ground, draws = Ground(data), self.simulator.draw(self.point, len(data), 0)
-        return {"cost": float(sorted_transport(*(ground.projected(torch.tensor(x)) for x in (data, draws)), 1).mean())}
+        seen, drawn = (ground.projected(torch.tensor(each)) for each in (data, draws))
+        return {"cost": float(sorted_transport(seen, drawn, 1).mean())}
 
     def cost(self, rows: Tensor, draws: Tensor, again: Tensor | None = None) -> Tensor:
         """Sliced W₁, or the chosen divergence less half its value between two sets of draws, which is its bias."""

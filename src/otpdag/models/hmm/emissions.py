@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ class Emission:
         }
         if isinstance(family, MultivariateNormal):
             root = cholesky_factor(table.extras[0].detach())
-            for i, j in zip(*np.triu_indices(len(names)), strict=True):
+            for i, j in combinations_with_replacement(range(len(names)), 2):
                 kind = f"{names[i]}: variance" if i == j else f"{names[i]}, {names[j]}: covariance"
                 columns[kind] = (root[:, i] * root[:, j]).sum(-1).numpy()
         return pd.DataFrame(columns).rename_axis("state")

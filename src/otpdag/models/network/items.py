@@ -15,7 +15,8 @@ _LEAST_ITEMS, _MOST_LABELS = 3, 8  # one-hot columns repay their memory only for
 class Items:
     def __init__(self, network: Network, parent: str) -> None:
         graph = network.graph
-        self.parent, self._rows, self._hot = parent, None, torch.zeros(0)
+        self.parent, self._hot = parent, torch.zeros(0)
+        self._rows: Tensor | None = None
         names = [
             name
             for name in graph.arcs[parent]

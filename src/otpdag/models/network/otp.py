@@ -145,8 +145,8 @@ class RowCoupling(BackwardMap):
         # Zero in value; its gradient fits the proposal to the weighted particles (reweighted wake-sleep).
         log_density = log_density - (particles * (log_proposal - log_proposal.detach())).sum()
         settled = [name for name in atoms if name not in factors]
-        for name, each in groups.items():
-            atoms.update(each.atoms(marginals[name]))
+        for name, items in groups.items():
+            atoms.update(items.atoms(marginals[name]))
         return Posterior(atoms, marginals, log_evidence.detach(), log_density, settled)
 
     def _grid(self, network: Network, name: str, scope: Scope, values: Mapping[str, Tensor], column: Tensor) -> Atoms:

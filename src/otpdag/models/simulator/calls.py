@@ -1,6 +1,6 @@
 """A user's simulator behind one interface: parameters and a seed in, checked draws out."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -64,7 +64,7 @@ class Simulator:
         if wanted not in (tuple(shape), (*shape, 1)):
             raise InputError(f"it returned shape {tuple(shape)}, and {wanted} was asked for.")
 
-    def draw_many(self, points: np.ndarray, n_rows: int, seeds: Sequence[int]) -> Iterator[np.ndarray | None]:
+    def draw_many(self, points: np.ndarray, n_rows: int, seeds: Iterable[int]) -> Iterator[np.ndarray | None]:
         """Parallel calls, in order. One that fails gives None, and is noted in `failures`."""
         calls = (delayed(self._attempt)(point, n_rows, int(seed)) for point, seed in zip(points, seeds, strict=True))
         for answer in Parallel(self.n_jobs, return_as="generator")(calls):

@@ -120,7 +120,8 @@ def close_fit(
             point, root = (point + start) / 2 if surface is None else surface.centre, root / 2
             continue
         pool.append(tuple(each[whole] for each in (here, levels, ahead - behind, forth - back)))
-        surface, noise, roughness = _regress(*map(np.vstack, zip(*pool, strict=True)), emphasis, point, root, widest)
+        points, found, steps, changes = map(np.vstack, zip(*pool, strict=True))
+        surface, noise, roughness = _regress(points, found, steps, changes, emphasis, point, root, widest)
         step = surface.estimate(target, box, anchor) - point
         errors = _root(surface.covariance, 2 * widest)
         length = np.linalg.norm(np.linalg.solve(errors, step)) / len(step) ** 0.5
