@@ -1,5 +1,7 @@
+import json
 import os
 import sys
+from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests run in parallel, and their tensors are small
 
@@ -58,6 +60,21 @@ def otpdag_cli(monkeypatch):
 @pytest.fixture
 def records(tmp_path):
     return lambda folder="results": [read_record(path) for path in sorted(tmp_path.glob(f"{folder}/records/*/*.json"))]
+
+
+@pytest.fixture
+def stand_in_data():
+    """Small files in the place of the real data sets."""
+    rng = np.random.default_rng(0)
+    for folder in ("octis/BBC_News", "poisson", "jsb"):
+        Path("data", folder).mkdir(parents=True)
+    lines = (f"{' '.join(f'w{w}' for w in rng.integers(0, 30, 12))}\t{split}\n" for split in ["train", "test"] * 15)
+    Path("data/octis/BBC_News/corpus.tsv").write_text("".join(lines))
+    for name in ("paper_counts", "earthquakes"):
+        pd.DataFrame({"count": rng.poisson(20, 30)}).to_csv(f"data/poisson/{name}.csv", index=False)
+    Path("data/jsb/jsb-chorales-quarter.json").write_text(
+        json.dumps({k: rng.integers(60, 66, (3, 9, 2)).tolist() for k in ("train", "valid", "test")})
+    )
 
 
 @pytest.fixture(scope="session")

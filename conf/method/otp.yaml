@@ -1,3 +1,3 @@
-# An exact entropic coupling, a log-likelihood cost, KL to even use, and natural steps.
+# The entropic coupling itself, a log-likelihood cost, KL to even use, and natural steps.
 name: otp
 _target_: otpdag.methods.OTP

@@ -103,6 +103,7 @@ class BayesianNetwork(LikelihoodEstimator):
         return self._fitted.monte_carlo_error(rows)
 
     def score_is_exact(self, frame: pd.DataFrame) -> bool:
+        """Whether every unknown of these rows is discrete or linear-Gaussian."""
         rows = self._rows(frame)
         return self._fitted.is_exact(rows)
 
@@ -120,6 +121,7 @@ class BayesianNetwork(LikelihoodEstimator):
         )
 
     def to_bif(self, path: str | os.PathLike[str]) -> None:
+        """Write a discrete network as BIF."""
         check_is_fitted(self)
         nodes = {}
         for name, mechanism in self._network.mechanisms.items():

@@ -91,6 +91,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return completion_log_likelihood(self._checked(X), self.components_, self.alpha_)
 
     def perplexity(self, X: Any) -> float:
+        """exp(−`score`). Lower is better."""
         return float(np.exp(-self.score(X)))
 
     @property

@@ -65,15 +65,18 @@ class DAG:
     def hidden(
         self, name: str, family: Family, parents: Sequence[str] = (), mechanism: nn.Module | None = None
     ) -> Self:
+        """Add a node that the data never show. Returns the graph, so that calls chain."""
         return self._add(name, family, parents, mechanism, observed=False)
 
     def observed(
         self, name: str, family: Family, parents: Sequence[str] = (), mechanism: nn.Module | None = None
     ) -> Self:
+        """Add a node that is a column of the data."""
         return self._add(name, family, parents, mechanism, observed=True)
 
     @classmethod
     def from_yaml(cls, path: str | os.PathLike[str]) -> Self:
+        """A file with `nodes:`, and under it each node's family, parents and arguments."""
         return cls._from_nodes(read_yaml(Path(path)))
 
     @classmethod
