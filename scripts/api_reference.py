@@ -47,7 +47,10 @@ def _section(name: str, thing: Any) -> list[str]:
 
 
 def reference() -> str:
-    blocks = ["# Reference", "The public names, from their docstrings. `python -m scripts.api_reference` prints this page."]
+    blocks = [
+        "# Reference",
+        "The public names, from their docstrings. `python -m scripts.api_reference` prints this page.",
+    ]
     for kind, title in _SHARED.items():
         arguments = f"Arguments: {', '.join(f'`{name}`' for name in _SETTINGS)}." * (kind is Estimator)
         blocks += [f"## {title}", arguments, _text(kind), "Calls:", "\n".join(_members(kind))]

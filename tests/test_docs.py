@@ -26,7 +26,9 @@ def dry_run(arguments):
     """Hydra accepts every key and option, with the first value of each sweep."""
     overrides = OverridesParser.create().parse_overrides([each for each in arguments if not each.startswith("-")])
     first = [
-        f"{each.get_key_element()}={next(each.sweep_string_iterator())}" if each.is_sweep_override() else each.input_line
+        f"{each.get_key_element()}={next(each.sweep_string_iterator())}"
+        if each.is_sweep_override()
+        else each.input_line
         for each in overrides
     ]
     with initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):
@@ -44,7 +46,14 @@ def write_inputs():
         Image.fromarray(pixels).save(f"photos/{index}.png")
 
 
-@pytest.mark.parametrize("page", sorted(name for name, page in PAGES.items() if re.search("```python|" + COMMAND.pattern, page.read_text(), re.MULTILINE)))
+@pytest.mark.parametrize(
+    "page",
+    sorted(
+        name
+        for name, page in PAGES.items()
+        if re.search("```python|" + COMMAND.pattern, page.read_text(), re.MULTILINE)
+    ),
+)
 def test_examples(page, monkeypatch, stand_in_data):
     """Commands run at the smoke budget. Those of `make`, whose sweeps other tests run, and of GPUs are dry runs."""
     text = PAGES[page].read_text()
