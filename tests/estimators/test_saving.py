@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
@@ -18,11 +19,27 @@ STORED = Path(__file__).parents[1] / "stored"
 NAMES = ["topics", "poisson", "chorales", "images", "network"]
 
 
+def shifted(parameters, n, rng):
+    return rng.normal(parameters["mean"], 1, n)
+
+
 @pytest.fixture
 def examples(small_bars, pictures, clinic):
     """For each task: an estimator, its data, and a question that depends on all it has learned."""
     counts, bits = np.arange(20) % 7 * 3, np.arange(40).reshape(10, 4) % 3 == 0
+    steps = pd.DataFrame({"level": np.sqrt(counts), "count": counts, "push": np.arange(20) % 3})
+    mixed = otpdag.HMM(2, {"level": otpdag.Normal(), "count": otpdag.NegativeBinomial()}, covariates=["push"])
+    notes = ["Cats purr", "dogs chase CATS", "Straße und Brücke", "東京の橋"] * 3
     return {
+        "text": (TopicModel(2), notes, TopicModel.transform),
+        "gaussian": (otpdag.GaussianHMM(2), steps[["level"]].to_numpy(), otpdag.GaussianHMM.predict_proba),
+        "categorical": (otpdag.CategoricalHMM(2), counts // 3, otpdag.CategoricalHMM.predict_proba),
+        "mixed": (mixed, steps, otpdag.HMM.predict_proba),
+        "simulator": (
+            otpdag.SimulatorModel(shifted, {"mean": (0, 9)}),
+            steps[["level"]],
+            lambda fit, _: fit.parameters_,
+        ),
         "topics": (TopicModel(3), small_bars.counts[:30], TopicModel.transform),
         "poisson": (PoissonHMM(2, transmat=np.array([[0.9, 0.1], [0.2, 0.8]])), counts, PoissonHMM.predict_proba),
         "chorales": (BernoulliHMM(2), bits, BernoulliHMM.predict_proba),

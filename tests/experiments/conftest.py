@@ -1,8 +1,5 @@
-import json
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import pytest
 
 

@@ -65,3 +65,11 @@ def test_each_rung_of_the_ladder_changes_the_fit(tasks, name):
     methods = ["otp_paper", *map(Rung, REPAIRS[name]), "otp_amortised"]
     found = {tuple(estimator.set_params(method=each, max_steps=3).fit(*data).history_["loss"]) for each in methods}
     assert len(found) == len(methods)
+
+
+def test_an_epsilon_that_does_nothing_is_named_only_if_it_was_asked_for(recwarn):
+    counts = np.array([[3, 1], [1, 2]])
+    TopicModel(1, max_steps=2).fit(counts)
+    assert not [each for each in recwarn if "epsilon" in str(each.message)]
+    with pytest.warns(UserWarning, match="epsilon had no effect"):
+        TopicModel(1, max_steps=2, epsilon=0.5).fit(counts)

@@ -41,7 +41,7 @@ def test_leaving_out_the_echo_halves_the_error_on_short_documents(topics):
 
 
 def test_information_of_lone_words_is_their_kl_from_the_prior(topics):
-    model = otp.collapsed_lda(torch.tensor(topics).float(), 12)
+    model = otp.collapsed_lda(torch.tensor(topics).float(), torch.ones(12))
     model.mechanisms["θ"].alpha.copy_(torch.tensor(ALPHA))
     prior = ALPHA / ALPHA.sum()
     posterior = topics.T * prior / (topics.T @ prior)[:, None]
@@ -51,7 +51,7 @@ def test_information_of_lone_words_is_their_kl_from_the_prior(topics):
 
 def test_blocks_do_not_change_the_coupling(topics, monkeypatch):
     documents = documents_of(np.random.default_rng(2).poisson(0.2, (60, 12)))  # some are empty
-    model = otp.collapsed_lda(torch.tensor(topics).float(), 100)
+    model = otp.collapsed_lda(torch.tensor(topics).float(), torch.ones(12))
     whole = otp.TokenCoupling(3)(model, documents, Weights(1.0, 0.0))
     monkeypatch.setattr(otp, "CACHED_SIZE", 20)
     parts = otp.TokenCoupling(3)(model, documents, Weights(1.0, 0.0))

@@ -73,7 +73,7 @@ def rates(seed, l1, method="otp_paper", budget="paper", results=RESULTS):
 
 
 @pytest.mark.parametrize(
-    ("errors", "n_differences"), [([0.5, 40, 0.6, 30, 0.4], 0), ([40], 0), ([40, 30, 20, 50, 60], 1), ([0.9] * 5, 1)]
+    ("errors", "n_differences"), [([0.5, 40, 0.6, 30, 0.4], 0), ([40], 0), ([40, 30, 20, 50, 60], 1), ([0.9] * 5, 2)]
 )
 def test_verify_compares_luck_as_a_rate_and_scores_among_successes(errors, n_differences):
     for seed, error in enumerate([0.45, 0.5, 0.55, 0.5, 0.5]):

@@ -74,7 +74,8 @@ def test_a_stored_checkpoint_still_resumes(version):
 
 
 @pytest.mark.parametrize("name", ["bars", "chorales", "images", "network"])
-def test_format_1_checkpoints_of_otp_resume_with_their_backward_maps(tasks, name):
+def test_format_1_checkpoints_of_otp_resume_with_their_backward_maps(tasks, name, monkeypatch):
+    monkeypatch.setattr("otpdag.models.topics.otp._COMMON_PSEUDO_COUNT", 0)  # the word prior of format 1
     estimator, data = tasks[name]
     estimator.set_params(max_steps=9, n_init=None if name == "images" else 1)
     resumed, unbroken = (estimator.prepare(*data)[0] for _ in range(2))

@@ -94,6 +94,9 @@ class Estimator(BaseEstimator, ABC):
             self._adopt(module)
         self.n_steps_, self.history_ = module.progress.step, module.history()
         self.converged_ = diagnose(module, self.history_)
+        asked = self.epsilon or self._method().choices.get("epsilon")
+        if asked and len(self.history_) and not self.history_["information"].any():
+            warnings.warn("epsilon had no effect: this backward map has no information term.", stacklevel=3)
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:

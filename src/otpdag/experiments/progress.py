@@ -47,7 +47,8 @@ class SweepProgress(Callback):
     def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
         """A sweep of the user's over the number of states, classes or topics ends with their comparison."""
         noted = Path(config.hydra.sweep.dir) / _RECORDS
-        if noted.exists() and any(each.startswith("task.n_components=") for each in config.hydra.overrides.task):
+        keys = {each.partition("=")[0] for each in config.hydra.overrides.task}
+        if noted.exists() and "task.n_components" in keys and "experiment" not in keys:
             from otpdag.report.cli import write_selection
 
             write_selection([read_record(Path(line)) for line in noted.read_text().splitlines()], Path(config.results))

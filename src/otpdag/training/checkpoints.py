@@ -3,7 +3,6 @@
 import io
 import pickle
 import zipfile
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -42,9 +41,10 @@ class SafeCheckpoints(TorchCheckpointIO):
         return saved
 
 
-def renamed_state(old: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    """Format 1 kept each backward map, and LDA's α, directly in its start."""
-    return {
+def renamed_state(old: dict[str, Any], fresh: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 kept each backward map, and LDA's α, directly in its start, and had one prior mean for all words."""
+    state = {
         name: old[name.replace("backward_maps.", "starts.").replace("mechanisms.members.1.alpha", "alpha")]
-        for name in names
+        for name in fresh
     }
+    return state | {name: state[name].expand_as(fresh[name]) for name in fresh if name.endswith("prior_mean")}

@@ -42,8 +42,6 @@ def diagnose(module: Learner, history: pd.DataFrame) -> bool:
             f"A variance of {', '.join(collapsed)} has collapsed onto a few rows, so the likelihood means nothing."
         )
         warnings.warn(f"{message} Use fewer states, or drop a constant column.", ConvergenceWarning, stacklevel=4)
-    if module.settings.epsilon and len(history) and not history["information"].any():
-        warnings.warn("epsilon had no effect: this backward map has no information term.", stacklevel=4)
     settled = module.finished and not module.watches_tolerance() and fall <= _SETTLED
     return (progress.converged or settled) and not (progress.idle or hurried or collapsed or verdict is False)
 

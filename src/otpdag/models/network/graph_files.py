@@ -120,12 +120,15 @@ def write_bif(path: Path, nodes: Mapping[str, Mapping[str, Any]]) -> None:
     text = str(bif.BIFWriter(network))
     try:
         read = _parse_bif(path, text)
-        wrong = [name for name, node in nodes.items() if not np.allclose(read[name]["probs"], node["probs"], atol=1e-6)]
+        wrong = [
+            name
+            for name, node in nodes.items()
+            if not np.allclose(np.ravel(read[name]["probs"]), np.ravel(node["probs"]), atol=1e-6)
+        ]
     except (KeyError, ValueError):
         folded = [name.lower() for name in nodes]
-        wrong = [name for name in nodes if folded.count(name.lower()) > 1 or re.search("table|default", name)] or list(
-            nodes
-        )
+        suspects = [name for name in nodes if folded.count(name.lower()) > 1 or re.search("table|default", name)]
+        wrong = suspects or list(nodes)
     if wrong:
         raise InputError(
             f"A BIF file with the nodes {', '.join(wrong[:10])} would not read back. Rename those that differ only in "
