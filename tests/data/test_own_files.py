@@ -38,6 +38,7 @@ def series(text, columns=None, binary=False, **dialect):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         "\n" + CLEAN.replace("0\n", "0\n\n,\n") + "\n",
         "Earthquakes, 2024\n\n" + CLEAN,
+        "year,count\n2003,7\n2002,0\n2001,12\n\nSource: a survey\n* provisional\n",
         "Earthquakes,\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
         "year,count\n2003,7\n2001,12\n2002,0",

@@ -1,4 +1,4 @@
-"""Rows of a table that are not observations: further headers, and totals."""
+"""Rows of a table that are not observations: further headers, footnotes and totals."""
 
 import re
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _MANY = 20
 def leave_out_odd_rows(table: Table, modelled: Sequence[str]) -> None:
     """One that says what it is goes, with a note, and one that only looks odd stops the run; unless in `keep_rows`."""
     kept, advice = row_numbers("keep_rows", table.dialect.keep_rows), "To keep one, list it in data.keep_rows."
-    for reason, find in (("a further header", _headers), ("a total", _totals)):
+    for reason, find in (("a further header", _headers), ("a footnote", _footnotes), ("a total", _totals)):
         table.skip([row for row in find(table, modelled) if row not in kept], reason, advice)
     first, last = table.cells.index[[0, -1]]
     if table.layout.header is None and table.dialect.header is None and _names_columns(table, modelled):
@@ -52,6 +52,17 @@ def _headers(table: Table, modelled: Sequence[str]) -> list[int]:
         if len(marked) == 1 and marked[0] in cells.index[:2]:
             rows += cells.index[cells.index <= marked[0]].tolist()
     return sorted(set(rows))
+
+
+def _footnotes(table: Table, modelled: Sequence[str]) -> list[int]:
+    """Last rows with nothing but words, below a first column of dates or numbers that is not modelled."""
+    cells = table.cells
+    first = cells.iloc[:, 0]
+    if first.name in modelled or cells.iloc[-1, 1:].notna().any():
+        return []
+    worded = first.isin([word for word in first.cat.categories if not word[0].isdigit()])
+    notes = (worded & cells.iloc[:, 1:].isna().all(axis=1))[::-1].cummin()[::-1]
+    return cells.index[notes].tolist() if notes.equals(worded) and not notes.all() else []
 
 
 def _totals(table: Table, modelled: Sequence[str]) -> list[int]:
