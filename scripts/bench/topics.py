@@ -185,19 +185,19 @@ def large(n_topics: int, seed: int, smoke: bool) -> Comparison:
     counts, sweeps = sparse_corpus(700 if smoke else 20_500, np.random.default_rng(seed)), 10 if smoke else 200
     train, test = counts[500:], counts[:500]
 
-    def ours(meter: Meter, _: object) -> Scores:
-        with meter:
-            model = TopicModel(n_topics, random_state=seed, max_steps=2 if smoke else None).fit(train)
-        return {"perplexity": model.perplexity(test)}
-
-    def theirs(meter: Meter, earlier: dict[str, Scores]) -> Scores:
+    def theirs(meter: Meter, _: object) -> Scores:
         _tomotopy(meter, train, n_topics, sweeps, seed, partial(_perplexity, test))
-        target = earlier["otp"]["perplexity"]
-        return {"perplexity": meter.curve[-1][1], "seconds_to_target": meter.time_to(lambda value: value <= target)}
+        return {"perplexity": meter.curve[-1][1]}
+
+    def ours(meter: Meter, earlier: dict[str, Scores]) -> Scores:
+        model, target = TopicModel(n_topics, random_state=seed, max_steps=2 if smoke else None), earlier["tomotopy"]
+        meter.fit(model, train, quality=lambda fit: _perplexity(test, (fit.components_, fit.alpha_)))
+        reached = meter.time_to(lambda value: value <= target["perplexity"])
+        return {"perplexity": meter.curve[-1][1], "seconds_to_target": reached}
 
     label = f"{train.shape[0]:,} planted documents over 50,000 words, K={n_topics}"
-    note = f"tomotopy runs {sweeps} sweeps, and its target is the held-out perplexity of otp."
-    return Comparison(label, "perplexity", {"otp": ours, "tomotopy": theirs}, note)
+    note = f"tomotopy runs {sweeps} sweeps, and its held-out perplexity is the target."
+    return Comparison(label, "perplexity", {"tomotopy": theirs, "otp": ours}, note)
 
 
 _CELLS = [(name, size) for name in ("20news", "bbc", "dblp") for size in (10, 50)]
