@@ -47,7 +47,7 @@ def save(figure: Figure, path: Path) -> None:
         text.set_fontfamily([*text.get_fontfamily(), *families])
     with warnings.catch_warnings(), atomic_write(path) as stream:
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(stream, format="png")
+        figure.savefig(stream, format="png", bbox_inches="tight")
     if lacking:
         examples = " ".join(map(chr, sorted(lacking)[:5]))
         warnings.warn(f"No installed font has {examples}, so {path.name} shows boxes. Noto fonts do.", stacklevel=1)

@@ -33,7 +33,7 @@ class Stat:
 
     def text(self, digits: int) -> str:
         spread = "" if self.sd is None else f" ± {self.sd:.{digits}f}"
-        return f"{self.mean:.{digits}f}{spread}{' †' if self.outdated else ''}"
+        return f"{self.mean:z.{digits}f}{spread}{' †' if self.outdated else ''}"
 
 
 @dataclass

@@ -15,7 +15,7 @@ from otpdag.report.verdicts import verdicts
 
 def _embedded(figure: Figure) -> str:
     content = io.BytesIO()
-    figure.savefig(content, format="png")
+    figure.savefig(content, format="png", bbox_inches="tight")
     return "data:image/png;base64," + base64.b64encode(content.getvalue()).decode()
 
 
