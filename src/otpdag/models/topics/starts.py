@@ -21,7 +21,8 @@ def document_clusters(counts: sparse.csr_array, n_topics: int, seed: int) -> np.
     points = normalize(sample.sqrt())
     # With K centres, k-means often leaves one topic without any. Twice as many miss none, and are then merged.
     fine = cluster(points, 2 * n_topics, seed)
-    centres = np.linalg.qr(normalize(points.T @ fine, axis=0), mode="r").T  # the same distances, in 2K dimensions
+    # The same distances, in 2K dimensions.
+    centres = np.transpose(np.linalg.qr(normalize(points.T @ fine, axis=0), mode="r"))
     membership = fine @ cluster(centres, n_topics, seed, 10, fine.sum(0) + 1e-6)
     background = normalize(counts.sum(0)[None] + 1.0, "l1")
     return (1 - _BLUR) * normalize((sample.T @ membership).T, "l1") + _BLUR * background
