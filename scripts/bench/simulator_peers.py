@@ -7,12 +7,14 @@ import logging
 import tempfile
 import time
 import warnings
+from typing import Any
 
 import numpy as np
 import pyabc
 import torch
 from sbi.inference import NPE
 from sbi.utils import BoxUniform
+from scipy.special import ndtr
 
 from otpdag.data.simulators import Benchmark
 
@@ -40,19 +42,31 @@ def fit_pyabc(
     logging.getLogger("ABC").setLevel(logging.ERROR)
     np.random.seed(seed)
     rng = np.random.default_rng(seed)
-    uniform = {name: pyabc.RV("uniform", low, high - low) for name, (low, high) in benchmark.bounds.items()}
+    bounds = benchmark.bounds
+    # Among many bounds, almost no proposal falls inside them all and a generation never ends. Probits have no bounds.
+    probits = len(bounds) > 12
+    prior = {
+        name: pyabc.RV("norm") if probits else pyabc.RV("uniform", low, high - low)
+        for name, (low, high) in bounds.items()
+    }
+
+    def natural(point: Any) -> Any:
+        return (
+            {name: low + (high - low) * ndtr(point[name]) for name, (low, high) in bounds.items()} if probits else point
+        )
+
     abc = pyabc.ABCSMC(
-        lambda parameters: {"s": summaries(benchmark.function(parameters, len(observed), rng), observed)},
-        pyabc.Distribution(**uniform),
+        lambda point: {"s": summaries(benchmark.function(natural(point), len(observed), rng), observed)},
+        pyabc.Distribution(**prior),
         pyabc.AdaptivePNormDistance(p=1, scale_function=pyabc.distance.mad),
-        population_size=max(min(100, n_simulations // 5), 4 * len(uniform)),
+        population_size=max(min(100, n_simulations // 5), 4 * len(bounds)),
         sampler=pyabc.SingleCoreSampler(),
     )
     with tempfile.TemporaryDirectory() as folder:
         abc.new(f"sqlite:///{folder}/run.db", {"s": summaries(observed, observed)})
         limit = None if seconds == np.inf else datetime.timedelta(seconds=seconds)
         particles, weights = abc.run(max_total_nr_simulations=n_simulations, max_walltime=limit).get_distribution()
-    return dict(weights @ particles)
+    return {name: weights @ values for name, values in natural(particles).items()}
 
 
 def fit_sbi(
