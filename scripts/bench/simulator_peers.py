@@ -43,8 +43,10 @@ def fit_pyabc(
     np.random.seed(seed)
     rng = np.random.default_rng(seed)
     bounds = benchmark.bounds
-    # Among many bounds, almost no proposal falls inside them all and a generation never ends. Probits have no bounds.
+    # With many parameters, almost no proposal falls inside every bound, and a joint kernel's weights collapse. So
+    # they are proposed one by one, as probits.
     probits = len(bounds) > 12
+    kernels = {name: pyabc.MultivariateNormalTransition() for name in bounds}
     prior = {
         name: pyabc.RV("norm") if probits else pyabc.RV("uniform", low, high - low)
         for name, (low, high) in bounds.items()
@@ -60,6 +62,7 @@ def fit_pyabc(
         pyabc.Distribution(**prior),
         pyabc.AdaptivePNormDistance(p=1, scale_function=pyabc.distance.mad),
         population_size=max(min(100, n_simulations // 5), 4 * len(bounds)),
+        transitions=pyabc.AggregatedTransition(kernels) if probits else None,
         sampler=pyabc.SingleCoreSampler(),
     )
     with tempfile.TemporaryDirectory() as folder:
