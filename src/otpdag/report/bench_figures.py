@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from itertools import groupby
+from textwrap import fill
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -24,7 +25,7 @@ def bench_figures(groups: list[Group]) -> Figures:
 def _quality_against_time(groups: list[Group]) -> Figure:
     blocks = [list(block) for _, block in groupby(groups, lambda group: group.first.data)]
     n_rows = math.ceil(len(blocks) / 3)
-    figure, axes = canvas(n_rows, 3, 12, 3.3 * n_rows)
+    figure, axes = canvas(n_rows, 3, 12, 3.5 * n_rows)
     for panel in axes.flat[len(blocks) :]:
         panel.set_visible(False)
     for panel, block in zip(axes.flat, blocks, strict=False):
@@ -38,9 +39,9 @@ def _quality_against_time(groups: list[Group]) -> Figure:
         soonest, latest = panel.dataLim.intervalx
         panel.set_xlim(soonest / 2, latest * 2)  # so that equal times look equal
         panel.xaxis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}", minor_locator=NullLocator())
-        panel.set_title(literal(block[0].first.data_label), fontsize=9, pad=18)
+        panel.set_title(literal(fill(block[0].first.data_label, 48)), fontsize=9, pad=28)
         # Above the panel, where its markers cannot be taken for results.
-        panel.legend(frameon=False, fontsize=7, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1), borderaxespad=0)
+        panel.legend(frameon=False, fontsize=7, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1), borderaxespad=0)
     return figure
 
 
