@@ -46,23 +46,24 @@ def fit_pyabc(
     # With many parameters, almost no proposal falls inside every bound, and a joint kernel's weights collapse. So
     # they are proposed one by one, as probits.
     probits = len(bounds) > 12
-    kernels = {name: pyabc.MultivariateNormalTransition() for name in bounds}
-    prior = {
-        name: pyabc.RV("norm") if probits else pyabc.RV("uniform", low, high - low)
-        for name, (low, high) in bounds.items()
-    }
+    if probits:
+        prior = {name: pyabc.RV("norm") for name in bounds}
+        kernel = pyabc.AggregatedTransition({name: pyabc.MultivariateNormalTransition() for name in bounds})
+    else:
+        prior = {name: pyabc.RV("uniform", low, high - low) for name, (low, high) in bounds.items()}
+        kernel = None
 
     def natural(point: Any) -> Any:
-        return (
-            {name: low + (high - low) * ndtr(point[name]) for name, (low, high) in bounds.items()} if probits else point
-        )
+        if not probits:
+            return point
+        return {name: low + (high - low) * ndtr(point[name]) for name, (low, high) in bounds.items()}
 
     abc = pyabc.ABCSMC(
         lambda point: {"s": summaries(benchmark.function(natural(point), len(observed), rng), observed)},
         pyabc.Distribution(**prior),
         pyabc.AdaptivePNormDistance(p=1, scale_function=pyabc.distance.mad),
         population_size=max(min(100, n_simulations // 5), 4 * len(bounds)),
-        transitions=pyabc.AggregatedTransition(kernels) if probits else None,
+        transitions=kernel,
         sampler=pyabc.SingleCoreSampler(),
     )
     with tempfile.TemporaryDirectory() as folder:
