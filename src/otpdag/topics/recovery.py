@@ -33,6 +33,21 @@ def topic_recovery(
     }
 
 
+def bar_patterns(truth: np.ndarray, estimate: np.ndarray) -> dict[str, float]:
+    """The paper's claim is about patterns, which a blurred topic can show as well as a sharp one.
+
+    A bar's pattern is found if, in some topic, each of its words is more probable than every other word. Sharpness is
+    the mean probability that a matched topic gives to its bar's words.
+    """
+    on_bar = truth > 0
+    least_inside = np.where(on_bar[:, None], estimate, np.inf).min(-1)  # (bars, topics)
+    most_outside = np.where(on_bar[:, None], -np.inf, estimate).max(-1)
+    return {
+        "patterns": (least_inside > most_outside).any(1).sum(),
+        "sharpness": (estimate[match_topics(truth, estimate)] * on_bar).sum(1).mean(),
+    }
+
+
 def released_metric(truth: np.ndarray, estimate: np.ndarray) -> dict[str, float]:
     """Table 1's scores as the authors' code takes them: unmatched, and with a softmax over probabilities."""
     middle = (truth + estimate) / 2

@@ -11,7 +11,7 @@ from otpdag.io.downloads import Source
 from otpdag.topics.coherence import diversity, document_npmi, stability
 from otpdag.topics.estimator import TopicModel
 from otpdag.topics.pictures import topic_grids
-from otpdag.topics.recovery import match_topics, released_metric, released_metric_controls, topic_recovery
+from otpdag.topics.recovery import bar_patterns, match_topics, released_metric, released_metric_controls, topic_recovery
 
 
 class Bars(TopicTask):
@@ -40,6 +40,8 @@ class Bars(TopicTask):
         topics, metrics = fitted.components_, self.recovery(fitted)
         if metrics:
             metrics |= released_metric(self.corpus.topic_word, topics)
+        if self.on_grid:
+            metrics |= bar_patterns(self.corpus.topic_word, topics)
         if second is not None:
             metrics["coherence"] = 100 * document_npmi(topics, self.counts)
             metrics["diversity"] = 100 * diversity(fitted.top_words())
