@@ -10,4 +10,4 @@ task:
   test_images: ${budget.images.test_images}  # null: all
   perceptual: ${budget.images.perceptual}  # whether to try LPIPS, rFID and FD-DINOv2
   dino_seeds: ${budget.images.dino_seeds}
-  weights: null  # a folder with the AlexNet and Inception files, in place of their download
+  weights: null  # a folder with the AlexNet, VGG16 and Inception files, in place of their download

@@ -1,4 +1,5 @@
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from otpdag.images.metrics import code_perplexity, frechet_distance, mean_score,
 from otpdag.io.corpora import bars
 from otpdag.octis import OTPDAG
 from otpdag.topics.coherence import diversity, npmi, top_words
-from otpdag.topics.recovery import released_metric_controls, topic_recovery
+from otpdag.topics.recovery import bar_patterns, released_metric_controls, topic_recovery
 
 RNG, CPU = np.random.default_rng(0), torch.device("cpu")
 TEXTS = [[f"w{word}" for word in RNG.integers(0, 12, 15) + 8 * (index % 3)] for index in range(60)]
@@ -100,17 +101,34 @@ def test_frechet_distance_and_perplexity():
     assert code_perplexity(np.array([5, 0, 5, 5])) == pytest.approx(3)
 
 
-def test_lpips_is_a_direct_call_on_minus_one_to_one(tmp_path):
+@pytest.mark.parametrize(
+    ("network", "save", "file", "load"),
+    [
+        ("alex", torch.save, perceptual.ALEXNET_URL.rsplit("/", 1)[1], perceptual.load_lpips),
+        (
+            "vgg",
+            lambda *given: import_module("safetensors.torch").save_file(*given),
+            "vgg16.safetensors",
+            perceptual.load_lpips_vgg,
+        ),
+    ],
+)
+def test_lpips_is_a_direct_call_on_minus_one_to_one(tmp_path, network, save, file, load):
     """Stand-in weights test the wiring only; no score is ever reported from them."""
     import lpips
 
-    direct = lpips.LPIPS(net="alex", pnet_rand=True, verbose=False)
-    weights = {f"features.{key.split('.', 1)[1]}": value for key, value in direct.net.state_dict().items()}
-    torch.save(weights, perceptual.ALEXNET_URL.rsplit("/", 1)[1])
+    direct = lpips.LPIPS(net=network, pnet_rand=True, verbose=False)
+    save({f"features.{key.split('.', 1)[1]}": value for key, value in direct.net.state_dict().items()}, file)
     expected = direct(*(torch.tensor(each).permute(0, 3, 1, 2) / 127.5 - 1 for each in (ORIGINALS, COPIES))).mean()
-    assert mean_score(perceptual.load_lpips(tmp_path, CPU), ORIGINALS, COPIES) == pytest.approx(
-        expected.item(), rel=1e-3
-    )
+    assert mean_score(load(tmp_path, CPU), ORIGINALS, COPIES) == pytest.approx(expected.item(), rel=1e-3)
+
+
+def test_a_blurred_bar_shows_its_pattern_and_a_mixed_one_does_not():
+    truth = np.array([[1, 1, 0, 0], [0, 0, 1, 1], [1, 0, 1, 0], [0, 1, 0, 1]]) / 2
+    blurred = (0.2 * truth + 0.8 / 4)[::-1]
+    assert bar_patterns(truth, blurred) == pytest.approx({"patterns": 4, "sharpness": 0.6})
+    assert bar_patterns(truth, truth[[0, 0, 1, 2]])["patterns"] == 3
+    assert bar_patterns(truth, np.full((4, 4), 0.25)) == {"patterns": 0, "sharpness": 0.5}
 
 
 def test_inception_features_are_torchmetrics_own(tmp_path):

@@ -16,6 +16,7 @@ ALEXNET_URL = "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth"
 INCEPTION_URL = (
     "https://github.com/toshas/torch-fidelity/releases/download/v0.2.0/weights-inception-2015-12-05-6726825d.pth"
 )
+VGG_MODEL = "timm/vgg16.tv_in1k"  # torchvision's VGG16 weights, on the Hugging Face hub
 DINO_MODEL, DINO_SIZE = "facebook/dinov2-small", 84
 
 Features = Callable[[Tensor], Tensor]
@@ -33,10 +34,22 @@ def weights_file(url: str, folder: Path | None) -> Path:
 
 
 def load_lpips(folder: Path | None, device: torch.device) -> PairScore:
-    """torchmetrics' LPIPS cannot read its weights from a folder."""
-    weights = torch.load(weights_file(ALEXNET_URL, folder), map_location="cpu", weights_only=True)
+    """LPIPS on AlexNet, as the paper has it. torchmetrics' cannot read its weights from a folder."""
+    return _lpips("alex", torch.load(weights_file(ALEXNET_URL, folder), map_location="cpu", weights_only=True), device)
+
+
+def load_lpips_vgg(folder: Path | None, device: torch.device) -> PairScore:
+    """LPIPS on VGG16. Its values are on another scale than AlexNet's."""
+    if folder is None:
+        path = import_extra("huggingface_hub", "images").hf_hub_download(VGG_MODEL, "model.safetensors")
+    else:
+        path = folder / "vgg16.safetensors"
+    return _lpips("vgg", import_extra("safetensors.torch", "images").load_file(path), device)
+
+
+def _lpips(network: str, weights: dict[str, Tensor], device: torch.device) -> PairScore:
     with warnings.catch_warnings(action="ignore"):  # lpips calls torchvision in a deprecated way
-        model = import_extra("lpips", "images").LPIPS(net="alex", pnet_rand=True, verbose=False)
+        model = import_extra("lpips", "images").LPIPS(net=network, pnet_rand=True, verbose=False)
     # lpips keeps torchvision's layer numbers, as "slice2.3.weight" for "features.3.weight". All must be there.
     model.net.load_state_dict({key: weights[f"features.{key.split('.', 1)[1]}"] for key in model.net.state_dict()})
     model.to(device).eval()

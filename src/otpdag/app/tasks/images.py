@@ -45,6 +45,7 @@ class ImageTask(Task):
         folder = self.options["weights"] and Path(self.options["weights"]).expanduser()
         loaders: dict[str, Callable[[], Any]] = {
             "LPIPS": partial(perceptual.load_lpips, folder, self.device),
+            "LPIPS (VGG)": partial(perceptual.load_lpips_vgg, folder, self.device),
             "rFID": partial(perceptual.load_inception, folder, self.device),
         }
         if self.seed < self.options["dino_seeds"]:
@@ -83,13 +84,14 @@ class ImageTask(Task):
             metrics["ssim"] = score(ssim)
         if self.own_data:
             return metrics
-        lpips = self.networks.get("LPIPS")
+        lpips, lpips_vgg = self.networks.get("LPIPS"), self.networks.get("LPIPS (VGG)")
         return {
             **metrics,
             "psnr_256": score(psnr, size=RELEASED_SIZE),
             "ssim_256": score(partial(ssim, uniform_window=True), size=RELEASED_SIZE, batch_size=1),
             "lpips": lpips and score(lpips, batch_size=16),
             "lpips_256": lpips and score(lpips, size=RELEASED_SIZE, batch_size=16),
+            "lpips_vgg": lpips_vgg and score(lpips_vgg, batch_size=16),
             "rfid": self._frechet("rFID", None),
             "fd_dinov2": self._frechet("FD-DINOv2", perceptual.DINO_SIZE),
         }
