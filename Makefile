@@ -23,6 +23,21 @@ else ifneq ($(JOBS),1)
 endif
 
 sweep = $(BIN)/otpdag -m budget=$(BUDGET) logger=$(LOGGER) results=$(RESULTS) $(launch) $(1) $(ARGS) || failed=1;
+
+# At the default budget, a table first runs the paper's methods at the paper's length, on the cells that two cores can
+# afford. ARGS that choose methods, data or a task's settings choose the cells instead.
+PAPER_table1 := method=otp_paper,batch_em,svi data=bars10 seed=0,1,2
+PAPER_table2 := method=otp_paper,batch_em,svi data=bbc seed=0
+PAPER_table3 := method=otp_paper seed=0,1,2,3,4
+PAPER_figure5 := method=otp_paper seed=0
+PAPER_earthquakes := method=otp_paper seed=0,1,2
+PAPER_networks := method=otp_paper data=coin
+at_length = $(if $(and $(filter cpu,$(BUDGET)),$(PAPER_$(1))),$(if $(filter method=% data=% task.%,$(ARGS)),,experiment=$(1) budget=paper $(PAPER_$(1)) $(2)))
+# The sweeps of experiment $(1), narrowed by $(2). Each is one word, with | for its spaces.
+planned = $(subst $() ,|,$(strip $(call at_length,$(1),$(2)))) $(subst $() ,|,$(strip experiment=$(1) $(2)))
+# Say what the sweeps $(1) will run, and run them.
+sweeps = $(BIN)/python -m scripts.plan --results $(RESULTS) --jobs $(or $(GPUS),$(JOBS)) \
+  $(foreach words,$(1),budget=$(BUDGET) $(subst |, ,$(words)) $(ARGS) +); $(foreach words,$(1),$(call sweep,$(subst |, ,$(words))))
 graph = $(BIN)/otpdag experiment=graphs results=$(RESULTS) $(1)
 # A failed run is shown in its table, and then fails the command.
 report = $(BIN)/otpdag-report $@ --results $(RESULTS) --budget $(BUDGET) || failed=1; \
@@ -82,7 +97,7 @@ uneven: ## recovery of topics that are not bars, with uneven weights
 earthquakes: ## Poisson rates of a real series
 networks: ## general graphs with hidden nodes
 $(TABLES): $(NEEDED)
-	$(call sweep,experiment=$@) $(report)
+	@$(call sweeps,$(call planned,$@)) $(report)
 
 figure1: $(NEEDED) ## Figure 1: a graph, its noise and its backward maps
 	$(call graph,task=network data=figure1)
@@ -95,13 +110,13 @@ figure2: $(NEEDED) ## Figure 2: the graphs of the three applications
 	$(BIN)/otpdag-report $@ --results $(RESULTS)
 
 figure3: $(NEEDED) ## Figure 3 and the supplement's Figure 2: topic grids
-	$(call sweep,experiment=table1 data=bars10$(,)bars30 seed=0) $(report)
+	@$(call sweeps,$(call planned,table1,data=bars10 seed=0) experiment=table1|data=bars30|seed=0) $(report)
 
 figure4: $(NEEDED) ## Figure 4: topics as training proceeds
-	$(call sweep,experiment=table1 data=bars10 seed=0) $(report)
+	@$(call sweeps,$(call planned,table1,data=bars10 seed=0)) $(report)
 
 figure5: $(NEEDED) ## Figure 5: the segmentation, and the chorales against K
-	$(call sweep,experiment=table3 task.stay_probability=0.95) $(call sweep,experiment=figure5) $(report)
+	@$(call sweeps,$(call planned,table3,task.stay_probability=0.95) $(call planned,figure5)) $(report)
 
 ablation: $(NEEDED) ## what each part of otp adds
 	$(call sweep,experiment=ablation) $(call sweep,experiment=ablation task=bars data=bars30) \
