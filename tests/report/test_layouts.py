@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -62,25 +63,38 @@ def test_a_setting_is_named_where_it_differs_between_data_sets_or_methods_or_was
     record = write("table2", "batch_em", {"coherence": 4}, data="a", n_init=9)
     record.environment["overrides"] = ["method.n_init=9"]
     record.write(RESULTS)
-    head, first, second = render(ITEMS["table2"], RESULTS, "cpu")[0].brief.cells()
+    papers, ours = render(ITEMS["table2"], RESULTS, "cpu")[0].briefs
+    head, first, second = ours.cells()
     assert {name: a or b for name, a, b in zip(head[2:], first[2:], second[2:], strict=True)} == {
         "ours method.eta=0.1": "1.00",
         "ours method.eta=30": "2.00",
-        "svi task.binarised=True": "3.00",
-        "batch_em method.n_init=9": "4.00",
+    }
+    assert {row["method"]: str(row["coherence"]) for row in papers.rows} == {
+        "SVI task.binarised=True": "3.00",
+        "Batch EM method.n_init=9": "4.00",
     }
 
 
 def test_fewer_epochs_than_the_papers_are_shown_and_marked_and_a_gap_names_its_command():
-    for data in ("bbc", "dblp"):
-        write("table2", "svi", {"coherence": 3}, data=data)
+    for data, method in product(("bbc", "dblp"), ("svi", "batch_em")):
+        write("table2", method, {"coherence": 3}, data=data, budget="paper")
     write("table2", "otp_paper", {"coherence": 5, "epochs": 30}, data="dblp", budget="paper", epochs=30)
-    text = " ".join(screen("table2"))
-    assert "DBLP coherence ↑ 5.00* [3.90]" in text and "otp_paper on DBLP at 30 epochs" in text
-    assert "make table2 BUDGET=paper ARGS=method=otp_paper" in text
     write("table2", "otp_paper", {"coherence": 9}, data="bbc", budget="paper", epochs=1000)
     text = " ".join(screen("table2"))
-    assert "BBC News coherence ↑ 9.00 [9.79]" in text and "make table2" not in text
+    assert "DBLP OTP-DAG 5.00* [3.90]" in text and "otp_paper on DBLP at 30 epochs" in text
+    assert "size on dblp. To add them: make table2 BUDGET=paper ARGS=method=otp_paper,batch_em,svi" in text
+    write("table2", "otp_paper", {"coherence": 4}, data="dblp", budget="paper", epochs=1000)
+    text = " ".join(screen("table2"))
+    assert "BBC News OTP-DAG 9.00 [9.79]" in text and "make table2" not in text
+
+
+def test_a_stand_in_score_is_never_beside_the_published_one():
+    def row(**scores):
+        write("table4", "vqvae", {"lpips_vgg": 0.123, "fd_dinov2": 900, **scores}, data="mnist")
+        return next(line for line in screen("table4") if line.startswith("VQ-VAE")).replace("†", "")
+
+    assert row(lpips_256=None) == "VQ-VAE – [0.98] – [33.37] 0.123 900.0 – [47.2] 7 1"
+    assert row(lpips_256=0.5, rfid=9) == "VQ-VAE – [0.98] – [33.37] 0.50 [0.02] 9.0 [4.8] – [47.2] 7 1"
 
 
 def test_presence_shows_both_budgets():
@@ -94,8 +108,8 @@ def test_latex_bolds_the_best_measured_mean_and_labels_what_is_published():
         write("table2", method, {"coherence": score}, seed, "bbc")
     main(["table2"])
     tex = (RESULTS / "tables/table2.tex").read_text()
-    assert r"coherence $\uparrow$ & -- & 1.50 & \textbf{2.00$\pm$1.41}" in tex
-    assert r"published & 9.79$\pm$0.58 & 8.67$\pm$0.62 & 7.84$\pm$0.49" in tex
+    assert "Batch EM & 1.50 &" in tex and r"SVI & \textbf{2.00$\pm$1.41} &" in tex
+    assert r"published & 7.84$\pm$0.49 & 91.0$\pm$2.3" in tex
     assert r"\label{tab:table2}" in tex and "Budget: cpu. Seeds in a cell: 1 to 2. Data: bbc." in tex
 
 
@@ -125,8 +139,9 @@ def test_figure5a_draws_the_median_seed_with_the_rate_of_success():
         write("figure5", "map", {"test_nats": 9, "seconds": seconds}, seed)
     figures = render(ITEMS["figure5"], RESULTS, "cpu")[1]
     first, times = figures["figure5a"].axes[0], figures["figure5b"].axes[1]
-    assert list(first.lines[1].get_ydata()) == [2, 2] and "2 of 3 seeds" in first.get_title("left")
-    assert figures["figure5a"].get_suptitle().endswith("budget paper") and times.get_yscale() == "log"
+    assert list(first.lines[1].get_ydata()) == [2, 2] and "2 of 3 seeds" in figures["figure5a"].get_label()
+    assert "Budget: paper." in figures["figure5a"].get_label() and "udget" not in figures["figure5a"].get_suptitle()
+    assert times.get_yscale() == "log"
     assert times.collections[0].get_segments()[0][:, 1] == pytest.approx([2 - 2**0.5, 2 + 2**0.5])
 
 
@@ -135,7 +150,7 @@ def test_learning_curves_average_seeds_and_keep_shortened_runs():
         details = {"learning_curve": [{"step": step, "kl": level} for step in (1, 10, 100)]}
         write("table1", method, {"kl": 1}, seed, details=details, epochs=30)
     (axes,) = render(ITEMS["table1"], RESULTS, "cpu")[1]["table1_curves"].axes
-    assert {line.get_label(): line.get_ydata()[0] for line in axes.lines} == {"otp": 2, "otp_paper": 5}
+    assert {line.get_label(): line.get_ydata()[0] for line in axes.lines} == {"otp": 2, "OTP-DAG": 5}
     assert axes.get_xscale() == "log"
 
 
@@ -152,7 +167,7 @@ def test_one_setting_of_a_new_task_gives_sorted_rows_and_lines_with_the_baseline
     assert axes.lines[1].get_ydata()[0] == 4 and axes.get_xscale() == "log"
     main(["mine", "html"])
     assert (RESULTS / "figures/mine.pdf").read_bytes().startswith(b"%PDF")
-    assert "<h2>mine: " in (RESULTS / "report.html").read_text(encoding="utf-8")
+    assert "<h3>mine: " in (RESULTS / "report.html").read_text(encoding="utf-8")
 
 
 def test_two_settings_give_a_heat_map():

@@ -17,10 +17,20 @@ RESULTS, REFERENCE = Path("results"), Path(__file__).parents[2] / "results/refer
 
 
 def write(
-    seed, kl, method="otp", budget="cpu", eta=1, label="bars", experiment="uneven", results=RESULTS, age=0, **details
+    seed,
+    kl,
+    method="otp",
+    budget="cpu",
+    eta=1,
+    label="bars",
+    experiment="uneven",
+    results=RESULTS,
+    age=0,
+    scores=(),
+    **details,
 ):
     config = {"task": {"name": "bars"}, "data": {"name": "bars10"}, "method": {"name": method, "eta": eta}}
-    metrics = {"kl": kl, "alpha_error": 0.5, "recovered": 0, "epochs": 3, "seconds": seed}
+    metrics = {"kl": kl, "alpha_error": 0.5, "recovered": 0, "epochs": 3, "seconds": seed, **dict(scores)}
     record = Record(experiment, budget, seed, config, label, "checksum", "complete", None, metrics, details)
     record.revisions = {"method": method_revision(method, "bars") - age}
     record.write(results)
@@ -69,7 +79,7 @@ def rates(seed, l1, method="otp_paper", budget="paper", results=RESULTS):
         "data": {"name": "paper_counts"},
         "method": {"name": method},
     }
-    metrics = {"rate_1": 12 + l1, "l1": l1, "found": l1 < 1, "epochs": 1}
+    metrics = {"rate_1": 12 + l1, "l1": l1, "found": l1 < 1, "epochs": 20_000}
     revisions = {"method": method_revision(method, "poisson")}
     Record("table3", budget, seed, config, "", "", "complete", None, metrics, revisions=revisions).write(results)
 
@@ -85,12 +95,17 @@ def test_verify_compares_luck_as_a_rate_and_scores_among_successes(errors, n_dif
     assert len(verify(RESULTS, RESULTS / "reference")[2]) == n_differences
 
 
-def test_the_screen_and_the_verdict_give_a_partial_success_with_its_rate(capsys):
+def verdict_on(claim):
+    return next(row for row in verdicts(RESULTS).panels[0].rows if claim in row["claim"])
+
+
+def test_the_screen_and_the_verdict_count_failed_seeds(capsys):
     rates(0, 0.25), rates(1, 0.75), rates(2, 40), rates(0, 0.1, "map", "cpu")
-    main(["table3", "verdicts", "--budget", "cpu"])
+    main(["table3", "--budget", "cpu"])
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert "0.95 otp_paper 12.50 [11.57] – [86.92] – [60.36] – [33.06] 0.50 [0.23] 2 of 3" in lines
-    assert "Table 3: Poisson rates * L1 0.26 0.50 in 2 of 3 not run partly at 1 epoch" in lines
+    assert "0.95 OTP-DAG 12.75 [11.57] – [86.92] – [60.36] – [33.06] 0.75 [0.23] 2 of 3" in lines
+    row = verdict_on("Table 3")
+    assert (row["measured"], row["verdict"]) == ("0.75; 2 of 3", "does not hold") and "mean of 13.67" in row["scores"]
 
 
 @pytest.mark.parametrize("name", [name for name in ITEMS if (REFERENCE / "records" / name).exists()])
@@ -99,12 +114,78 @@ def test_each_reference_table_fits_one_screen(name):
     assert len(table.to_screen().splitlines()) <= 36
 
 
-@pytest.mark.parametrize(("kl", "verdict"), [(0.1, "reproduced"), (1.5, "partly"), (3.0, "not reproduced")])
-def test_a_verdict_follows_the_records_and_states_fewer_epochs_than_the_papers(kl, verdict):
-    write(0, 1.0, "batch_em", experiment="table1"), write(0, 2.0, "svi", experiment="table1")
-    write(0, kl, "otp_paper", "paper", experiment="table1")
-    row = next(row for row in verdicts(RESULTS).brief.rows if "Truer topics" in row["claim"])
-    assert row["verdict"] == f"{verdict} at 3 epochs"
+def bars(kl=0.1, released_kl=(0.9,), epochs=300, baseline_epochs=300, label="bars", curve=()):
+    """The paper has a KL of 0.90 ± 0.14, a JS of 0.68 and an HL of 2.61."""
+    learning_curve = [{"step": step, "kl": score} for step, score in enumerate(curve, 1)]
+    for method, score in [("batch_em", 1.0), ("svi", 2.0)]:
+        write(0, score, method, experiment="table1", scores={"epochs": baseline_epochs}, learning_curve=learning_curve)
+    for seed, score in enumerate(released_kl):
+        scores = {"epochs": epochs, "released_kl": score, "released_js": 0.68, "released_hellinger": 2.61}
+        write(seed, kl, "otp_paper", "paper", label=label, experiment="table1", scores=scores)
+    return verdict_on("truest topics, 10 bars")
+
+
+@pytest.mark.parametrize(("kl", "verdict"), [(0.1, "holds"), (1.5, "holds in part"), (3.0, "does not hold")])
+def test_a_claim_is_judged_against_the_baselines_whatever_the_number(kl, verdict):
+    row = bars(kl)
+    assert (row["number"], row["verdict"]) == ("matches", verdict)
+
+
+@pytest.mark.parametrize(
+    ("released_kl", "number"),
+    [
+        ([0.63], "matches"),
+        ([0.61], "lower than published"),
+        ([1.19], "higher than published"),
+        ([1.1, 1.3], "matches"),  # 0.3 off, where twice the two spreads together is 0.4
+    ],
+)
+def test_a_number_is_judged_on_both_sides_with_both_spreads(released_kl, number):
+    row = bars(released_kl=released_kl)
+    assert (row["number"], row["verdict"]) == (number, "holds")
+
+
+@pytest.mark.parametrize(
+    ("size", "number", "remark"),
+    [
+        ({"epochs": 15}, "not tested at full size", "OTP-DAG ran 15 epochs of the paper's 300"),
+        ({"label": "bars (subset of 9)"}, "not tested at full size", "subset"),
+        ({"baseline_epochs": 50, "curve": [9, 6, 4, 3, 2, 1]}, "matches", "Batch EM ran 50 epochs"),
+    ],
+)
+def test_a_smaller_run_decides_nothing_and_says_what_it_shows(size, number, remark):
+    row = bars(**size)
+    assert (row["number"], row["verdict"]) == (number, "not tested at full size")
+    assert remark in row["remarks"] and "At this size the claim holds." in row["remarks"]
+
+
+def test_a_baseline_may_stop_once_it_has_stopped_changing():
+    assert bars(baseline_epochs=50, curve=[9, 2, 1.1, 1, 1, 1])["verdict"] == "holds"
+
+
+def test_the_papers_methods_come_first_under_its_names_and_at_its_budget():
+    bars(), write(0, 7.0, experiment="table1"), write(0, 4.0, "svi", "paper", experiment="table1")
+    papers, ours = render(replace(ITEMS["table1"], figures=()), RESULTS, "cpu")[0].briefs
+    assert {row["method"]: row["kl"].measured.mean for row in papers.rows} == {"OTP-DAG": 0.1, "Batch EM": 1, "SVI": 4}
+    assert ours.cells() == [["metric", "otp"], ["matched KL ↓", "7.0000"]]
+
+
+def test_the_page_leads_with_findings_and_follows_the_papers_order():
+    bars(kl=3.0), rates(0, 0.25), write(0, 1.0)
+    main(["html", "--budget", "cpu"])
+    page = (RESULTS / "report.html").read_text(encoding="utf-8")
+    parts = "These do not hold", '<td class="no">does not hold', "<h3>Table 1", "<h3>Table 3", "<h3>Topics of unequal"
+    assert sorted(parts, key=page.index) == [*parts]
+
+
+def test_a_target_plans_the_fits_that_its_sweeps_have_left():
+    from scripts.plan import plan
+
+    write(1, 1.0, "svi", experiment="table1")
+    text = plan([["experiment=table1", "method=svi,batch_em", "data=bars30", "data=bars10"]], RESULTS, jobs=2)
+    assert "svi, batch_em on bars10, with 5 seeds at budget cpu: 10 fits, 1 of them done" in text
+    assert "About 1 min" in text
+    assert "not known" in plan([["experiment=table1", "budget=smoke"]], RESULTS, jobs=2)
 
 
 @pytest.mark.parametrize(
@@ -117,24 +198,24 @@ def test_an_outdated_or_shortened_run_is_marked_and_left_out_of_verdicts_and_fig
     main(["table1"])
     assert mark in Path("results/tables/table1.md").read_text()
     assert pd.read_csv("results/tables/table1.csv")["kl"][0] == 0.125
-    assert {row["verdict"] for row in verdicts(RESULTS).brief.rows} == {"not run"}
+    assert {row[answer] for row in verdicts(RESULTS).brief.rows for answer in ("measured", "verdict")} == {"not run"}
     assert render(ITEMS["figure3"], RESULTS, "paper")[1] == {}
     write(0, 0.125, "otp_amortised", **shown)
     assert list(render(ITEMS["figure3"], RESULTS, "paper")[1]) == ["figure3"]
 
 
-@pytest.mark.parametrize(("seconds", "verdict"), [(11, "reproduced"), (20, "partly"), (90, "not reproduced")])
-def test_constant_time_is_judged_by_the_epoch(seconds, verdict):
-    for method, size, total in [("otp_paper", 4, 1), ("otp_paper", 64, seconds), ("map", 4, 1), ("map", 64, 50)]:
+@pytest.mark.parametrize(("seconds", "verdict"), [(11, "holds"), (20, "holds in part"), (90, "does not hold")])
+def test_speed_is_judged_against_map_and_across_sizes(seconds, verdict):
+    for method, size, total in [("otp_paper", 4, 10), ("otp_paper", 64, seconds), ("map", 4, 15), ("map", 64, 50)]:
         config = {
             "task": {"name": "chorales", "n_components": size},
             "data": {"name": "jsb"},
             "method": {"name": method},
         }
-        metrics = {"seconds": total, "epochs": 10 if size == 64 else 1}
+        metrics = {"seconds": total, "test_nats": 9, "epochs": 4000 if method == "otp_paper" else 100}
         revisions = {"method": method_revision(method, "chorales")}
         Record("figure5", "cpu", 0, config, "", "", "complete", metrics=metrics, revisions=revisions).write(RESULTS)
-    assert next(row for row in verdicts(RESULTS).panels[0].rows if "Constant" in row["claim"])["verdict"] == verdict
+    assert verdict_on("quicker")["verdict"] == verdict
 
 
 @pytest.mark.parametrize("version", ["v1", "v2"])

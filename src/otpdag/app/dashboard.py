@@ -34,7 +34,12 @@ def publish(name: str, results: Path, budget: str | None, logger: Mapping[str, A
             for index, panel in enumerate(table.panels if table else ()):
                 header, *rows = panel.cells()
                 run.log({f"{name}/table_{index}": wandb.Table(header, rows)})
-            run.log({f"{name}/{title}": wandb.Image(figure) for title, figure in figures.items()})
+            run.log(
+                {
+                    f"{name}/{title}": wandb.Image(figure, caption=figure.get_label())
+                    for title, figure in figures.items()
+                }
+            )
 
 
 def _swept_numbers(records: Sequence[Record]) -> dict[str, list[float]]:

@@ -10,6 +10,7 @@ from otpdag.records import read_records
 from otpdag.report import figures, labels, own_tables, paper_tables
 from otpdag.report.groups import Group, group_records, order, split
 from otpdag.report.plots import Figures
+from otpdag.report.published import METHOD_NAMES
 from otpdag.report.reference import comparable
 from otpdag.report.sweep import sweep, sweep_figures
 from otpdag.report.table import Report
@@ -62,6 +63,7 @@ ITEMS = {
     for name, table in _TABLES.items()
 }
 _WITH_PAPER = ("table1", "table2", "table3", "table4", "figure5", "networks", "earthquakes")
+_PAPERS_BASELINES = {"table1": ("batch_em", "svi"), "table2": ("batch_em", "svi"), "table4": ("vqvae",)}  # with epochs
 _SELF_DESCRIBED = (
     "bench",
     "simulators",
@@ -83,10 +85,10 @@ def item_named(name: str, metrics: Sequence[str] = ()) -> Item:
 
 
 def _groups(results: Path, experiment: str, budget: str, reference: Path | None) -> list[Group]:
-    """`otp_paper` needs the paper's budget, so those runs stand beside the default budget's."""
+    """The paper's methods need the paper's budget, so those runs stand beside the default budget's."""
     records = read_records(results, experiment, budget)
     if budget == "cpu" and experiment in _WITH_PAPER:
-        records += [record for record in read_records(results, experiment, "paper") if record.method == "otp_paper"]
+        records += [record for record in read_records(results, experiment, "paper") if record.method in METHOD_NAMES]
     elif budget in ("cpu", "paper") and experiment == "presence":
         records = [record for each in ("cpu", "paper") for record in read_records(results, experiment, each)]
     groups, sources = group_records(records), [experiment] if experiment in ITEMS else [*_WITH_PAPER, "uneven"]
@@ -121,18 +123,23 @@ def _notes(groups: list[Group]) -> Iterator[str]:
         yield "†: by an earlier revision of the metric."
 
 
-def _advice(item: Item, groups: list[Group], budget: str) -> Iterator[str]:
-    def cell(group: Group) -> tuple[object, ...]:
-        return group.first.data, *map(group.first.task.get, ("n_components", "stay_probability"))
+def _left_out(experiment: str, groups: list[Group]) -> list[str]:
+    """The data sets of the cells in which the paper's method, or one of its baselines, has not run at full length."""
 
     def fills(group: Group) -> bool:
-        ran = group.complete or group.first.status == "not_applicable"
-        return bool(ran) and group.method == "otp_paper" and not group.untrained and not group.first.outdated
+        at_length = group.whole and (group.first.budget == "paper" or group.method == "otp_paper")
+        return at_length or group.first.status == "not_applicable"
 
-    filled = all(any(map(fills, each)) for each in split(groups, cell))
-    if item.experiment in _WITH_PAPER and budget != "smoke" and not filled:
-        option = "" if (item.experiment, budget) == ("table4", "cpu") else " BUDGET=paper"
-        yield f"For the missing scores of otp_paper: {item.command}{option} ARGS=method=otp_paper"
+    wanted = {"otp_paper", *_PAPERS_BASELINES.get(experiment, ())}
+    lacking = (cell for cell in split(groups, Group.cell) if wanted - {group.method for group in cell if fills(group)})
+    return [*dict.fromkeys(cell[0].first.data for cell in lacking)]
+
+
+def _advice(item: Item, groups: list[Group], budget: str) -> Iterator[str]:
+    if item.experiment in _WITH_PAPER and budget != "smoke" and (left_out := _left_out(item.experiment, groups)):
+        methods = ",".join(("otp_paper", *_PAPERS_BASELINES.get(item.experiment, ())))
+        yield f"The paper's methods lack runs of the paper's size on {', '.join(left_out)}."
+        yield f"To add them: {item.command} BUDGET=paper ARGS=method={methods}"
     if any(group.first.outdated_metrics for group in groups):
         yield f"To measure those marked † again: {item.command}"
     failed = [record for group in groups for record in group.records if record.status == "failed"]

@@ -86,7 +86,9 @@ def show(name: str, table: Report | None, figures: Figures, results: Path) -> No
     for title, figure in figures.items():
         for suffix in ("png", "pdf"):
             save(figure, results / "figures" / f"{title}.{suffix}")
-        print(f"Wrote {results / 'figures' / title}.png and .pdf")
+        if caption := figure.get_label():
+            write_text(results / "figures" / f"{title}.txt", f"{caption}\n")
+        print(f"Wrote {results / 'figures' / title}.png and .pdf{', with the caption in .txt' * bool(caption)}")
     if table:
         write_text(results / "tables" / f"{name}.md", table.to_markdown())
         write_text(results / "tables" / f"{name}.tex", to_latex(table, name))

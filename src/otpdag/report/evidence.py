@@ -1,22 +1,34 @@
-"""The runs that bear on one claim of the paper."""
+"""The runs that bear on one claim of the paper, and the two questions that are asked of them.
 
-from collections.abc import Callable, Sequence
+*Does the number match?* compares our run of the paper's method with the published value. *Does the claim hold?*
+compares it with our runs of the paper's baselines. Runs that are smaller than the paper's answer neither.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.stats import median_abs_deviation
 
 from otpdag.records import read_records
-from otpdag.report.groups import PAPERS_EPOCHS, Group, epochs_text, group_records
-from otpdag.report.table import Row
+from otpdag.report.groups import PAPERS_EPOCHS, Group, Stat, epochs_text, group_records
+from otpdag.report.published import IMAGE_WIDTH, METHOD_NAMES
 
-Means = Callable[[str, str], float]  # (method, metric) -> mean over seeds
-TRANSPORT = ("otp_paper", "otp_amortised", "otp")
-NOT_RUN = "not run"
+MATCHES, HIGHER, LOWER, DIFFERS = "matches", "higher than published", "lower than published", "differs from published"
+HOLDS, IN_PART, FAILS = "holds", "holds in part", "does not hold"
+NOT_RUN, NOT_FULL_SIZE, NO_NUMBER = "not run", "not tested at full size", "none to compare"
+
+_SDS = 2  # of the difference between a published run and one of ours: a two-sided test at about 5%
+_LEAST_MARGIN = 0.02  # of the published value, since a single run has no spread
+_SETTLED = 0.02  # of a learning curve's whole range: the most that its second half may move
+# On other tasks, the paper's baselines have no stated length, and ours run until they converge.
+_BASELINES_HAVE_EPOCHS = ("bars", "topics", "images")
 
 
 class Evidence:
-    """For each method, its runs of one cell. Whole runs come before shortened ones, and the paper's budget first."""
+    """For each method, its runs of one cell. Those at the paper's size come first, and then the longest."""
 
     def __init__(self, results: Path, experiment: str, data: str, **task: Any) -> None:
         records = [record for budget in ("cpu", "paper") for record in read_records(results, experiment, budget)]
@@ -34,51 +46,119 @@ class Evidence:
         group = self.groups.get(method)
         return [] if group is None or metric in group.first.outdated_metrics else group.values(metric)
 
+    def has(self, metric: str, *methods: str) -> bool:
+        return all(self.values(method, metric) for method in methods)
+
     def mean(self, method: str, metric: str) -> float:
-        return float(np.mean(self.groups[method].values(metric)))
+        """NaN where it was not measured."""
+        return float(np.mean(self.values(method, metric) or np.nan))
 
-    def seconds_per_epoch(self, method: str) -> float:
-        return self.mean(method, "seconds") / self.mean(method, "epochs")
+    def text(self, method: str, form: str, *metrics: str) -> str:
+        measured = all(self.has(metric, method) for metric in metrics)
+        return form.format(*(self.mean(method, metric) for metric in metrics)) if measured else NOT_RUN
 
-    def short(self, method: str, form: str, *metrics: str) -> str:
-        measured = all(self.values(method, metric) for metric in metrics)
-        return form.format(*(self.mean(method, metric) for metric in metrics)) if measured else "not run"
+    def contrast(self, sentence: str, metric: str, *baselines: str) -> str:
+        """A further sentence, on the means of `otp_paper` and these baselines, if all were measured."""
+        methods = "otp_paper", *baselines
+        return (
+            " " + sentence.format(*(self.mean(name, metric) for name in methods)) if self.has(metric, *methods) else ""
+        )
 
-    def row(
-        self,
-        claim: str,
-        figure: str,
-        metrics: Sequence[str],
-        baselines: Sequence[str],
-        rule: str,
-        holds: Callable[[Means], Sequence[bool]],
-    ) -> Row:
-        row = {"claim": claim, "published": figure, **{method: self._text(method, metrics) for method in TRANSPORT}}
-        row["baselines"] = "; ".join(f"{method}: {self._text(method, metrics)}" for method in baselines)
-        measured = all(self.values(method, metric) for method in ("otp_paper", *baselines) for metric in metrics)
-        if not measured:
-            return {**row, "verdict": NOT_RUN, "reason": "Needs runs of otp_paper, and of the baselines."}
-        return {**row, **judged(rule, holds(self.mean)), "scope": self._scope()}
+    def account(self, form: str, metrics: Sequence[str], baselines: Sequence[str]) -> str:
+        """Each method's score, with its seeds and its length."""
+        parts = []
+        for method in ("otp_paper", *baselines, "otp_amortised"):
+            if (score := self.text(method, form, *metrics)) != NOT_RUN:
+                n_seeds = len(self.values(method, metrics[0]))
+                length = f", {epochs_text(self.mean(method, 'epochs'))}" if self.has("epochs", method) else ""
+                parts.append(
+                    f"{METHOD_NAMES.get(method, method)} {score} ({n_seeds} seed{'s' * (n_seeds > 1)}{length})"
+                )
+        return "; ".join(parts)
 
-    def _scope(self) -> str:
-        """A verdict on fewer epochs than the paper's holds for those alone."""
-        group = self.groups["otp_paper"]
-        asked = PAPERS_EPOCHS.get(group.first.task["name"], 0)
-        epochs = group.mean("epochs") if asked else 0
-        return f"at {epochs_text(epochs)}" if round(epochs) < asked else ""
+    def shortfalls(self, *methods: str) -> list[str]:
+        """How these methods' runs are smaller than the paper's."""
+        return [
+            *dict.fromkeys(text for name in methods if name in self.groups for text in shortfalls(self.groups[name]))
+        ]
 
-    def _text(self, method: str, metrics: Sequence[str]) -> str:
-        text = self.short(method, " / ".join(["{:.4g}"] * len(metrics)), *metrics)
-        if text == "not run":
-            return text
-        length = f"{epochs_text(self.mean(method, 'epochs'))}, " if self.values(method, "epochs") else ""
-        return f"{text} ({length}n={len(self.groups[method].complete)})"
+    def number(self, published: Mapping[str, Stat]) -> tuple[str, str]:
+        """Whether `otp_paper` gives the published value of each metric, and why."""
+        if not all(self.has(metric, "otp_paper") for metric in published):
+            return NOT_RUN, ""
+        if reasons := self.shortfalls("otp_paper"):
+            return NOT_FULL_SIZE, _sentence(reasons)
+        if "official" in (label := self.groups["otp_paper"].first.data_label):
+            return NO_NUMBER, f"The data are not the paper's: {label}."
+        return agreement({name: (mean_and_sd(self.values("otp_paper", name)), published[name]) for name in published})
+
+    def claim(self, metric: str, baselines: Sequence[str], met: Sequence[bool]) -> tuple[str, str]:
+        """Whether the conditions `met` decide the claim, and what stands in the way if they do not."""
+        if not self.has(metric, "otp_paper", *baselines):
+            return NOT_RUN, ""
+        if reasons := self.shortfalls("otp_paper", *baselines):
+            return NOT_FULL_SIZE, f"{_sentence(reasons)} At this size the claim {holding(met)}."
+        return holding(met), ""
+
+
+def shortfalls(group: Group) -> list[str]:
+    """How these runs are smaller than the paper's. A baseline may also stop once its score has stopped changing."""
+    record, reasons = group.first, []
+    task, is_baseline = record.task["name"], not record.method.startswith("otp")
+    if group.values("epochs") and (task in _BASELINES_HAVE_EPOCHS or not is_baseline):
+        epochs, asked = group.mean("epochs"), PAPERS_EPOCHS.get(task, 0)
+        if round(epochs) < asked and not (is_baseline and _has_settled(group)):
+            name = METHOD_NAMES.get(record.method, record.method)
+            reasons.append(f"{name} ran {epochs_text(epochs)} of the paper's {asked:,}")
+    if task == "images" and (record.task["width"] or 0) < IMAGE_WIDTH:
+        reasons.append(f"the networks have width {record.task['width']}, and not {IMAGE_WIDTH}")
+    if "subset" in record.data_label or record.task["test_images"]:
+        reasons.append("only a subset of the data was used")
+    return reasons
+
+
+def _has_settled(group: Group) -> bool:
+    """Whether, in every seed, the second half of the learning curve is flat."""
+    for record in group.complete:
+        curve = np.array([[*point.values()] for point in record.details.get("learning_curve", ())])
+        if not len(curve):
+            return False
+        steps, scores = curve[:, 0], curve[:, 1]
+        late = scores[steps >= steps[-1] / 2]
+        if len(late) < 3 or np.ptp(late) > _SETTLED * np.ptp(scores):
+            return False
+    return True
 
 
 def _preference(group: Group) -> tuple[Any, ...]:
-    return group.whole, group.first.budget == "paper", 0 if group.whole else group.mean("epochs"), len(group.complete)
+    length = group.mean("epochs") if group.values("epochs") else 0
+    return not shortfalls(group), group.first.budget == "paper", round(length), len(group.complete)
 
 
-def judged(rule: str, met: Sequence[bool], subject: str = "otp_paper") -> Row:
-    verdict = "reproduced" if all(met) else "partly" if any(met) else "not reproduced"
-    return {"verdict": verdict, "reason": f"Asked of {subject}: {rule}. Met: {sum(met)} of {len(met)}."}
+def _sentence(clauses: Sequence[str]) -> str:
+    text = "; ".join(clauses)
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def mean_and_sd(values: Sequence[float]) -> Stat:
+    return Stat(float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else None)
+
+
+def median_and_sd(values: Sequence[float]) -> Stat:
+    """For scores with failed seeds, whose ordinary sd is so wide that anything would match."""
+    return Stat(float(np.median(values)), float(median_abs_deviation(values, scale="normal")))
+
+
+def agreement(pairs: Mapping[str, tuple[Stat, Stat]]) -> tuple[str, str]:
+    """A two-sided comparison of (ours, published) for each metric. All must match for the result to."""
+    sides, parts = set(), []
+    for metric, (ours, theirs) in pairs.items():
+        margin = max(_SDS * math.hypot(ours.sd or 0, theirs.sd or 0), _LEAST_MARGIN * abs(theirs.mean))
+        side = MATCHES if abs(ours.mean - theirs.mean) <= margin else HIGHER if ours.mean > theirs.mean else LOWER
+        sides |= {side} - {MATCHES}
+        parts.append(f"{metric.replace('_', ' ')} {ours.text(2)} against {theirs.text(2)} ({side})")
+    return DIFFERS if len(sides) > 1 else next(iter(sides), MATCHES), _sentence(parts)
+
+
+def holding(met: Sequence[bool]) -> str:
+    return HOLDS if all(met) else IN_PART if any(met) else FAILS

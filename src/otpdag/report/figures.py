@@ -1,6 +1,8 @@
 """The paper's figures, and learning curves. Each returns figures by file name, or none without its records."""
 
+import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.ticker import LogLocator
@@ -11,20 +13,30 @@ from otpdag.hmm.pictures import segmentations
 from otpdag.images import pictures as images
 from otpdag.records import Record
 from otpdag.report import plots
-from otpdag.report.groups import Group, epochs_text, split
-from otpdag.report.labels import names
+from otpdag.report.groups import Group, at_best_budget, epochs_text, split
+from otpdag.report.labels import in_papers_words, names
 from otpdag.report.plots import Figures, stamped
+from otpdag.report.published import METHOD_NAMES
 from otpdag.topics.pictures import topic_grids
 
 _AMORTISED = ("otp_amortised", "otp_paper")  # whose backward map is a network, as the paper's is
 
+_CURVE_TITLES = {"kl": "matched KL", "document_npmi": "coherence within documents", "psnr": "PSNR in dB"}
 
-def _having(groups: Sequence[Group], detail: str) -> list[Group]:
-    return [
+
+def _having(groups: Sequence[Group], detail: str, short_too: bool = False) -> list[Group]:
+    """The groups that a figure draws, with the paper's methods first."""
+    shown = [
         group
-        for group in groups
-        if group.stands_for_method and not group.reference and any(detail in each.details for each in group.complete)
+        for group in at_best_budget(groups)
+        if group.stands_for_method or (short_too and group.shortened and not (group.parts or group.first.outdated))
+        if not group.reference and any(detail in record.details for record in group.complete)
     ]
+    return sorted(shown, key=lambda group: (group.first.data, [*METHOD_NAMES, group.method].index(group.method)))
+
+
+def _names(groups: Sequence[Group], *arguments: Any) -> list[str]:
+    return [*map(in_papers_words, names(groups, *arguments))]
 
 
 def _holder(group: Group, detail: str) -> Record:
@@ -39,8 +51,10 @@ def _labelled(groups: Sequence[Group], detail: str) -> dict[str, Record]:
     """The first seed that has the detail, under the name of its configuration."""
     records = [_holder(group, detail) for group in groups]
     return {
-        "\n".join([*name.split(), f"{epochs_text(record.metrics.get('epochs') or 0)}, seed {record.seed}"]): record
-        for name, record in zip(names(groups), records, strict=True)
+        "\n".join(
+            [*re.split(r" (?=\S+=)", name), f"{epochs_text(record.metrics.get('epochs') or 0)}, seed {record.seed}"]
+        ): record
+        for name, record in zip(_names(groups, None, ["method.epochs"]), records, strict=True)
     }
 
 
@@ -93,28 +107,28 @@ def figure5a(groups: list[Group]) -> Figures:
     """Each configuration's median seed by L1; of an even number, the worse of the middle two."""
     shown = [each for each in _having(groups, "backward") if each.first.task.get("stay_probability") == 0.95]
     shown = [group for group in shown if group.method in _AMORTISED and group.first.data == shown[0].first.data]
-    panels = {}
-    for name, group in zip(names(shown), shown, strict=True):
+    panels, remarks = {}, []
+    for name, group in zip(_names(shown), shown, strict=True):
         held = [record for record in group.complete if "backward" in record.details]
         record = sorted(held, key=lambda each: each.metrics.get("l1") or 0)[len(held) // 2]
-        rule = f"the median by L1 of {len(held)}" if len(held) > 1 else "the only one recorded"
         successes = f"{sum(group.values('found')):.0f} of {len(group.complete)} seeds find every rate"
-        about = f"{name}, {epochs_text(group.mean('epochs'))}: {successes}. Seed {record.seed}, {rule}."
-        panels[f"{about}\nThe backward map's most probable states"] = np.array(record.details["backward"])
-        panels[f"{name}: Viterbi, for the same seed"] = np.array(record.details["viterbi"])
+        length = epochs_text(group.mean("epochs"))
+        remarks.append(f"{name} ran {length}, and {successes}; seed {record.seed} has the median error of {len(held)}.")
+        panels[f"{name}: the backward map's most probable states"] = np.array(record.details["backward"])
+        panels[f"{name}: the Viterbi path"] = np.array(record.details["viterbi"])
     if not panels:
         return {}
     figure = segmentations(np.array(record.details["counts"]), panels)
-    return {"figure5a": stamped(figure, shown, f"{record.data_label}, stay probability 0.95")}
+    return {"figure5a": stamped(figure, shown, f"{record.data_label}, stay probability 0.95", remark=" ".join(remarks))}
 
 
 def figure5b(groups: list[Group]) -> Figures:
-    groups = [group for group in groups if group.stands_for_method and all(group.values("epochs"))]
+    groups = [group for group in at_best_budget(groups) if group.stands_for_method and all(group.values("epochs"))]
     groups = [group for group in groups if group.first.data == groups[0].first.data]
     if not groups:
         return {}
     sizes = [group.first.task["n_components"] for group in groups]
-    labels, (figure, panels) = names(groups, sizes, ["task.n_components"]), plots.panels(3)
+    labels, (figure, panels) = _names(groups, sizes, ["task.n_components"]), plots.panels(3)
     scores = {
         "seconds per epoch": lambda group: np.divide(group.values("seconds"), group.values("epochs")),
         "seconds to converge or stop": lambda group: group.values("seconds"),
@@ -150,7 +164,8 @@ def mixture(groups: list[Group]) -> Figures:
 
 
 def image_figures(groups: list[Group]) -> Figures:
-    shown, strips, usage = _having(groups, "copies"), {}, {}
+    """Below the paper's budget every method takes the same few steps, so those of `otp_paper` are drawn too."""
+    shown, strips, usage = _having(groups, "copies", short_too=True), {}, {}
     for block in split(shown, lambda group: group.first.data_label):
         data, records = block[0].first.data_label, _labelled(block, "copies")
         strips[data.replace(" (", "\n(")] = images.from_text(_holder(block[0], "originals").details["originals"])
@@ -166,10 +181,10 @@ def image_figures(groups: list[Group]) -> Figures:
 
 def learning_curves(score: str, groups: list[Group]) -> Figures:
     """A panel for each data set. Runs that were cut short belong here, since the axis shows where they stopped."""
-    shown = [group for group in groups if any(_curve(record, score) for record in group.complete)]
+    shown = [group for group in at_best_budget(groups) if any(_curve(record, score) for record in group.complete)]
     if not shown:
         return {}
-    labels = names(shown)
+    labels = _names(shown, None, ["method.epochs"])
     blocks = split(zip(labels, shown, strict=True), lambda pair: pair[1].first.data)
     styles, (figure, panels) = plots.styles(labels), plots.panels(len(blocks))
     for axes, block in zip(panels, blocks, strict=True):
@@ -177,7 +192,7 @@ def learning_curves(score: str, groups: list[Group]) -> Figures:
         plots.scale(axes, (step for points in curves.values() for step, _ in points))
         for label, points in curves.items():
             plots.band(axes, points, marker=".", markersize=3, **styles[label])
-        axes.set(xlabel="step", ylabel=score.replace("_", " "), yscale="log" if score == "kl" else "linear")
+        axes.set(xlabel="step", ylabel=_CURVE_TITLES[score], yscale="log" if score == "kl" else "linear")
         axes.set_title(plots.wrapped(block[0][1].first.data_label, 44), fontsize=10)
     plots.legend(figure)
     return {f"{shown[0].first.experiment}_curves": stamped(figure, shown, "Learning curves", "mean ± sd")}

@@ -78,6 +78,10 @@ class Group:
         """Whether it is one of the few-step runs of `otp_paper` that the cpu budget used to store, for their time."""
         return (self.first.method, self.first.budget, self.cut_short) == ("otp_paper", "cpu", "budget")
 
+    def cell(self) -> tuple[Any, ...]:
+        """Its place in one of the paper's tables, but for the method."""
+        return self.first.data, *map(self.first.task.get, ("n_components", "stay_probability"))
+
     def length(self) -> str:
         """In the unit that the run was given."""
         by_steps = self.values("steps") and (self.settings().get("method.max_steps") or not self.values("epochs"))
@@ -134,6 +138,18 @@ def identity(record: Record) -> str:
 def group_records(records: Iterable[Record]) -> list[Group]:
     by_seed = sorted(records, key=lambda each: each.seed)
     return sorted(map(Group, split(by_seed, identity)), key=order)
+
+
+def at_best_budget(groups: Sequence[Group]) -> list[Group]:
+    """Where a method has run on a cell at the paper's budget, that run stands in for the default budget's."""
+    covered = {
+        (group.method, group.cell()) for group in groups if group.first.budget == "paper" and group.stands_for_method
+    }
+    return [
+        group
+        for group in groups
+        if group.first.budget != "cpu" or group.parts or (group.method, group.cell()) not in covered
+    ]
 
 
 def split(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:

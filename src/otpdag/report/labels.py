@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from otpdag.report.groups import Group, split, varied
+from otpdag.report.published import METHOD_NAMES
 
 _EXTRA_OUTPUTS = {f"task.{key}" for key in ("perplexity", "perceptual", "dino_seeds", "summary", "stability", "cores")}
 _LENGTH = {"method.epochs", "method.max_steps"}
@@ -71,7 +72,8 @@ def distinctions(
 def _recipe(group: Group) -> tuple[Any, ...]:
     """What a method's defaults depend on."""
     settings = group.settings()
-    return group.method, "task.stay_probability" in settings, *map(settings.get, ("task", "ablation", "method.rung"))
+    keys = "task", "budget", "ablation", "method.rung"
+    return group.method, "task.stay_probability" in settings, *map(settings.get, keys)
 
 
 def _named(group: Group, keys: set[str]) -> dict[str, Any]:
@@ -87,6 +89,11 @@ def spelled(settings: dict[str, Any]) -> str:
 def names(groups: Sequence[Group], cells: Sequence[Any] | None = None, shown: Collection[str] = ()) -> list[str]:
     named = zip(groups, distinctions(groups, cells, shown), strict=True)
     return [f"{group.method} {spelled(settings)}".strip() for group, settings in named]
+
+
+def in_papers_words(label: str) -> str:
+    method, space, settings = label.partition(" ")
+    return METHOD_NAMES.get(method, method) + space + settings
 
 
 def budgets(groups: Sequence[Group]) -> str:

@@ -1,23 +1,23 @@
 """The two layouts of groups: a log with every row in full, and a comparison as a paper would print it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from otpdag.report.groups import Group, Stat, split
-from otpdag.report.labels import distinctions, spelled
+from otpdag.report.groups import Group, Stat, at_best_budget, split
+from otpdag.report.labels import distinctions, in_papers_words, spelled
+from otpdag.report.published import METHOD_NAMES
 from otpdag.report.table import Column, Entry, Panel, Row
 
-# For the cell that a group is in, by the paper's name for a method: a number or (mean, sd) for each leading score.
-Published = Callable[[Group], Mapping[str, Sequence[Any]]]
-_OUR_NAMES = {
-    **{"VQ-VAE": "vqvae", "OTP-DAG": "otp_paper"},
-    **{"Batch EM": "batch_em", "SVI": "svi", "ProdLDA": "prodlda", "MAP": "map"},
-}
-_DATA_TITLES = {
+# For the cell that a group is in, by the paper's name for a method: a number or (mean, sd) for each score's key.
+Published = Callable[[Group], Mapping[str, Mapping[str, Any]]]
+_OUR_NAMES = {name: key for key, name in METHOD_NAMES.items()}
+DATA_TITLES = {
     **{"20news": "20 News", "bbc": "BBC News", "dblp": "DBLP"},
     **{"cifar10": "CIFAR-10", "mnist": "MNIST", "svhn": "SVHN"},
     **{"bars10": "10 bars", "bars20": "20 bars", "bars30": "30 bars"},
+    **{"paper_counts": "Poisson series", "jsb": "chorales"},
 }
 
 
@@ -32,19 +32,19 @@ def plain(key: str, title: str, digits: int = 0) -> Column:
 
 DATA = heading("data", "data", lambda group: group.first.data_label)
 METHOD = heading("method", "method", lambda group: group.method)
-SEEDS, EPOCHS = Column("seeds", "seeds", of=Group.seeds), plain("epochs", "epochs", 1)
+SEEDS = Column("seeds", "seeds", of=Group.seeds)
+EPOCHS = replace(plain("epochs", "epochs", 1), setting="method.epochs")
 RUNS, REMARK = (SEEDS, EPOCHS, Column("seconds", "seconds", 1)), Column("remark", "note", of=Group.remark)
-_SHORT_DATA = heading("data", "data", lambda group: _DATA_TITLES.get(group.first.data, group.first.data))
+_SHORT_DATA = heading("data", "data", lambda group: DATA_TITLES.get(group.first.data, group.first.data))
 
 
-def _variants(groups: Sequence[Group], by: Sequence[Column]) -> list[str]:
-    cells = [[each.value(group) for each in by] for group in groups]
-    return [*map(spelled, distinctions(groups, cells, [each.setting for each in by]))]
+def _variants(groups: Sequence[Group], by: Sequence[Column], shown: Sequence[Column] = ()) -> list[str]:
+    cells = [[column.value(group) for column in by] for group in groups]
+    return [*map(spelled, distinctions(groups, cells, [column.setting for column in (*by, *shown)]))]
 
 
-def _stats(scores: Sequence[Column], numbers: Sequence[Any]) -> dict[str, Stat]:
-    pairs = zip(scores, numbers, strict=False)
-    return {score.key: Stat(*each) if isinstance(each, tuple) else Stat(each) for score, each in pairs}
+def _stats(numbers: Mapping[str, Any]) -> dict[str, Stat]:
+    return {key: Stat(*value) if isinstance(value, tuple) else Stat(value) for key, value in numbers.items()}
 
 
 def log(
@@ -66,7 +66,7 @@ def log(
             rows.append({**row, "variant": variant or None, "budget": group.first.budget})
         place = {each.key: each.value(group) for each in by} | {"data": f"{group.first.data}, as in the paper"}
         for method, numbers in published(group).items():
-            rows.append({**place, "method": f"{method} (published)", **_stats(scores, numbers)})
+            rows.append({**place, "method": f"{method} (published)", **_stats(numbers)})
     return Panel(title, [*headings, Column("variant", "differs in", heading=True), *scores, REMARK], rows, note)
 
 
@@ -81,13 +81,14 @@ def comparison(
 ) -> Panel:
     """A block for each data set and value of `by`, with a column (or else a row) for each configuration."""
     groups = [group for group in groups if not group.untrained]
-    labels = _labels(groups, by, between)
+    labels = _labels(groups, by, between, scores)
     by = [_SHORT_DATA, *by] if len({group.first.data for group in groups}) > 1 else by
     rows, configurations = list[Row](), list[str]()
+    length = [] if any(score.key == "epochs" for score in scores) else [EPOCHS]
     for cell in split(zip(labels, groups, strict=True), lambda pair: [each.value(pair[1]) for each in by]):
         runs, first = dict(cell), cell[0][1]
-        theirs = {_OUR_NAMES[name]: _stats(scores, numbers) for name, numbers in published(first).items()}
-        shown = [*scores, EPOCHS] if any(group.shortened for group in runs.values()) else scores
+        theirs = {_OUR_NAMES[name]: _stats(numbers) for name, numbers in published(first).items()}
+        shown = [*scores, *length] if any(group.shortened for group in runs.values()) else scores
         block = {score: _entries(score, runs, theirs) for score in shown}
         place, compared = {each.key: each.value(first) for each in by}, _ordered([*theirs, *runs], bool(theirs))
         configurations += compared
@@ -95,7 +96,7 @@ def comparison(
             rows += [{**place, "metric": score.title, **entries} for score, entries in block.items() if entries]
         else:
             rows += [{**place, between.key: name, **{s.key: block[s].get(name) for s in block}} for name in compared]
-    columns = [between, *scores, EPOCHS]
+    columns = [between, *scores, *length]
     if sideways:
         leading = any(map(published, groups))
         columns = [Column("metric", "metric", heading=True), *(Column(n, n) for n in _ordered(configurations, leading))]
@@ -103,9 +104,24 @@ def comparison(
     return Panel("", [*by, *columns], rows, f"*Cut short: {', '.join(lengths)}. " * bool(lengths) + note)
 
 
-def _labels(groups: Sequence[Group], by: Sequence[Column], between: Column) -> list[str]:
+def papers_then_ours(
+    groups: Sequence[Group],
+    baselines: Sequence[str],
+    papers: Callable[[list[Group]], Panel],
+    ours: Callable[[list[Group]], Panel],
+) -> list[Panel]:
+    """The paper's method and its `baselines`, under the paper's names, and then a block of all other methods."""
+    groups = at_best_budget(groups)
+    theirs = [group for group in groups if group.first.method in ("otp_paper", *baselines)]
+    first, second = papers(theirs), ours([group for group in groups if group not in theirs])
+    first.columns = [replace(column, title=in_papers_words(column.title)) for column in first.columns]
+    first.rows = [row | {"method": in_papers_words(row["method"])} if "method" in row else row for row in first.rows]
+    return [replace(first, title="The paper's methods"), replace(second, title="Methods that we added")]
+
+
+def _labels(groups: Sequence[Group], by: Sequence[Column], between: Column, scores: Sequence[Column]) -> list[str]:
     methods = {between.value(each[0]): {group.method for group in each} for each in split(groups, between.value)}
-    variants = _variants(groups, by if between is METHOD else [*by, between])
+    variants = _variants(groups, by if between is METHOD else [*by, between], scores)
     return [
         " ".join(filter(None, [name := between.value(group), f"({group.method})" * (len(methods[name]) > 1), variant]))
         for group, variant in zip(groups, variants, strict=True)

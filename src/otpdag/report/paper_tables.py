@@ -1,5 +1,6 @@
 """The paper's four tables, the numbers behind Figure 5b, and the checks that share their columns."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,11 +9,25 @@ import numpy as np
 
 from otpdag.report import published
 from otpdag.report.groups import Group, Stat, split
-from otpdag.report.layouts import DATA, EPOCHS, METHOD, RUNS, SEEDS, Published, comparison, heading, log, plain
+from otpdag.report.layouts import (
+    DATA,
+    EPOCHS,
+    METHOD,
+    RUNS,
+    SEEDS,
+    Published,
+    comparison,
+    heading,
+    log,
+    papers_then_ours,
+    plain,
+)
 from otpdag.report.table import Column, Panel, Report
 
 _KL, _ALPHA = Column("kl", "matched KL ↓", 4, min), Column("alpha_error", "error of α ↓", 3, min)
-_RECOVERED = Column("recovered", "topics recovered ↑", 1, max)
+_RECOVERED = Column("recovered", "sharp topics ↑", 1, max)
+_PATTERNS, _SHARPNESS = Column("patterns", "patterns ↑", 1, max), Column("sharpness", "sharpness ↑", 2, max)
+_LENGTH = replace(EPOCHS, digits=0), SEEDS
 _RELEASED_TITLES = {"kl": "KL", "js": "JS", "hellinger": "HL"}
 _RELEASED = [Column(f"released_{key}", f"{title} ↓", 2, min) for key, title in _RELEASED_TITLES.items()]
 _TOPIC_SCORES = Column("coherence", "coherence ↑", 2, max), Column("diversity", "diversity ↑", 1, max)
@@ -20,27 +35,29 @@ _RATES = [Column(f"rate_{index}", f"λ{index}") for index in range(1, 5)]
 _L1 = Column("l1", "L1 ↓", 2, min)
 _FOUND = Column("found", "found", of=lambda group: f"{sum(group.values('found')):.0f} of {len(group.complete)}")
 _STATES = heading("states", "K", lambda group: group.first.task["n_components"], "task.n_components")
-_NAMES = "otp_paper is OTP-DAG as released."
-_STARTS = "batch_em and svi have one random start, and their _kmeans forms race the two starts of otp."
+_STARTS = "batch_em and svi have one random start, and their _kmeans forms take the better of the two starts of otp."
 
 
-def _by_data(table: dict[str, Any]) -> Published:
-    return lambda group: table.get(group.first.data, {})
+def _by_data(table: dict[str, Any], metrics: Sequence[str]) -> Published:
+    return lambda group: {
+        method: dict(zip(metrics, values, strict=True)) for method, values in table.get(group.first.data, {}).items()
+    }
 
 
 def recovery(groups: list[Group]) -> Report:
     note = (
-        "Means over topics after Hungarian matching. KL is of the truth from the estimate. A topic is recovered "
-        "below a Hellinger distance of 0.15. The error of α is the mean relative error per topic; the baselines "
-        f"do not learn α but fix it at 1/K, which is the truth for bars. {_STARTS}"
+        "Means over topics after Hungarian matching. KL is of the truth from the estimate. A bar's pattern is found if "
+        "its words are the top ones of a topic, and sharpness is the probability that the topic gives them. A topic is "
+        "sharp within a Hellinger distance of 0.15 of the truth. The error of α is the mean relative error per topic; "
+        f"the baselines do not learn α but fix it at 1/K, which is the truth for bars. {_STARTS}"
     )
-    scores = _KL, Column("js", "JS", 4), Column("hellinger", "Hellinger", 3), _RECOVERED, _ALPHA
+    scores = _KL, Column("js", "JS", 4), Column("hellinger", "Hellinger", 3), _PATTERNS, _SHARPNESS, _RECOVERED, _ALPHA
     matched = log(groups, (DATA, METHOD, *scores, *RUNS), "Matched topics", note)
     return Report("Recovery of planted topics", [matched], brief=comparison(groups, (_KL, _RECOVERED, _ALPHA), _STARTS))
 
 
 def table1(groups: list[Group]) -> Report:
-    theirs = _by_data(published.TABLE1)
+    theirs = _by_data(published.TABLE1, published.TABLE1_METRICS)
     note = (
         "This metric does not match estimated topics to true ones, and takes a softmax of what are already "
         "probabilities. A uniform guess therefore scores better than the shuffled truth, so it cannot rank methods."
@@ -51,13 +68,22 @@ def table1(groups: list[Group]) -> Report:
         for name in scored[0].details.get("controls", ()) if scored else ():
             means = {c.key: Stat(np.mean([r.details["controls"][name][c.key] for r in scored])) for c in _RELEASED}
             released.rows.append({"data": scored[0].data_label, "method": f"control: {name}", **means})
-    note = f"{_NAMES} KL, JS and HL are the released code's, which reward blur; matched KL measures recovery. {_STARTS}"
-    brief = comparison(groups, (*_RELEASED, _KL), note, published=theirs)
+    note = (
+        "KL, JS and HL are the paper's scores, which reward blur. Matched KL measures recovery. A pattern is found if "
+        "a bar's words are the top ones of a topic, and sharpness is their probability."
+    )
+    scores = *_RELEASED, _KL, _PATTERNS, _SHARPNESS, *_LENGTH
+    brief = papers_then_ours(
+        groups,
+        ("batch_em", "svi"),
+        partial(comparison, scores=scores, note=note, published=theirs, sideways=False),
+        partial(comparison, scores=[_KL], note=_STARTS),
+    )
     return Report("Table 1: Recovery of bars", [*recovery(groups).panels, released], brief=brief)
 
 
 def table2(groups: list[Group]) -> Report:
-    theirs = _by_data(published.TABLE2)
+    theirs = _by_data(published.TABLE2, ("coherence", "diversity"))
     note = (
         "Coherence (NPMI) and diversity of the top ten words come from a fit on the whole corpus, as do epochs and "
         "seconds. Perplexity comes from a fit on the training split, by document completion on the test split."
@@ -72,8 +98,12 @@ def table2(groups: list[Group]) -> Report:
     ]
     listed = [*words.columns[: words.n_headings], Column("topic", "topic"), *words.columns[words.n_headings :]]
     panels = [log(groups, columns, "Scores", note, theirs), Panel("Top words, first seed", listed, rows)]
-    brief = comparison(
-        groups, _TOPIC_SCORES, f"{_NAMES} Coherence (NPMI) and diversity are in percent. {_STARTS}", published=theirs
+    note = "Coherence (NPMI) and diversity are in percent."
+    brief = papers_then_ours(
+        groups,
+        ("batch_em", "svi"),
+        partial(comparison, scores=(*_TOPIC_SCORES, *_LENGTH), note=note, published=theirs, sideways=False),
+        partial(comparison, scores=_TOPIC_SCORES, note=_STARTS),
     )
     return Report("Table 2: Topics of real corpora", panels, brief=brief)
 
@@ -102,38 +132,38 @@ def _stay(group: Group) -> Any:
     return group.first.task.get("stay_probability")
 
 
-def _published_rates(group: Group) -> dict[str, tuple[float, ...]]:
+def _published_rates(group: Group) -> dict[str, dict[str, float]]:
     values = published.TABLE3.get(_stay(group), {}) if group.first.data == "paper_counts" else {}
-    return {name: (*rates, published.l1_error(rates)) for name, rates in values.items()}
+    keys = [column.key for column in (*_RATES, _L1)]
+    return {name: dict(zip(keys, (*rates, published.l1_error(rates)), strict=True)) for name, rates in values.items()}
 
 
-def _where_found(key: str, group: Group) -> Stat | None:
-    return Group([record for record in group.complete if record.metrics.get("found")] or group.records).stat(key)
+def _median(key: str, group: Group) -> Stat | None:
+    """A failed seed is off by tens, so a mean would describe no run at all."""
+    stat = group.stat(key)
+    return stat and Stat(float(np.median(group.values(key))), mark=stat.mark)
 
 
 def _with_successes(group: Group) -> Stat | None:
-    stat = group.stat("l1")
+    stat = _median("l1", group)
     return stat and replace(stat, mark=f"{stat.mark} ({_FOUND.value(group)})")
 
 
 def table3(groups: list[Group]) -> Report:
-    """The paper's two methods give their rates; every configuration gives its error and its successes."""
+    """The paper's two methods give their rates, and the others their error and their successes."""
     stay = heading("p", "p", lambda group: "learned" if _stay(group) is None else _stay(group), "task.stay_probability")
     truths = {g.first.data_label: g.first.details["true_rates"] for g in groups if g.first.details.get("true_rates")}
     notes = [f"Reference rates for {name}: {', '.join(f'{x:.5g}' for x in rates)}." for name, rates in truths.items()]
     notes.append("L1 is the mean absolute error of the matched rates. A seed finds them if all are within 10%.")
     whole = log(groups, (DATA, stay, METHOD, *_RATES, _L1, _FOUND, *RUNS), published=_published_rates)
-    rates = comparison(
-        [group for group in groups if group.first.method in ("otp_paper", "map") and _stay(group) is not None],
-        [*(Column(each.key, each.title, of=partial(_where_found, each.key)) for each in (*_RATES, _L1)), _FOUND],
-        f"{_NAMES} Where some seeds found every rate, the means are theirs.",
-        [stay],
-        published=_published_rates,
-        sideways=False,
+    medians = [replace(column, of=partial(_median, column.key)) for column in (*_RATES, _L1)]
+    blocks = papers_then_ours(
+        groups,
+        ["map"],
+        partial(comparison, scores=[*medians, _FOUND], by=[stay], published=_published_rates, sideways=False),
+        partial(comparison, scores=[replace(_L1, of=_with_successes)], by=[stay]),
     )
-    note = "L1 over all seeds, with the number that found every rate."
-    errors = comparison(groups, [replace(_L1, of=_with_successes)], note, [stay])
-    return Report("Table 3: Poisson rates", [whole], notes, [rates, errors])
+    return Report("Table 3: Poisson rates", [whole], notes, [replace(block, average="Median") for block in blocks])
 
 
 def earthquakes(groups: list[Group]) -> Report:
@@ -154,7 +184,13 @@ def figure5(groups: list[Group]) -> Report:
     ) + " ".join(sorted({record.details.get("note", "") for group in groups for record in group.complete}))
     columns = DATA, _STATES, METHOD, nats, *RUNS, Column("seconds_per_epoch", "seconds per epoch", 3, of=pace)
     scores = replace(nats, title="test nats ↓", digits=2), Column("seconds", "seconds ↓", 1, min)
-    brief = comparison(groups, scores, "Nats are per step. The paper prints a figure, and no values.", [_STATES])
+    about = "Nats are per step. The paper prints a figure, and no values."
+    brief = papers_then_ours(
+        groups,
+        ["map"],
+        partial(comparison, scores=(*scores, SEEDS), note=about, by=[_STATES], sideways=False),
+        partial(comparison, scores=scores, by=[_STATES]),
+    )
     return Report("Figure 5b: chorales", [log(groups, columns, note=note)], brief=brief)
 
 
@@ -168,9 +204,10 @@ def table4(groups: list[Group]) -> Report:
             Column("perplexity", "perplexity ↑", 1, max),
         )
 
-    theirs = _by_data(published.TABLE4)
+    theirs = _by_data(published.TABLE4, published.TABLE4_METRICS)
     size = next((record.details["dino_size"] for group in groups for record in group.complete), "")
-    extra = Column("fd_dinov2", "FD-DINOv2", 1), plain("test_images", "test images"), plain("steps", "steps")
+    stand_ins = Column("lpips_vgg", "LPIPS (VGG) ↓", 3, min), Column("fd_dinov2", "FD-DINOv2 ↓", 1, min)
+    extra = *stand_ins, plain("test_images", "test images"), plain("steps", "steps")
     note = (
         f"FD-DINOv2 is the Fréchet distance between facebook/dinov2-small features at {size}×{size} of the test "
         "images and their reconstructions; below the paper budget, only the first seed has it. LPIPS and rFID are "
@@ -181,7 +218,20 @@ def table4(groups: list[Group]) -> Report:
         log(groups, (DATA, METHOD, *scores(""), *extra, *RUNS), "At native size", note),
         log(groups, (DATA, METHOD, *scores("_256"), SEEDS, EPOCHS), resized, published=theirs),
     ]
-    steps = " or ".join(dict.fromkeys(f"{group.mean('steps'):,.0f}" for group in groups if group.values("steps")))
-    note = f"{_NAMES} {resized}. Our runs take {steps} steps."
-    brief = comparison(groups, scores("_256", 2), note, published=theirs, sideways=False)
+    ssim, psnr, *perceptual, perplexity = scores("_256", 2)
+    # A stand-in has a column of its own, so that it never shares a cell with the published value of another score.
+    perceptual = [
+        column if any(group.values(column.key) for group in groups) else stand_in
+        for column, stand_in in zip(perceptual, stand_ins, strict=True)
+    ]
+    note = "SSIM and PSNR are taken after resizing to 256×256, as in the released code."
+    if set(stand_ins) & set(perceptual):
+        note += " LPIPS (VGG) and FD-DINOv2 stand in for the paper's LPIPS and rFID, and are on other scales."
+    main = ssim, psnr, *perceptual, perplexity, *_LENGTH
+    brief = papers_then_ours(
+        groups,
+        ["vqvae"],
+        partial(comparison, scores=main, note=note, published=theirs, sideways=False),
+        partial(comparison, scores=(psnr, perplexity)),
+    )
     return Report("Table 4: Image reconstructions", panels, brief=brief)

@@ -1,4 +1,4 @@
-"""What the figures of scores share: a title that states its runs, bands over seeds, and scales."""
+"""What the figures of scores share: a caption that states its runs, bands over seeds, and scales."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from otpdag.canvas import METHOD_COLOURS, canvas, literal
 from otpdag.report.groups import Group
-from otpdag.report.labels import budgets, seeds, spelled, typed_for_all
+from otpdag.report.labels import budgets, in_papers_words, seeds, spelled, typed_for_all
 
 Figures = dict[str, Figure]  # by file name
 _ACROSS, _LONGEST_LABEL = 3, 300
@@ -31,19 +31,31 @@ def wrapped(text: str, width: int) -> str:
     return literal(fill(text, width, break_on_hyphens=False), _LONGEST_LABEL)
 
 
-def stamped(figure: Figure, groups: Sequence[Group], what: str, spread: str = "") -> Figure:
-    """`spread` says how the seeds are drawn, if they are."""
-    budget = f"budget {budgets(groups)}" + " (its results mean nothing)" * (budgets(groups) == "smoke")
-    parts = what, spelled(typed_for_all(groups)), budget, spread and f"{spread} (seeds: {seeds(groups)})"
-    figure.suptitle(wrapped("; ".join(filter(None, parts)), int(12 * figure.get_figwidth())), fontsize=10)
+def stamped(figure: Figure, groups: Sequence[Group], what: str, spread: str = "", remark: str = "") -> Figure:
+    """Titles the figure, and gives it a caption as its label. `spread` says how the seeds are drawn, if they are."""
+    warning = " (a smoke test, whose results mean nothing)" * (budgets(groups) == "smoke")
+    figure.suptitle(wrapped(what + warning, int(12 * figure.get_figwidth())), fontsize=10)
+    sentences = [
+        what,
+        f"Budget: {budgets(groups)}",
+        f"Data: {'; '.join(dict.fromkeys(g.first.data_label for g in groups))}",
+    ]
+    if common := typed_for_all(groups):
+        sentences.append(f"Every run has {spelled(common)}")
+    if spread:
+        sentences.append(f"Drawn: {spread}. Seeds: {seeds(groups)}")
+    if sentences[2] == f"Data: {what}":
+        del sentences[0]
+    figure.set_label(" ".join([*(f"{sentence}." for sentence in sentences), remark]).strip())
     return figure
 
 
 def styles(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
     """A method at its defaults has the same colour in every figure."""
+    colours = METHOD_COLOURS | {in_papers_words(method): colour for method, colour in METHOD_COLOURS.items()}
     spare = cycle(colormaps["tab20b"](index) for shade in (1, 2) for index in range(shade, 20, 4))
     return {
-        label: {"color": METHOD_COLOURS.get(label) or next(spare), "label": wrapped(label, 44)}
+        label: {"color": colours.get(label) or next(spare), "label": wrapped(label, 44)}
         for label in dict.fromkeys(labels)
     }
 

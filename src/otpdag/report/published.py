@@ -1,6 +1,10 @@
 """Values published in "Learning Directed Graphical Models with Optimal Transport". None is ours."""
 
-# Table 1: data -> method -> (mean, sd) of KL, JS and Hellinger.
+METHOD_NAMES = {"otp_paper": "OTP-DAG", "batch_em": "Batch EM", "svi": "SVI", "map": "MAP", "vqvae": "VQ-VAE"}
+IMAGE_WIDTH = 128
+
+# Table 1: data -> method -> (mean, sd) of each metric.
+TABLE1_METRICS = "released_kl", "released_js", "released_hellinger"
 TABLE1 = {
     "bars10": {
         "OTP-DAG": ((0.90, 0.14), (0.68, 0.04), (2.61, 0.08)),
@@ -49,7 +53,8 @@ TABLE3 = {
     0.95: {"OTP-DAG": (11.57, 86.92, 60.36, 33.06), "MAP": (12.05, 86.92, 59.94, 32.93)},
 }
 
-# Table 4: data -> method -> SSIM, PSNR, LPIPS, rFID and perplexity.
+# Table 4: data -> method -> each metric.
+TABLE4_METRICS = "ssim_256", "psnr_256", "lpips_256", "rfid", "perplexity"
 TABLE4 = {
     "cifar10": {"VQ-VAE": (0.70, 23.14, 0.35, 77.3, 69.8), "OTP-DAG": (0.80, 25.40, 0.23, 56.5, 498.6)},
     "mnist": {"VQ-VAE": (0.98, 33.37, 0.02, 4.8, 47.2), "OTP-DAG": (0.98, 33.62, 0.01, 3.3, 474.6)},

@@ -51,6 +51,7 @@ class Panel:
     columns: Sequence[Column]
     rows: list[Row]
     note: str = ""
+    average: str = "Mean"  # what an entry is, over seeds
 
     def __post_init__(self) -> None:
         self.columns = [each for each in self.columns if any(row.get(each.key) is not None for row in self.rows)]
@@ -61,7 +62,7 @@ class Panel:
 
     @property
     def footnote(self) -> str:
-        legend = "Means over seeds" + "; [published]" * any(entry.published for entry in self.entries)
+        legend = f"{self.average}s over seeds" + "; [published]" * any(entry.published for entry in self.entries)
         legend += "; –: not measured" * any(not entry.measured for entry in self.entries)
         return f"{legend}. {self.note}".strip() if self.entries else self.note
 

@@ -31,7 +31,8 @@ def to_latex(report: Report, name: str) -> str:
 
 
 def _legend(panel: Panel) -> str:
-    legend = "Mean ± sd over seeds" + "; the best measured mean is bold" * any(each.best for each in panel.entries)
+    legend = "Mean ± sd over seeds" if panel.average == "Mean" else f"{panel.average} over seeds"
+    legend += "; the best measured value is bold" * any(each.best for each in panel.entries)
     legend += "; rows marked published are the paper's" * any(each.published for each in panel.entries)
     legend += "; –: not measured" * any(not each.measured for each in panel.entries)
     return f"{legend}. {panel.note}" if panel.entries else panel.note

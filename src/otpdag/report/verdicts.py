@@ -1,10 +1,6 @@
-"""A verdict on each of the paper's claims, by fixed rules applied to the records.
+"""A verdict on each of the paper's claims, by fixed rules applied to the records. Claims are about `otp_paper`."""
 
-A claim is about `otp_paper`, so it is judged on its runs. Where those are shorter than the paper's, it says so.
-"""
-
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,262 +8,292 @@ import numpy as np
 
 from otpdag.records import read_records
 from otpdag.report import published
-from otpdag.report.evidence import NOT_RUN, TRANSPORT, Evidence, judged
-from otpdag.report.groups import group_records
+from otpdag.report.authors import authors_panel
+from otpdag.report.evidence import (
+    NO_NUMBER,
+    NOT_FULL_SIZE,
+    NOT_RUN,
+    Evidence,
+    agreement,
+    holding,
+    mean_and_sd,
+    median_and_sd,
+)
+from otpdag.report.groups import Stat, group_records
+from otpdag.report.layouts import DATA_TITLES
 from otpdag.report.table import Column, Panel, Report, Row
 
-_CORPORA = {"20news": "20 Newsgroups", "bbc": "BBC News", "dblp": "DBLP"}
-_DETAIL = [Column(key, key) for key in ("claim", "verdict", "scope", "published", *TRANSPORT, "baselines", "reason")]
-_BRIEF = [Column(key, key) for key in ("claim", "published", "as released", "repaired", "verdict")]
 _TOPIC_BASELINES = ("batch_em", "svi")
-_NEAR = 0.03  # of a true probability
+_CHORALE_SIZES = (4, 8, 16, 32, 64)
+# The paper says "recovers", "comparable", "close" and "constant". These are our readings of those words.
+_NEAR_PROBABILITY, _NEAR_ALPHA, _NEAR_RATE, _NEAR_NATS, _CONSTANT_TIME = 0.03, 0.15, 0.5, 0.5, 1.25
+_CODES_IN_USE = 400  # of 512, by perplexity; the paper has 463 to 499
+_NO_NUMBER = NO_NUMBER, ""
+_LIKELIHOOD = "Figure 5b: likelihood near MAP's", "OTP-DAG models Bach's chorales nearly as well as MAP (Figure 5b)."
+_SPEED = "Figure 5b: quicker, and flat in K", "OTP-DAG is quicker than MAP, at any number of states (Figure 5b)."
 
 
 @dataclass(frozen=True)
-class Claim:
-    text: str
+class Verdict:
+    """`number` and `claim` are each an answer and a remark on it."""
+
+    title: str
+    finding: str  # the claim and our result, in plain words
     published: str
-    result: Callable[[str], str]  # of a method, in a few words
-    details: Sequence[Row]
+    measured: str
+    number: tuple[str, str]
+    claim: tuple[str, str]
+    rule: str  # completes "The claim holds if ..."
+    scores: str
 
     def row(self) -> Row:
-        tested = [row for row in self.details if row["verdict"] != NOT_RUN]
-        deciding = [row for row in tested if not row.get("scope")] or tested
-        found = {row["verdict"] for row in deciding}
-        verdict = "partly" if len(found) > 1 else next(iter(found), NOT_RUN)
-        verdict = " ".join(filter(None, [verdict, *(row.get("scope") for row in deciding[:1])]))
-        values = self.text, self.published, self.result("otp_paper"), self.result("otp_amortised"), verdict
-        return {column.key: value for column, value in zip(_BRIEF, values, strict=True)}
+        remarks = " ".join(filter(None, [self.number[1] * (self.number[1] not in self.claim[1]), self.claim[1]]))
+        answers = {"number": self.number[0], "verdict": self.claim[0], "remarks": remarks}
+        figures = {"published": self.published, "measured": self.measured, "scores": self.scores}
+        return {"claim": self.title, "finding": self.finding.strip(), "rule": self.rule, **answers, **figures}
 
 
-def _rate(successes: Sequence[float], unit: str = "") -> str:
-    return f"{sum(successes):.0f} of {len(successes)} {unit}".strip() if len(successes) else "not run"
+def _rate(successes: Sequence[float], unit: str) -> str:
+    return f"{sum(successes):.0f} of {len(successes)} {unit}" if len(successes) else NOT_RUN
 
 
-def _theorems(results: Path) -> Iterator[Claim]:
-    groups, rows, equal = group_records(read_records(results, "theorem", "cpu")), [], {}
-    for method, maps in (("otp_amortised", "a joint map"), ("otp_paper", "a map per node")):
-        gaps = {group.first.data: group.values("gap") for group in groups if group.first.method == maps}
-        equal[method] = [gap < 1e-6 for each in gaps.values() for gap in each]
-        largest = "; ".join(f"{graph}: {max(each):.3f}" for graph, each in gaps.items())
-        verdict = judged(
-            f"the least J equals the transport cost (largest gaps: {largest})", equal[method], "each graph"
-        )
-        untested = {"verdict": NOT_RUN, "reason": "Needs `make theorem`."}
-        rows.append({"claim": f"Theorem 1, with {maps}", "published": "equality", **(verdict if gaps else untested)})
-    yield Claim("Theorem 1: J is the transport cost", "always", lambda method: _rate(equal[method], "graphs"), rows)
+def _theorem1(results: Path) -> Iterator[Verdict]:
+    groups = group_records(read_records(results, "theorem", "cpu"))
+    per_node, joint = (
+        [gap < 1e-6 for group in groups if group.first.method == maps for gap in group.values("gap")]
+        for maps in ("a map per node", "a joint map")
+    )
+    yield Verdict(
+        "Theorem 1: J is the transport cost",
+        "The paper's objective equals the transport cost (Theorem 1)."
+        + f" It did on {_rate(per_node, 'graphs')}, and on {sum(joint)} with one backward map for all nodes."
+        * bool(joint),
+        "always",
+        _rate(per_node, "graphs"),
+        _NO_NUMBER,
+        (holding(per_node), "") if per_node else (NOT_RUN, ""),
+        "the least objective J equals the transport cost on every small graph",
+        f"With a backward map for each node, as in the paper: {_rate(per_node, 'graphs')}. With one joint map: "
+        f"{_rate(joint, 'graphs')}",
+    )
 
+
+def _theorem_a2(results: Path) -> Iterator[Verdict]:
     coin = Evidence(results, "networks", "coin")
-
-    def near(method: str) -> list[bool]:
-        return [error <= _NEAR for error in coin.values(method, "probability_error")]
-
-    row = coin.row(
-        "Theorem A.2: the true parameters are recovered (hidden coin; worst probability)",
-        "no figure",
-        ["probability_error"],
-        ["batch_em"],
-        f"every probability within {_NEAR}, in each seed",
-        lambda _: near("otp_paper"),
+    near = [error <= _NEAR_PROBABILITY for error in coin.values("otp_paper", "probability_error")]
+    yield Verdict(
+        "Theorem A.2: true parameters",
+        "The true parameters are recovered (Theorem A.2)."
+        + f" On a small graph, they were in {_rate(near, 'seeds')}." * bool(near),
+        "always",
+        _rate(near, "seeds"),
+        _NO_NUMBER,
+        coin.claim("probability_error", [], near),
+        f"each seed is within {_NEAR_PROBABILITY} of every probability of a hidden coin (the settings are ours)",
+        coin.account("is off by {:.3f}", ["probability_error"], ["batch_em"]),
     )
-    yield Claim("Theorem A.2: true parameters", "always", lambda method: _rate(near(method), "seeds"), [row])
 
 
-def _bars(results: Path) -> Iterator[Claim]:
-    bars = {data: Evidence(results, "table1", data) for data in published.TABLE1}
-    scores, recovery, ten = [], [], bars["bars10"]
-    for data, values in published.TABLE1.items():
-        figure = "; ".join(f"{name}: {each[0][0]}" for name, each in values.items())
-        ceiling = values["OTP-DAG"][0][0] + 2 * values["OTP-DAG"][0][1]
-        scores.append(
-            bars[data].row(
-                f"Table 1's own score (bars, K={data[4:]}; unmatched KL)",
-                figure,
-                ["released_kl"],
-                _TOPIC_BASELINES,
-                "at most two published sd above the published mean, and below each baseline",
-                lambda mean, ceiling=ceiling: [  # type: ignore[misc]
-                    mean("otp_paper", "released_kl") <= bound
-                    for bound in (ceiling, *(mean(each, "released_kl") for each in _TOPIC_BASELINES))
-                ],
-            )
+def _bars(results: Path) -> Iterator[Verdict]:
+    for data, methods in published.TABLE1.items():
+        runs, theirs = Evidence(results, "table1", data), methods["OTP-DAG"]
+        truer = [runs.mean("otp_paper", "kl") < runs.mean(baseline, "kl") for baseline in _TOPIC_BASELINES]
+        yield Verdict(
+            f"Table 1: truest topics, {DATA_TITLES[data]}",
+            f"OTP-DAG finds truer topics than Batch EM and SVI, on {DATA_TITLES[data]} (Table 1)."
+            + runs.contrast("Its KL to the truth is {:.2g}, and Batch EM's is {:.2g}.", "kl", "batch_em"),
+            f"KL {theirs[0][0]:.2f}",
+            runs.text("otp_paper", "KL {:.2f}", "released_kl"),
+            runs.number({name: Stat(*pair) for name, pair in zip(published.TABLE1_METRICS, theirs, strict=True)}),
+            runs.claim("kl", _TOPIC_BASELINES, truer),
+            "the KL to the true topics, once they are matched, is below both baselines'. Table 1's own KL cannot "
+            "decide this, since a uniform guess scores 0 on it",
+            runs.account("has matched KL {:.2g} and Table 1's KL {:.2f}", ["kl", "released_kl"], _TOPIC_BASELINES),
         )
-        recovery.append(
-            bars[data].row(
-                f"Better topics than Batch EM and SVI (bars, K={data[4:]}; matched KL)",
-                "no matched figure",
-                ["kl"],
-                _TOPIC_BASELINES,
-                "a lower matched KL than each baseline",
-                lambda mean: [mean("otp_paper", "kl") < mean(each, "kl") for each in _TOPIC_BASELINES],
-            )
+
+
+def _patterns(results: Path) -> Iterator[Verdict]:
+    runs = Evidence(results, "table1", "bars10")
+    yield Verdict(
+        "Figure 3: all ten patterns",
+        "OTP-DAG shows the pattern of all ten bars (Figure 3)."
+        + runs.contrast("It shows {:.1f} on average.", "patterns")
+        + runs.contrast("It gives a bar {:.0%} of its topic's weight, and Batch EM {:.0%}.", "sharpness", "batch_em"),
+        "10 of 10",
+        runs.text("otp_paper", "{:.1f} of 10", "patterns"),
+        runs.number({"patterns": Stat(10)}),
+        runs.claim("patterns", [], [count == 10 for count in runs.values("otp_paper", "patterns")]),
+        "in every seed, each bar's five words are the top five of some topic",
+        runs.account("finds {:.1f}, with sharpness {:.2f}", ["patterns", "sharpness"], _TOPIC_BASELINES),
+    )
+    yield Verdict(
+        "α is recovered, 10 bars",
+        "OTP-DAG learns α, the prior weight of each topic."
+        + runs.contrast(
+            "It is {:.1%} off. The test is easy, since the code fixes α's sum at the true one.", "alpha_error"
+        ),
+        "mean 0.10",
+        runs.text("otp_paper", "{:.1%} off", "alpha_error"),
+        (NO_NUMBER, "Any softmax over ten topics has a mean of 0.10, and so has the true α."),
+        runs.claim("alpha_error", [], [runs.mean("otp_paper", "alpha_error") <= _NEAR_ALPHA]),
+        f"each α is within {_NEAR_ALPHA:.0%} of the truth, on average",
+        runs.account("is {:.1%} off", ["alpha_error"], []),
+    )
+
+
+def _corpora(results: Path) -> Iterator[Verdict]:
+    for data, methods in published.TABLE2.items():
+        runs, (coherence, diversity) = Evidence(results, "table2", data), methods["OTP-DAG"]
+        beaten = [key for key in _TOPIC_BASELINES if methods[published.METHOD_NAMES[key]][0][0] < coherence[0]]
+        rivals = " and ".join(published.METHOD_NAMES[key] for key in beaten)
+        ahead = [runs.mean("otp_paper", "coherence") > runs.mean(baseline, "coherence") for baseline in beaten]
+        yield Verdict(
+            f"Table 2: more coherent, {DATA_TITLES[data]}",
+            f"OTP-DAG's topics on {DATA_TITLES[data]} are more coherent than those of {rivals} (Table 2)."
+            + runs.contrast("It scores {:.1f}, Batch EM {:.1f} and SVI {:.1f}.", "coherence", *_TOPIC_BASELINES),
+            f"{coherence[0]:.2f} / {diversity[0]:.0f}",
+            runs.text("otp_paper", "{:.2f} / {:.0f}", "coherence", "diversity"),
+            runs.number({"coherence": Stat(*coherence), "diversity": Stat(*diversity)}),
+            runs.claim("coherence", beaten, ahead),
+            f"coherence is above that of {rivals}, as in the paper",
+            runs.account("has coherence {:.2f} and diversity {:.0f}", ["coherence", "diversity"], _TOPIC_BASELINES),
         )
-    figure = f"KL {published.TABLE1['bars10']['OTP-DAG'][0][0]:.2f}"
-    yield Claim("Table 1's score, which rewards blur", figure, lambda m: ten.short(m, "{:.2f}", "released_kl"), scores)
-    text = f"Truer topics than EM's ({ten.short('batch_em', '{:.2g}', 'kl')}) *"
-    yield Claim(text, "all 10 bars", lambda method: ten.short(method, "matched KL {:.2g}", "kl"), recovery)
-    row = ten.row(
-        "α is recovered (bars, K=10; mean error per topic)",
-        "mean α 0.10, which any softmax over 10 topics has",
-        ["alpha_error"],
-        [],
-        "an error of at most 15% per topic, which a constant 1/K has too, and every topic recovered",
-        lambda mean: [mean("otp_paper", "alpha_error") <= 0.15, mean("otp_paper", "recovered") == 10],
+
+
+def _rates(results: Path) -> Iterator[Verdict]:
+    """All stay probabilities together. Failed seeds count, through the median and the rate of success."""
+    cells = [Evidence(results, "table3", "paper_counts", stay_probability=stay) for stay in published.TABLE3]
+    cells = [runs for runs in cells if runs.has("l1", "otp_paper", "map")]
+    theirs = mean_and_sd([published.l1_error(methods["OTP-DAG"]) for methods in published.TABLE3.values()])
+    number, claim, measured, scores = (NOT_RUN, ""), (NOT_RUN, ""), NOT_RUN, []
+    if cells:
+        errors, successes = (
+            {name: [value for runs in cells for value in runs.values(name, metric)] for name in ("otp_paper", "map")}
+            for metric in ("l1", "found")
+        )
+        ours = median_and_sd(errors["otp_paper"])
+        met = [
+            ours.mean <= np.median(errors["map"]) + _NEAR_RATE,
+            np.mean(successes["otp_paper"]) >= np.mean(successes["map"]),
+        ]
+        smallest = max(cells, key=lambda runs: len(runs.shortfalls("otp_paper")))
+        claim = smallest.claim("l1", ["map"], [*map(bool, met)])
+        number = (NOT_FULL_SIZE, "") if claim[0] == NOT_FULL_SIZE else agreement({"median L1": (ours, theirs)})
+        measured = f"{ours.mean:.2f}; {sum(successes['otp_paper']):.0f} of {len(errors['otp_paper'])}"
+        scores = [
+            f"{published.METHOD_NAMES[name]} has a median error of {np.median(values):.2f} and a mean of "
+            f"{np.mean(values):.2f}, and finds every rate in {_rate(successes[name], 'runs')}"
+            for name, values in errors.items()
+        ]
+    rule = f"the median error is at most {_NEAR_RATE} above MAP's, and all four rates are found as often"
+    finding = " ".join(["OTP-DAG estimates Poisson rates as well as MAP (Table 3).", *(f"{text}." for text in scores)])
+    title = "Table 3: rates as good as MAP's"
+    yield Verdict(title, finding, f"L1 {theirs.mean:.2f}", measured, number, claim, rule, "; ".join(scores))
+
+
+def _chorales(results: Path) -> Iterator[Verdict]:
+    sizes = {size: Evidence(results, "figure5", "jsb", n_components=size) for size in _CHORALE_SIZES}
+    sizes = {size: runs for size, runs in sizes.items() if runs.has("test_nats", "otp_paper", "map")}
+    if not sizes:
+        for title, finding in (_LIKELIHOOD, _SPEED):
+            yield Verdict(title, finding, "a figure", NOT_RUN, _NO_NUMBER, (NOT_RUN, ""), "", "")
+        return
+    smallest = max(sizes.values(), key=lambda runs: len(runs.shortfalls("otp_paper")))
+    gaps = [runs.mean("otp_paper", "test_nats") - runs.mean("map", "test_nats") for runs in sizes.values()]
+    yield Verdict(
+        _LIKELIHOOD[0],
+        f"{_LIKELIHOOD[1]} Its test loss differs from MAP's by {np.mean(gaps):+.1f} nats a step.",
+        "a figure",
+        f"{np.mean(gaps):+.2f} nats",
+        _NO_NUMBER,
+        smallest.claim("test_nats", ["map"], [gap <= _NEAR_NATS for gap in gaps]),
+        f"the test loss is within {_NEAR_NATS} nats a step of MAP's, at every number of states K",
+        ". ".join(f"K={size}: {runs.account('{:.2f}', ['test_nats'], ['map'])}" for size, runs in sizes.items()),
     )
-    yield Claim(
-        "α, whose truth is 1/K", "mean 0.10", lambda method: ten.short(method, "error {:.1%}", "alpha_error"), [row]
+    seconds = {name: [runs.mean(name, "seconds") for runs in sizes.values()] for name in ("otp_paper", "map")}
+    growth = seconds["otp_paper"][-1] / seconds["otp_paper"][0]
+    met = [bool(np.less(seconds["otp_paper"], seconds["map"]).all()), growth <= _CONSTANT_TIME]
+    verdict, remark = smallest.claim("seconds", ["map"], met) if len(sizes) > 1 else (NOT_RUN, "")
+    device = smallest.groups["otp_paper"].first.environment.get("device")
+    yield Verdict(
+        _SPEED[0],
+        f"{_SPEED[1]} It takes {np.mean(seconds['otp_paper']):.0f} s, and our MAP {np.mean(seconds['map']):.0f} s "
+        f"(device: {device}).",
+        "180 s (GPU)",
+        f"{np.mean(seconds['otp_paper']):.0f} s",
+        (NO_NUMBER, f"The paper's times are of another device, and of another MAP. Ours are of this one: {device}."),
+        (verdict, remark),
+        f"it takes less time than MAP at every K, and at most {_CONSTANT_TIME} times as long at the most states as at "
+        "the fewest",
+        "; ".join(
+            f"{published.METHOD_NAMES[name]} takes {times[0]:.0f} s at K={min(sizes)} and {times[-1]:.0f} s at "
+            f"K={max(sizes)}"
+            for name, times in seconds.items()
+        ),
     )
 
 
-def _corpus(results: Path, data: str) -> Claim:
-    runs, metrics, scores = (
-        Evidence(results, "table2", data),
-        ["coherence", "diversity"],
-        published.TABLE2[data]["OTP-DAG"],
-    )
-    floors = {metric: value - 2 * sd for metric, (value, sd) in zip(metrics, scores, strict=True)}
-    row = runs.row(
-        f"Coherence / diversity on {_CORPORA[data]}",
-        f"{scores[0][0]} / {scores[1][0]}",
-        metrics,
-        _TOPIC_BASELINES,
-        "each at most two published sd below the published mean",
-        lambda mean: [mean("otp_paper", key) >= floor for key, floor in floors.items()],
-    )
-    text = f"Table 2: {_CORPORA[data]} (EM: {runs.short('batch_em', '{:.1f}', 'coherence')})"
-    return Claim(text, row["published"], lambda method: runs.short(method, "{:.2f} / {:.1f}", *metrics), [row])
+def _images(results: Path) -> Iterator[Verdict]:
+    for data, methods in published.TABLE4.items():
+        runs, theirs = (
+            Evidence(results, "table4", data),
+            dict(zip(published.TABLE4_METRICS, methods["OTP-DAG"], strict=True)),
+        )
+        met = [
+            runs.mean("otp_paper", "psnr_256") > runs.mean("vqvae", "psnr_256"),
+            runs.mean("otp_paper", "perplexity") >= _CODES_IN_USE,
+        ]
+        yield Verdict(
+            f"Table 4: above VQ-VAE, {DATA_TITLES[data]}",
+            f"OTP-DAG rebuilds {DATA_TITLES[data]} images better than VQ-VAE, and uses its whole codebook (Table 4)."
+            + runs.contrast("Our runs give it {:.1f} dB, and VQ-VAE {:.1f} dB.", "psnr_256", "vqvae"),
+            f"{theirs['psnr_256']:.1f} dB",
+            runs.text("otp_paper", "{:.1f} dB", "psnr_256"),
+            runs.number({name: Stat(theirs[name]) for name in ("psnr_256", "ssim_256", "perplexity")}),
+            runs.claim("psnr_256", ["vqvae"], met),
+            f"PSNR is above VQ-VAE's, and the codebook's perplexity is at least {_CODES_IN_USE} of 512",
+            runs.account("has {:.1f} dB and perplexity {:.0f}", ["psnr_256", "perplexity"], ["vqvae"]),
+        )
 
 
-def _corpora(results: Path) -> Iterator[Claim]:
-    return (_corpus(results, data) for data in _CORPORA)
-
-
-def _mixtures(results: Path) -> Iterator[Claim]:
+def _mixtures(results: Path) -> Iterator[Verdict]:
     cases = {case: Evidence(results, "mixture", case) for case in ("wrong variances", "wrong weights", "both wrong")}
-    rows = [
-        runs.row(
-            f"Truer means than EM's in a mixture ({case}; mean absolute error)",
-            "a figure only",
-            ["error"],
-            ["batch_em", "k-means"],
-            "a lower error than EM's",
-            lambda mean: [mean("otp_paper", "error") < mean("batch_em", "error")],
-        )
-        for case, runs in cases.items()
-    ]
-
-    def error(method: str) -> str:
-        errors = [value for runs in cases.values() for value in runs.values(method, "error")]
-        return f"error {np.mean(errors):.2f}" if errors else NOT_RUN
-
-    yield Claim(f"Wrong mixture (EM: {error('batch_em')})", "below EM", error, rows)
-
-
-def _rates(results: Path) -> Iterator[Claim]:
-    cells = {stay: Evidence(results, "table3", "paper_counts", stay_probability=stay) for stay in published.TABLE3}
-    rows = [
-        cells[stay].row(
-            f"Poisson rates comparable to MAP's (p={stay}; L1 / share of seeds that find all four)",
-            "; ".join(f"{name}: {published.l1_error(rates):.2f}" for name, rates in values.items()),
-            ["l1", "found"],
-            ["map"],
-            "a mean error at most 0.5 above MAP's, and all four rates in some seed",
-            lambda mean: [mean("otp_paper", "l1") <= mean("map", "l1") + 0.5, mean("otp_paper", "found") > 0],
-        )
-        for stay, values in published.TABLE3.items()
-    ]
-
-    def result(method: str) -> str:
-        found, errors = (
-            np.concatenate([each.values(method, key) for each in cells.values()]) for key in ("found", "l1")
-        )
-        return (f"{errors[found > 0].mean():.2f} in " if found.any() else "") + _rate(found.tolist())
-
-    error = np.mean([published.l1_error(values["OTP-DAG"]) for values in published.TABLE3.values()])
-    yield Claim("Table 3: Poisson rates *", f"L1 {error:.2f}", result, rows)
-
-
-def _chorales(results: Path) -> Iterator[Claim]:
-    runs = Evidence(results, "figure5", "jsb", n_components=16)
-    likelihood = runs.row(
-        "Chorale likelihood close to MAP's (K=16; test nats per step)",
-        "a figure only",
-        ["test_nats"],
-        ["map"],
-        "within 0.5 nats of MAP",
-        lambda mean: [mean("otp_paper", "test_nats") <= mean("map", "test_nats") + 0.5],
+    cases = {case: runs for case, runs in cases.items() if runs.has("error", "otp_paper", "batch_em")}
+    truer = [runs.mean("otp_paper", "error") < runs.mean("batch_em", "error") for runs in cases.values()]
+    yield Verdict(
+        "A wrong mixture: truer than EM",
+        "Under a wrong model of a mixture, OTP-DAG finds truer means than EM."
+        + f" It does in {_rate(truer, 'cases')}." * bool(cases),
+        "a figure",
+        _rate(truer, "cases"),
+        _NO_NUMBER,
+        (holding(truer), "This experiment is in the paper's final version only.") if cases else (NOT_RUN, ""),
+        "the means are nearer the truth than EM's under wrong variances, wrong weights and both",
+        ". ".join(f"With {case}: {runs.account('{:.2f}', ['error'], ['batch_em'])}" for case, runs in cases.items()),
     )
-    text = f"Chorales: near MAP ({runs.short('map', '{:.2f}', 'test_nats')}) *"
-    yield Claim(text, "a figure", lambda method: runs.short(method, "{:.2f} nats", "test_nats"), [likelihood])
-    speed = runs.row(
-        "Shorter time than MAP (K=16; seconds)",
-        "about 180 s on a GPU, at every K",
-        ["seconds"],
-        ["map"],
-        "less time than our MAP needs to stop, on the same device; the paper's MAP is another implementation",
-        lambda mean: [mean("otp_paper", "seconds") < mean("map", "seconds")],
-    )
-    text = f"Sooner than MAP ({runs.short('map', '{:.0f} s', 'seconds')}), flat in K"
-    details = [speed, _constant_time(results)]
-    yield Claim(text, "180 s (GPU)", lambda method: runs.short(method, "{:.0f} s", "seconds"), details)
-
-
-def _constant_time(results: Path) -> Row:
-    """The paper's epochs are the same at every K, so the time of one epoch decides this."""
-    few, many = (Evidence(results, "figure5", "jsb", n_components=size) for size in (4, 64))
-    growth = {
-        method: many.seconds_per_epoch(method) / few.seconds_per_epoch(method)
-        for method in few.groups.keys() & many.groups.keys() & {*TRANSPORT, "map"}
-    }
-    text = defaultdict(lambda: "not run", {method: f"{ratio:.2f}×" for method, ratio in growth.items()})
-    row = {
-        "claim": "Constant time in K (seconds per epoch, K=64 over K=4)",
-        "published": "flat, on a GPU",
-        **{method: text[method] for method in TRANSPORT},
-        "baselines": f"map: {text['map']}",
-    }
-    if "otp_paper" not in growth:
-        return {**row, "verdict": NOT_RUN, "reason": "Needs otp_paper at K=4 and K=64."}
-    met = [growth["otp_paper"] <= 1.25, growth["otp_paper"] < growth.get("map", 0)]
-    device = many.groups["otp_paper"].first.environment.get("device")
-    return {**row, **judged(f"at most 1.25×, and less growth than MAP (device: {device})", met)}
-
-
-def _images(results: Path) -> Iterator[Claim]:
-    sets = {data: Evidence(results, "table4", data) for data in published.TABLE4}
-    rows = [
-        sets[data].row(
-            f"Better than VQ-VAE, with no codebook collapse ({data}; PSNR at 256 / perplexity)",
-            "; ".join(f"{name}: {scores[1]} / {scores[4]}" for name, scores in values.items()),
-            ["psnr_256", "perplexity"],
-            ["vqvae", "vqvae_ema"],
-            "a higher PSNR than vqvae, and a perplexity of at least 400",
-            lambda mean: [
-                mean("otp_paper", "psnr_256") > mean("vqvae", "psnr_256"),
-                mean("otp_paper", "perplexity") >= 400,
-            ],
-        )
-        for data, values in published.TABLE4.items()
-    ]
-    cifar, figure = sets["cifar10"], f"{published.TABLE4['cifar10']['OTP-DAG'][1]} dB"
-    text = f"Table 4: above VQ-VAE ({cifar.short('vqvae', '{:.1f} dB', 'psnr_256')})"
-    yield Claim(text, figure, lambda method: cifar.short(method, "{:.1f} dB", "psnr_256"), rows)
 
 
 def verdicts(results: Path) -> Report:
-    claims = [
-        each for part in (_theorems, _bars, _corpora, _rates, _chorales, _images, _mixtures) for each in part(results)
+    parts = _theorem1, _theorem_a2, _bars, _patterns, _corpora, _rates, _chorales, _images, _mixtures
+    rows = [verdict.row() for part in parts for verdict in part(results)]
+    claim, answers = (
+        Column("claim", "claim"),
+        [Column("number", "does the number match?"), Column("verdict", "does the claim hold?")],
+    )
+    brief = [claim, Column("published", "published"), Column("measured", "ours"), *answers]
+    detail = [
+        claim,
+        *answers,
+        Column("rule", "the claim holds if"),
+        Column("scores", "scores"),
+        Column("remarks", "remarks"),
     ]
     note = (
-        "As released is otp_paper, and decides the verdict; repaired is otp_amortised. A verdict that names epochs "
-        "holds for those alone: the paper has 1,000 on corpora and 100 on images. Baselines in parentheses are our "
-        "runs. Table 2 gives coherence / diversity. Bars are 10, chorales have 16 states, and images are CIFAR-10. "
-        "Theorem 1's repair is one joint backward map. Theorem A.2 is tried on a hidden coin, with our settings, since "
-        "the paper has none. *: we also ran the authors' own code, with like results."
+        "Ours is otp_paper, the authors' recipe as released. A number matches if it is within two standard deviations "
+        "of the published one, counting their spread and ours. A claim is judged against the paper's baselines, run by "
+        "us for the paper's epochs or until they stop changing. A run that is shorter than the paper's, on a subset or "
+        "with a smaller network decides neither. Table 2 gives coherence / diversity. Table 3 gives the median error, "
+        "and the runs that find every rate."
     )
-    details = [row for claim in claims for row in claim.details]
-    return Report(
-        "Verdicts",
-        [Panel("In detail", _DETAIL, details, "Each figure is a mean over n seeds, with its epochs.")],
-        brief=Panel("", _BRIEF, [claim.row() for claim in claims], note),
-    )
+    panels = [Panel("In detail", detail, rows, "Scores are means over seeds. otp_amortised is the recipe, repaired.")]
+    return Report("Verdicts", [*panels, authors_panel(results)], brief=Panel("", brief, rows, note))

@@ -18,13 +18,15 @@ def topic_grids(rows: Mapping[str, np.ndarray]) -> Figure:
         for label, topics in rows.items()
         for first in range(0, len(topics), _PER_LINE)
     ]
-    figure, axes = canvas(len(lines), 1, 9, 0.2 + 0.8 * len(lines))
+    figure, axes = canvas(len(lines), 1, 9, 0.9 + 0.8 * len(lines))
     for panel, (label, topics) in zip(axes.flat, lines, strict=True):
         side = math.isqrt(topics.shape[1])
         grids = np.pad(topics.reshape(-1, side, side), ((0, 0), (0, 0), (0, 1)), constant_values=np.nan)
-        panel.imshow(np.hstack(list(grids)), cmap="YlGnBu", vmin=0, vmax=1 / side)
+        image = panel.imshow(np.hstack(list(grids)), cmap="YlGnBu", vmin=0, vmax=1 / side)
         frameless(panel)
         panel.set_ylabel(literal(label), rotation=0, ha="right", va="center", fontsize=9)
+    thickness = {"shrink": 0.35, "aspect": 25, "fraction": 0.15 / len(lines), "pad": 0.1 / len(lines)}
+    figure.colorbar(image, ax=axes, location="bottom", extend="max", label="probability of the word", **thickness)
     return figure
 
 
