@@ -1,10 +1,11 @@
 """Rabiner's scaled forward-backward recursions, compiled for a CPU."""
 
-import numba
 import numpy as np
 
+from otpdag.core.compiling import compiled
 
-@numba.njit(cache=True, fastmath={"contract", "reassoc"}, error_model="numpy")
+
+@compiled(fastmath={"contract", "reassoc"}, error_model="numpy")
 def forward_backward(moves: np.ndarray, states: np.ndarray, continues: np.ndarray, pairs: np.ndarray) -> float:
     """Returns the log-likelihood, turns `states` into the posterior, and adds the expected moves to `pairs`.
 

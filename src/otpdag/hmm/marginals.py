@@ -2,10 +2,11 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
+
+from otpdag.core.compiling import compiled
 
 
 def marginals(moves: Tensor) -> Tensor:
@@ -33,7 +34,7 @@ class _InOrder(torch.autograd.Function):
         return states[:-1].unsqueeze(-1) * torch.from_numpy(to_each).unsqueeze(1)
 
 
-@numba.njit(cache=True)
+@compiled()
 def _carry(moves: np.ndarray) -> np.ndarray:
     n_steps, n_states, _ = moves.shape
     states = np.zeros((n_steps + 1, n_states), moves.dtype)
@@ -43,7 +44,7 @@ def _carry(moves: np.ndarray) -> np.ndarray:
     return states
 
 
-@numba.njit(cache=True)
+@compiled()
 def _carry_back(moves: np.ndarray, gradients: np.ndarray) -> np.ndarray:
     for step in range(len(moves) - 1, 0, -1):
         for before, state in np.ndindex(moves.shape[1:]):

@@ -4,11 +4,12 @@ At width 50, torch's own takes three times as long: most of it goes on dense inp
 Arrays are float32 and by (step, sequence, unit). Gates are in torch's order: admit, keep, offer, emit.
 """
 
-import numba
 import numpy as np
 from numpy.polynomial import Polynomial
 
-_compiled = numba.njit(cache=True, fastmath={"contract", "reassoc"}, error_model="numpy")
+from otpdag.core.compiling import compiled
+
+_compiled = compiled(fastmath={"contract", "reassoc"}, error_model="numpy")
 WIDTH = 50  # a constant, so that the loops over units unroll
 _KEEP, _OFFER, _EMIT = WIDTH, 2 * WIDTH, 3 * WIDTH
 _ONE, _HALF, _FLAT = np.float32(1), np.float32(0.5), np.float32(8.5)  # beyond which tanh is ±1
