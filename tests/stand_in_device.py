@@ -1,7 +1,8 @@
 """A second device for machines that have none.
 
 Its tensors say "meta" and keep their values on the CPU. As on CUDA, mixing them with CPU tensors raises. Whatever
-would make the host wait for a GPU is noted, with its line of otpdag.
+would make the host wait for a GPU is noted, with its line of otpdag. Every operation is noted too. An LSTM is one
+forward and one backward, as it is with cuDNN.
 """
 
 import traceback
@@ -17,6 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 DEVICE, aten = torch.device("meta"), torch.ops.aten
 waits: list[str] = []
+operations: list[str] = []
 
 _READ_VALUES = (aten._local_scalar_dense, aten.nonzero, aten.bincount, aten.unique_consecutive, aten.equal)
 _TAKE_HOST_INDICES = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
@@ -63,6 +65,7 @@ class _Operations(TorchDispatchMode):
         if not from_device and destination != DEVICE:
             return operation(*args, **kwargs)
 
+        operations.append(str(kind))
         indexes = kind in _TAKE_HOST_INDICES and isinstance(args[0], Remote)
         if from_device and kind is not aten.copy_ and not indexes:
             written = operation._schema.is_mutable and any(args[0] is each for each in local)
@@ -94,6 +97,21 @@ class _Sparse:
         return cls(function(*(each.held for each in args), **(kwargs or {})))
 
 
+class _Lstm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, options, *tensors):
+        operations.append("lstm")
+        ctx.inputs = inputs, state, cell, *weights = [tensor.held.detach().requires_grad_() for tensor in tensors]
+        with torch.enable_grad():
+            ctx.states = torch.lstm(inputs, (state, cell), weights, **options)[0]
+        return Remote(ctx.states.detach())
+
+    @staticmethod
+    def backward(ctx, to_states):
+        operations.append("lstm_backward")
+        return None, *map(Remote, torch.autograd.grad(ctx.states, ctx.inputs, to_states.held))
+
+
 class _Constructors(TorchFunctionMode):
     """These would make a true meta tensor, with no values, before any operation is dispatched."""
 
@@ -103,6 +121,8 @@ class _Constructors(TorchFunctionMode):
             return args[0].held.new_tensor(*args[1:], **kwargs).to(DEVICE)
         if function is torch.tensor and kwargs.get("device") == DEVICE:
             return function(*args, **kwargs | {"device": "cpu"}).to(DEVICE)
+        if function is torch.lstm and remote and kwargs:
+            return _Lstm.apply(kwargs, args[0], *args[1], *args[2]), None, None
         if function is torch.sparse_csr_tensor and remote:
             return _Sparse(function(*(each.held for each in args[:3]), *args[3:]))
         return function(*args, **kwargs)

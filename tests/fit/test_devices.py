@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import pytorch_lightning as pl
 import torch
-from stand_in_device import DEVICE, second_device, waits
+from stand_in_device import DEVICE, operations, second_device, waits
 
 from otpdag import DAG, HMM, BayesianNetwork, Bernoulli, BernoulliHMM, Gamma, ImageCodec, Normal, PoissonHMM
 from otpdag.fit.loop import train
@@ -14,13 +14,15 @@ from scripts.bench.curved_graphs import curved_graph
 
 class Watch(pl.Callback):
     def __init__(self):
-        self.waits = []
+        self.waits, self.operations = [], []
 
     def on_train_batch_end(self, trainer, learner, *_):
         self.waits.append(waits.copy())
+        self.operations.append(operations.copy())
         if learner.progress.step == 1:
             trainer.save_checkpoint("run.ckpt")
         waits.clear()
+        operations.clear()
 
 
 def test_the_stand_in_refuses_mixed_devices_and_counts_waits():
@@ -48,10 +50,31 @@ def test_a_fit_on_a_second_device_matches_the_cpu_resumes_and_seldom_waits(every
     np.testing.assert_allclose(remote.history()["loss"], local.history()["loss"], rtol=0.02)
     assert resumed.history().equals(remote.history())
     np.testing.assert_equal(estimator.adopt(resumed)._stored()[1], estimator.adopt(remote)._stored()[1])
-    # L-BFGS reads each trial of its line search.
-    needless = [each for each in watch.waits[3] if not each.startswith("fit/em")]
+    # L-BFGS reads each trial of its line search, and the simplex runs on the CPU.
+    needless = [each for each in watch.waits[3] if not each.startswith(("fit/em", "ot/exact"))]
     assert len(needless) <= 2 or estimator.recipes() is SEARCH, needless  # a function runs on the CPU
     assert not isinstance(estimator, ImageCodec) or needless == watch.waits[3]
+
+
+@pytest.mark.parametrize("name", ["bars", "topics"])
+def test_a_step_of_otp_paper_on_text_is_few_operations_and_its_transport_is_exact(tasks, name):
+    estimator, data = tasks[name]
+    local, remote = (estimator.set_params(method="otp_paper", max_steps=4).prepare(*data)[0] for _ in range(2))
+    train(local)
+    with second_device() as options:
+        train(remote, callbacks=[watch := Watch()], **options)
+    assert len(watch.operations[2]) <= 600 and {"lstm", "lstm_backward"} <= set(watch.operations[2])
+    assert sum(line.startswith("ot/exact") for line in watch.waits[2]) == 2  # the costs go, and the plan comes back
+    np.testing.assert_allclose(remote.history()["push_forward"], local.history()["push_forward"], rtol=1e-5)
+
+
+def test_images_are_encoded_and_decoded_without_tf32(tasks):
+    estimator, (images,) = tasks["images"]
+    estimator.set_params(method="vqvae", max_steps=1).fit(images)
+    allowed = set()
+    with torch.nn.modules.module.register_module_forward_hook(lambda *_: allowed.add(torch.backends.cudnn.allow_tf32)):
+        estimator.decode(estimator.encode(images))
+    assert allowed == {False}
 
 
 @pytest.mark.parametrize("kind", ["forward", "finished", "items", "switching"])

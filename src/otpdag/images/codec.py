@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from otpdag.errors import InputError
 from otpdag.images.codebook import nearest, nearest_mahalanobis
+from otpdag.images.metrics import full_precision
 from otpdag.images.networks import CODE_SIZE, STRIDE, Decoder, to_pixels
 
 _POSITIONS_PER_BLOCK = 1024
@@ -108,7 +109,8 @@ def _in_equal_blocks(
 ) -> Tensor:
     """Kernels round differently at different batch sizes, so every block is padded to the same size."""
     size, answers = max(1, _POSITIONS_PER_BLOCK // positions), []
-    for block in items.split(size):
-        padded = block[torch.arange(size) % len(block)].to(device)
-        answers.append(function(padded)[: len(block)].cpu())
+    with full_precision():
+        for block in items.split(size):
+            padded = block[torch.arange(size) % len(block)].to(device)
+            answers.append(function(padded)[: len(block)].cpu())
     return torch.cat(answers)

@@ -22,24 +22,26 @@ def exact(
 
     Shapes: cost (..., n, m), source (..., n), target (..., m).
     """
-    source, target = checked_marginals(cost, source, target)
-    n, m = cost.shape[-2:]
-    costs, sources, targets = (
-        tensor.detach().reshape(-1, *shape).cpu() for tensor, shape in ((cost, (n, m)), (source, (n,)), (target, (m,)))
-    )
+    on_host, (n, m), given = cost.detach().cpu(), cost.shape[-2:], (source, target)
+    source, target = checked_marginals(on_host, *(None if weights is None else weights.cpu() for weights in given))
+    costs, sources, targets = on_host.reshape(-1, n, m), source.detach().reshape(-1, n), target.detach().reshape(-1, m)
     guesses = _guessed_potentials(costs, sources, targets) if m >= _WIDE * n > _WIDE else torch.zeros_like(sources)
     plans, potentials = np.empty(costs.shape, costs.numpy().dtype), np.empty((len(costs), n + m))
     arrays = [each.contiguous().numpy() for each in (sources, targets, costs, guesses)]
     for index, (a, b, matrix, guess) in enumerate(zip(*arrays, strict=True)):
         plans[index], potentials[index, :n], potentials[index, n:] = _solve(a, b, matrix, guess, max_iterations)
-    plan, duals = torch.from_numpy(plans).to(cost).view(cost.shape), torch.from_numpy(potentials).to(source)
-    pairs = (source, duals[:, :n].reshape(source.shape)), (target, duals[:, n:].reshape(target.shape))
+    plan, duals = torch.from_numpy(plans).to(cost).view(cost.shape), torch.from_numpy(potentials).split([n, m], 1)
+    pairs = [
+        (checked.to(cost.device), dual.reshape(checked.shape).to(cost.device))
+        for weights, checked, dual in zip(given, (source, target), duals, strict=True)
+        if weights is not None
+    ]
     return Solution(envelope((plan * cost).sum((-2, -1)), *pairs).to(cost.dtype), plan)
 
 
 def solve_where_it_is(cost: Tensor, target: Tensor | None = None) -> Solution:
-    """Exact on a CPU. A GPU would idle through the simplex, and could not replay the step, so it uses `annealed`."""
-    return exact(cost, target=target) if cost.is_cpu else annealed(cost, target)
+    """Exact, but for a batch of problems on a GPU, which would idle while the simplex took them one by one."""
+    return exact(cost, target=target) if cost.is_cpu or cost.ndim == 2 else annealed(cost, target)
 
 
 def _guessed_potentials(costs: Tensor, sources: Tensor, targets: Tensor) -> Tensor:

@@ -18,14 +18,19 @@ def lstm_states(rows: Tensor, table: Tensor, gains: Tensor, biases: Tensor, weig
     """
     if table.is_cpu and table.dtype == torch.float32:
         return _Compiled.apply(rows, table, gains, biases, weight).flatten(1)
-    state = cell = weight.new_zeros(rows.shape[1], weight.shape[1])
-    states = []
-    for given in gains[:, None, None] * torch.embedding(table, rows) + biases.unsqueeze(1):
-        gates = torch.addmm(given, state, weight.T)
-        admit, keep, _, emit = gates.sigmoid().chunk(4, 1)
-        cell = torch.addcmul(keep * cell, admit, gates.chunk(4, 1)[2].tanh())
-        states.append(state := emit * cell.tanh())
-    return torch.cat(states, 1)
+    return _by_torch(gains[:, None, None] * torch.embedding(table, rows) + biases.unsqueeze(1), weight).flatten(1)
+
+
+def _by_torch(gates: Tensor, weight: Tensor) -> Tensor:
+    """torch's own LSTM, which on a GPU is one call of cuDNN. An identity matrix passes the inputs on to the gates."""
+    n_gates, size = weight.shape
+    zero, start = weight.new_zeros(n_gates), weight.new_zeros(1, gates.shape[1], size)
+    parts = torch.eye(n_gates, dtype=weight.dtype, device=weight.device), weight, zero, zero
+    # cuDNN wants the weights in one block of memory, and in this order.
+    blocks = torch.cat([part.flatten() for part in parts]).split([part.numel() for part in parts])
+    weights = [block.view_as(part) for block, part in zip(blocks, parts, strict=True)]
+    layout = {"has_biases": True, "num_layers": 1, "dropout": 0.0, "bidirectional": False, "batch_first": False}
+    return torch.lstm(gates, (start, start), weights, train=torch.is_grad_enabled(), **layout)[0].transpose(0, 1)
 
 
 class _Compiled(torch.autograd.Function):
