@@ -50,6 +50,7 @@ trainer:
   accelerator: cpu
   devices: 1
   num_nodes: 1
+  max_gpus: null  # one-GPU runs keep to the first N visible cards; null: to all of them. `make GPUS=N` sets it
   runs_per_gpu: 1  # how many one-GPU runs may share a card; `make GPUS=N` sets it
   precision: 32-true
   checkpoint_seconds: 30

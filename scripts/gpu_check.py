@@ -9,10 +9,12 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import cycle, product
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
 import pandas as pd
 import pytorch_lightning as pl
 import torch
@@ -23,21 +25,35 @@ from otpdag.app.cell import Cell, build_cell
 from otpdag.app.config import CONF
 from otpdag.errors import InputError, NotApplicableError
 from otpdag.fit.loop import device_options, torch_device, train
+from otpdag.fit.replay import CAPTURE_FAILED
 from otpdag.images import perceptual
 from otpdag.images.metrics import mean_score
 from otpdag.io.images import waves
 
 _TABLES = ("table1", "table2", "table3", "figure5", "table4", "networks")
-_STEPS = 8
+_STEPS = 12  # the first half warms up, and holds any capture; the second is timed
 _TOLERANCE = 0.25  # between mean losses; each device draws its own noise
+_REPLAY_TOLERANCE = 1e-3  # between each step's losses on one card, where only the order of sums may differ
+
+
+@dataclass
+class _Trial:
+    losses: np.ndarray
+    step_seconds: float
+    total_seconds: float  # that all the steps of one seed would take
+    replayed: bool
+    obstacle: str | None  # to a replay
 
 
 class _Stopwatch(pl.Callback):
     def __init__(self) -> None:
         self.times = [time.perf_counter()]
+        self.replayed, self.obstacle = False, None
 
-    def on_train_batch_end(self, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: pl.Trainer, module: Any, *_: Any) -> None:
         self.times.append(time.perf_counter())  # an early step reads its loss, and so has waited for the device
+        if module._replay:
+            self.replayed, self.obstacle = bool(module._replay.graphs), module._replay.obstacle
 
 
 def _composed(table: str, overrides: Sequence[str]) -> Any:
@@ -55,15 +71,32 @@ def _cells(table: str, overrides: Sequence[str]) -> Iterator[tuple[str, dict[str
         yield " ".join(chosen), cast(dict[str, Any], OmegaConf.to_container(parts, resolve=True))
 
 
-def _try(cell: Cell, device: str) -> tuple[float, float]:
-    """The mean loss of the first steps, and the seconds that all the steps of one seed would take."""
+def _try(cell: Cell, device: str, replay: bool = True) -> _Trial:
     estimator: Any = cell.estimator
     module, _ = estimator.prepare(*cell.task.training_data())
+    module.replays &= replay
     train(module, callbacks=[watch := _Stopwatch()], max_steps=_STEPS, **device_options(device))
     racing = module.settings.race_steps
     steps = racing + (module.max_steps - racing) / len(module.starts)  # in units of a step with every start
-    seconds = pd.Series(watch.times).diff().median() * steps * len(cell.task.training_sets())
-    return pd.DataFrame(module.progress.history)["loss"].mean(), seconds
+    durations = np.diff(watch.times)
+    seconds = float(np.median(durations[len(durations) // 2 :]))
+    losses = np.array([row["loss"] for row in module.progress.history])
+    return _Trial(losses, seconds, seconds * steps * len(cell.task.training_sets()), watch.replayed, watch.obstacle)
+
+
+def _check_cell(cell: Cell, device: str) -> tuple[bool, float, str]:
+    """Whether all is well, the seconds of one seed, and what was seen."""
+    expected, trial = _try(cell, "cpu").losses.mean(), _try(cell, device)
+    ok = math.isclose(trial.losses.mean(), expected, rel_tol=_TOLERANCE)
+    seen = f"loss {trial.losses.mean():.4g} on {device}, {expected:.4g} on the CPU; {1000 * trial.step_seconds:.3g} ms"
+    if not trial.replayed:
+        reason = f", since {trial.obstacle}" if trial.obstacle else ""
+        return ok and CAPTURE_FAILED not in reason, trial.total_seconds, f"{seen} a step, eager{reason}"
+    eager = _try(cell, device, replay=False)
+    gap = np.abs(trial.losses - eager.losses).max() / np.abs(eager.losses).mean()
+    seen += f" a step replayed, {1000 * eager.step_seconds:.3g} ms eager, and their losses differ by {gap:.1g}"
+    advice = "; OTPDAG_REPLAY=0 would be quicker" * (eager.step_seconds < trial.step_seconds)
+    return bool(ok and gap <= _REPLAY_TOLERANCE), trial.total_seconds, seen + advice
 
 
 def check_cells(tables: Sequence[str], devices: Sequence[str], overrides: Sequence[str]) -> pd.DataFrame:
@@ -73,10 +106,8 @@ def check_cells(tables: Sequence[str], devices: Sequence[str], overrides: Sequen
             seeds = config["budget"]["images"]["seeds"] if table == "table4" else config["budget"]["seeds"]
             row: dict[str, Any] = {"table": table, "hours": 0.0, "ok": True}
             try:
-                cell, device = build_cell(config), next(turns)
-                (expected, _), (loss, seconds) = (_try(cell, each) for each in ("cpu", device))
-                row.update(ok=math.isclose(loss, expected, rel_tol=_TOLERANCE), hours=seconds * seeds / 3600)
-                outcome = f"loss {loss:.4g} on {device}, {expected:.4g} on the CPU"
+                ok, seconds, outcome = _check_cell(build_cell(config), next(turns))
+                row.update(ok=ok, hours=seconds * seeds / 3600)
             except Exception as error:  # the other cells are still worth trying
                 row["ok"], outcome = isinstance(error, NotApplicableError), f"{type(error).__name__}: {error}"
             print(f"{'ok' if row['ok'] else 'FAILED'}: {table} {label}: {outcome}", flush=True)

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
@@ -56,16 +57,18 @@ def test_runs_spread_over_gpus_before_they_share_and_none_is_overbooked(tmp_path
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     monkeypatch.setattr("torch.cuda.get_device_properties", lambda index: SimpleNamespace(uuid=f"card{index}"))
 
-    def admitted(*wanted):
+    def admitted(*wanted, max_gpus=None):
         devices, trainer = [], {"accelerator": "cuda", "devices": 1, "num_nodes": 1, "precision": "32-true"}
         with ExitStack() as held, pytest.raises(ZeroDivisionError):  # the last has to wait
             for each in wanted:
-                devices += held.enter_context(hardware.claim(trainer | {"runs_per_gpu": each}))[1]["devices"]
+                share = {"runs_per_gpu": each, "max_gpus": max_gpus}
+                devices += held.enter_context(hardware.claim(trainer | share))[1]["devices"]
         return devices
 
     assert admitted(*[3] * 7) == [0, 1] * 3
     assert admitted(1, *[4] * 5) == [0, 1, 1, 1, 1]
     assert admitted(4, 4, 1) == [0, 1]
+    assert admitted(*[3] * 4, max_gpus=1) == [0] * 3
 
 
 @pytest.mark.parametrize(
@@ -181,8 +184,8 @@ def test_the_gpu_check_compares_estimates_and_fails_on_a_difference(capsys, monk
     gpu_check.main(command)
     *cells, table = (line.split() for line in capsys.readouterr().out.splitlines() if "table3" in line)
     assert [cell[0] for cell in cells] == ["ok:"] * 5 and table[1:3] == ["5", "5"] and float(table[3]) > 0
-    losses = iter([1.0, 2.0])
-    monkeypatch.setattr(gpu_check, "_try", lambda *_: (next(losses), 1))
+    losses = iter(np.array([[1.0], [2.0]]))
+    monkeypatch.setattr(gpu_check, "_try", lambda *_: gpu_check._Trial(next(losses), 1, 1, False, None))
     with pytest.raises(SystemExit, match="some checks failed"):
         gpu_check.main(["method=otp", *command])
     assert not gpu_check.check_networks(torch.device("cpu"), Path())

@@ -1,13 +1,21 @@
 """A replayed step is an eager one. A tape of torch's operations stands in for the CUDA graph."""
 
+import re
+import weakref
+from contextlib import contextmanager
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+import pytorch_lightning as pl
 import stand_in_device
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from otpdag.fit import replay
 from otpdag.fit.loop import train
+from scripts import gpu_check
 
 
 class Tape(TorchDispatchMode):
@@ -66,10 +74,8 @@ def fit(estimator, data, device, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "method", "batch_size"),
     [
-        ("bars", "otp_paper", 10),
-        ("topics", "otp_paper", 15),  # with a short last batch
         ("topics", "otp_amortised", 10),
-        ("topics", "prodlda", 10),
+        ("topics", "prodlda", 15),  # with a short last batch
         ("poisson", "otp_paper", None),
         ("images", "otp_paper", 3),
         ("images", "otp", 3),
@@ -92,6 +98,7 @@ def test_replayed_steps_give_the_eager_fit(tasks, name, method, batch_size, monk
         ("chorales", {"batch_size": 1}, "differ in shape"),
         ("poisson", {"cost": lambda value, law: (value - law.mean).abs()}, "code of your own"),
         ("poisson", {"divergence": "sinkhorn"}, "reads a value from the device"),
+        ("bars", {}, "reads a value from the device"),
     ],
 )
 def test_a_step_that_cannot_be_captured_runs_eagerly_with_a_note(tasks, name, settings, reason, monkeypatch):
@@ -104,3 +111,71 @@ def test_a_step_that_cannot_be_captured_runs_eagerly_with_a_note(tasks, name, se
             monkeypatch,
         )
     assert len(history) == 5 and not device.captures
+
+
+class FrozenDevice(TapedDevice):
+    def capture(self, step):
+        return step(), lambda: None
+
+
+class FailingDevice(TapedDevice):
+    def capture(self, step):
+        raise RuntimeError("operation not permitted")
+
+
+@pytest.mark.parametrize(
+    ("device", "verdict", "way"),
+    [
+        (TapedDevice, "ok", "a step replayed.*differ by 0"),
+        (FrozenDevice, "FAILED", "a step replayed"),
+        (FailingDevice, "FAILED", "eager, since the capture failed"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:This step runs kernel by kernel")
+def test_the_gpu_check_reports_the_way_and_fails_on_a_bad_replay(device, verdict, way, monkeypatch, capsys):
+    monkeypatch.setattr(replay, "device_for", lambda _: device())
+    cell = ["method=otp_paper", "data=generated_counts", "task.stay_probability=0.95"]
+    gpu_check.check_cells(["table3"], ["cpu"], cell)
+    assert re.match(f"{verdict}: .*{way}", capsys.readouterr().out)
+
+
+def test_a_fit_that_fails_frees_its_graphs(tasks, monkeypatch):
+    monkeypatch.setattr(replay, "device_for", lambda _: TapedDevice())
+    estimator, data = tasks["poisson"]
+    module, graphs = estimator.set_params(method="otp_paper").prepare(*data)[0], []
+
+    def fail(trainer, module, *_):
+        if module._replay.graphs:
+            graphs.append(weakref.ref(module._replay))
+            raise FloatingPointError
+
+    with pytest.raises(FloatingPointError):
+        train(module, callbacks=[pl.callbacks.LambdaCallback(on_train_batch_end=fail)])
+    assert graphs[0]() is None
+
+
+def test_a_failed_capture_restores_the_stream_and_replay_can_be_turned_off(monkeypatch):
+    cuda = SimpleNamespace(stream="default")
+
+    @contextmanager
+    def on_stream(stream):
+        before, cuda.stream = cuda.stream, stream
+        try:
+            yield
+        finally:
+            cuda.stream = before
+
+    @contextmanager
+    def graph(_, stream):
+        cuda.stream = stream
+        yield
+        raise RuntimeError("capture_end")  # as torch's does, before it leaves the stream
+
+    parts = {"Stream": object, "CUDAGraph": Tape, "current_stream": lambda: cuda.stream}
+    for name, part in (parts | {"stream": on_stream, "graph": graph}).items():
+        monkeypatch.setattr(torch.cuda, name, part)
+    with pytest.raises(RuntimeError, match="capture_end"):
+        replay.device_for(torch.device("cuda")).capture(list)
+    assert cuda.stream == "default"
+    monkeypatch.setenv("OTPDAG_REPLAY", "0")
+    assert replay.device_for(torch.device("cuda")) is None

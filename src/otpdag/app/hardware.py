@@ -27,7 +27,7 @@ from otpdag.fit.loop import device_options, torch_device
 _PRECISIONS = ("32-true", "bf16-mixed")
 _LOCKS_PER_GPU = 16
 _OWN_KEYS = {
-    *("_target_", "accelerator", "devices", "num_nodes", "precision", "runs_per_gpu"),
+    *("_target_", "accelerator", "devices", "num_nodes", "precision", "max_gpus", "runs_per_gpu"),
     *("checkpoint_seconds", "log_every_n_steps", "val_check_interval"),
 }
 
@@ -127,6 +127,8 @@ def claim(trainer: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     if trainer["precision"] not in _PRECISIONS:
         raise unknown("trainer.precision", trainer["precision"], _PRECISIONS)
     check_whole("trainer.runs_per_gpu", trainer["runs_per_gpu"])
+    if trainer["max_gpus"] is not None:
+        check_whole("trainer.max_gpus", trainer["max_gpus"])
     if trainer["runs_per_gpu"] > _LOCKS_PER_GPU:
         raise InputError(f"trainer.runs_per_gpu can be {_LOCKS_PER_GPU} at most.")
     kind, options = torch_device(trainer["accelerator"]).type, {"precision": trainer["precision"]}
@@ -143,8 +145,9 @@ def claim(trainer: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     elif kind == "cpu":
         yield kind, {**options, **device_options(kind)}
     else:
+        locks = user_cache_path("otpdag") / "gpus"
         # By UUID, since every job may see its GPUs under different numbers.
         gpus = [str(torch.cuda.get_device_properties(index).uuid) for index in range(torch.cuda.device_count())]
-        with claim_slot(gpus, user_cache_path("otpdag") / "gpus", trainer["runs_per_gpu"]) as index:
+        with claim_slot(gpus[: trainer["max_gpus"]], locks, trainer["runs_per_gpu"]) as index:
             yield f"cuda:{index}", {**options, **device_options(f"cuda:{index}")}
             torch.cuda.empty_cache()

@@ -3,6 +3,8 @@
 The optimiser stays outside the graph, so that schedules, clipping and any update rule work as they do on a CPU.
 """
 
+import gc
+import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable
@@ -11,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+CAPTURE_FAILED = "the capture failed"
 _EAGER_STEPS = 3  # before a capture: they fill caches, and show whether the step waits for the device
 
 
@@ -35,24 +38,32 @@ class Device:
 
     def capture(self, step: Callable[[], Any]) -> tuple[Any, Callable[[], None]]:
         """The step's result, and a call that computes it, in place. Each draws from the generator's present seed."""
+        gc.collect()  # an earlier graph that was freed during this capture would spoil it (pytorch/pytorch#161037)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=self.stream):
+        # If a capture fails, torch does not leave the side stream.
+        with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph, stream=self.stream):
             return step(), graph.replay
 
 
 def device_for(device: torch.device) -> Device | None:
-    return Device() if device.type == "cuda" else None
+    """None where steps run kernel by kernel: on a CPU, or under OTPDAG_REPLAY=0."""
+    return Device() if device.type == "cuda" and os.environ.get("OTPDAG_REPLAY") != "0" else None
 
 
 class Replay:
     """Runs `step(batch)`, from a graph wherever it has met the same shape of batch and the same `key` before."""
 
     def __init__(self, device: Device, obstacle: str | None) -> None:
-        self.device, self.possible = device, True
+        self.device = device
+        self.obstacle: str | None = None
         self.met: Counter[Hashable] = Counter()
         self.graphs: dict[Hashable, tuple[Any, Any, Callable[[], None]]] = {}
         if obstacle:
             self._give_up(obstacle)
+
+    @property
+    def possible(self) -> bool:
+        return self.obstacle is None
 
     def __call__(self, step: Callable[[Any], Any], batch: Any, key: Hashable, unchanging: bool) -> Any:
         if self.possible and not (isinstance(batch, Tensor) or unchanging):
@@ -71,7 +82,7 @@ class Replay:
             try:
                 self.graphs[key] = held, *self.device.capture(lambda: step(held))
             except RuntimeError as error:
-                self._give_up(f"the capture failed ({error!s:.200})")
+                self._give_up(f"{CAPTURE_FAILED} ({error!s:.200})")
                 return step(batch)
         held, result, replay = self.graphs[key]
         if isinstance(batch, Tensor):
@@ -80,5 +91,5 @@ class Replay:
         return result
 
     def _give_up(self, reason: str) -> None:
-        self.possible, self.graphs = False, {}
+        self.obstacle, self.graphs = reason, {}
         warnings.warn(f"This step runs kernel by kernel, and not as a CUDA graph: {reason}.", stacklevel=2)
