@@ -189,7 +189,8 @@ class Job:
             interval = trainer["val_check_interval"] or math.ceil(module.max_steps / _VALIDATION_POINTS)
             options.update(limit_val_batches=1, val_check_interval=min(interval, module.max_steps))
         added = {key: built(value) for key, value in hardware.added(trainer).items()}
-        train(module, self._checkpoint(name), get_class(trainer["_target_"]), **options | added)
+        checkpoint = self.folder / f"{name}.ckpt" if options["enable_checkpointing"] else None
+        train(module, self._checkpoint(name), get_class(trainer["_target_"]), checkpoint, **options | added)
         return module
 
     def _checkpoint(self, name: str) -> Path | None:

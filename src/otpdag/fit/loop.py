@@ -3,7 +3,6 @@
 import logging
 import re
 import signal
-import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from otpdag.errors import InputError
 from otpdag.fit.checkpoints import SafeCheckpoints
 from otpdag.fit.learner import Learner
+from otpdag.fit.signals import CheckpointOnSignal
 
 _BARE: dict[str, Any] = {
     "max_epochs": -1,  # the module stops the fit
@@ -31,28 +31,28 @@ _BARE: dict[str, Any] = {
 }
 
 
-class _LauncherHandlesTermination(pl.Callback):
-    """Lightning ends a fit on SIGTERM. A launcher with a handler of its own, as submitit has, requeues it instead."""
-
-    def setup(self, *_: Any, **__: Any) -> None:
-        self.handler = signal.getsignal(signal.SIGTERM)
-
-    def on_train_start(self, *_: Any) -> None:
-        if callable(self.handler) and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, self.handler)
-
-
 def train(
-    learner: Learner, resume: Path | None = None, make_trainer: Callable[..., pl.Trainer] = pl.Trainer, **options: Any
+    learner: Learner,
+    resume: Path | None = None,
+    make_trainer: Callable[..., pl.Trainer] = pl.Trainer,
+    checkpoint: Path | None = None,
+    **options: Any,
 ) -> None:
-    """Train to the last step, and leave the learner on the CPU. `options` are the Trainer's."""
+    """Train to the last step, and leave the learner on the CPU. `options` are the Trainer's.
+
+    `checkpoint` is written when a signal warns that the process is about to end.
+    """
     # One process is no cluster's rank, whatever Slurm's variables say.
     plugins = [SafeCheckpoints(), *([] if "strategy" in options else [LightningEnvironment()])]
-    with _quiet(), _plain_interrupts(), torch.enable_grad():
-        options["callbacks"] = [*options.get("callbacks", ()), _LauncherHandlesTermination()]
+    with _quiet(), _plain_interrupts(checkpoint), torch.enable_grad():
+        options["callbacks"] = [*options.get("callbacks", ()), CheckpointOnSignal(checkpoint)]
         trainer = make_trainer(**{**_BARE, **options, "plugins": [*plugins, *options.get("plugins", ())]})
         learner.check_trainer(trainer)
-        trainer.fit(learner, datamodule=learner.batches, ckpt_path=resume)
+        try:
+            trainer.fit(learner, datamodule=learner.batches, ckpt_path=resume)
+        except BaseException:
+            learner.teardown("fit")  # which frees its CUDA graphs, and which Lightning skips after an error
+            raise
 
 
 def torch_device(device: str | torch.device) -> torch.device:
@@ -94,7 +94,7 @@ def _quiet() -> Iterator[None]:
 
 
 @contextmanager
-def _plain_interrupts() -> Iterator[None]:
+def _plain_interrupts(checkpoint: Path | None) -> Iterator[None]:
     """Lightning turns Ctrl-C into an exit that ignores further ones, and SIGTERM into an exit that reports success."""
     on_interrupt = signal.getsignal(signal.SIGINT)
     try:
@@ -104,5 +104,6 @@ def _plain_interrupts() -> Iterator[None]:
             signal.signal(signal.SIGINT, on_interrupt)
             raise error.__context__ from None
         if error.code is None:
-            raise SystemExit("error: stopped by SIGTERM. Repeat the command to resume it.") from error
+            advice = " Repeat the command to resume it." if checkpoint and checkpoint.exists() else ""
+            raise SystemExit(f"error: stopped by SIGTERM.{advice}") from error
         raise
