@@ -17,7 +17,7 @@ ifdef SLURM
   launch = hydra/launcher=submitit_slurm $(if $(GPUS),trainer=gpu hydra.launcher.gpus_per_node=1 hydra.launcher.array_parallelism=$(GPUS)) \
     hydra.launcher.cpus_per_task=$(CORES) hydra.launcher.mem_gb=$(MEMORY) hydra.launcher.timeout_min=1440 hydra.launcher.max_num_timeout=30
 else ifdef GPUS
-  launch = trainer=gpu trainer.runs_per_gpu=$(per_gpu) hydra/launcher=joblib hydra.launcher.n_jobs=$(shell expr $(GPUS) \* $(per_gpu))
+  launch = trainer=gpu trainer.max_gpus=$(GPUS) trainer.runs_per_gpu=$(per_gpu) hydra/launcher=joblib hydra.launcher.n_jobs=$(shell expr $(GPUS) \* $(per_gpu))
 else ifneq ($(JOBS),1)
   launch = hydra/launcher=joblib hydra.launcher.n_jobs=$(JOBS)
 endif
@@ -45,7 +45,7 @@ report = $(BIN)/otpdag-report $@ --results $(RESULTS) --budget $(BUDGET) || fail
 
 TABLES := table1 table2 table3 table4 uneven earthquakes networks
 FIGURES := figure1 figure2 figure3 figure4 figure5
-.PHONY: help setup test lint all $(TABLES) $(FIGURES) ablation ladder transport presence mixture theorem bench unseen curved simulators settings classics report verify reference dashboard gpu-check check-install check-lowest
+.PHONY: help setup test lint all $(TABLES) $(FIGURES) ablation ladder transport presence mixture theorem bench unseen curved simulators settings classics report verify reference dashboard gpu-check check-slurm check-install check-lowest
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z].*## / {printf "  %-14s %s\n", $$1, $$2}' Makefile
@@ -181,6 +181,9 @@ dashboard: $(NEEDED) ## save a W&B view of each experiment that has records
 
 gpu-check: $(NEEDED) ## run every task briefly on each GPU, compare with the CPU, and estimate BUDGET=paper
 	$(BIN)/python -m scripts.gpu_check $(ARGS)
+
+check-slurm: $(NEEDED) .venv/with-slurm ## start a private Slurm here, and check that a requeued run resumes to the unbroken result
+	$(BIN)/python -m scripts.check_slurm
 
 check-install: ## install from a wheel and from git, with no extras, and make Table 1
 	PYTHON=$(PYTHON) scripts/check_install.sh

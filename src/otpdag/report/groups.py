@@ -180,6 +180,9 @@ def varied(groups: Sequence[Group]) -> list[str]:
     resolved = [bool(group.complete or group.first.data_checksum) for group in groups]
 
     def differs(key: str) -> bool:
+        if key == "code":  # a digest of the user's code, worth naming only where nothing else tells two runs apart
+            without_code = split(settings, lambda values: sorted((values | {key: None}).items()))
+            return len(without_code) < len(split(settings, dict))
         values = [each.get(key) for each, known in zip(settings, resolved, strict=True) if known or key in each]
         return key in parts or len(set(map(repr, values))) > 1
 
