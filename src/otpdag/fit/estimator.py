@@ -206,10 +206,10 @@ class Estimator(BaseEstimator, ABC):
 
     def _fit(self, *data: Any) -> Self:
         options = device_options(self.device)
-        module, _ = self._prepare(*data)
         with seeded(0):
+            module, _ = self._prepare(*data)
             train(module, enable_progress_bar=self.verbose, **options)
-        return self.adopt(module)
+            return self.adopt(module)
 
     @torch.no_grad()
     def _take_from(self, module: Any) -> None:

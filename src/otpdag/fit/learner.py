@@ -44,6 +44,13 @@ class Progress:
     best_weights: list[Tensor] = field(default_factory=list)
 
 
+class _TeardownOnError(pl.Callback):
+    """Lightning skips `teardown` after an error. A CUDA graph that is freed later can spoil the next fit's capture."""
+
+    def on_exception(self, trainer: pl.Trainer, module: pl.LightningModule, exception: BaseException) -> None:
+        module.teardown("fit")
+
+
 class Learner(pl.LightningModule, ABC):
     """Trains every start on the same batches until their race ends, and then only the winner.
 
@@ -146,6 +153,9 @@ class Learner(pl.LightningModule, ABC):
         optimiser: Any = make(grouped, lr=self.settings.learning_rate or 0.0)
         optimiser._step_supports_amp_scaling = False  # or Lightning refuses to clip a fused one in mixed precision
         return optimiser
+
+    def configure_callbacks(self) -> pl.Callback:
+        return _TeardownOnError()
 
     def on_train_start(self) -> None:
         if self.replays and (device := replay.device_for(self.device)):
