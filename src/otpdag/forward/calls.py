@@ -85,7 +85,9 @@ class Simulator:
         """Parallel calls, in order. One beyond the limit gives None. So does one that fails, noted in `failures`."""
         allowed = int(min(len(points), self.calls_left))
         calls = [(point, n_rows, int(seed), os.getpid()) for point, seed in zip(points[:allowed], seeds, strict=False)]
-        for answer in Parallel(self.n_jobs, backend="loky", return_as="generator")(delayed(self._attempt)(*each) for each in calls):
+        for answer in Parallel(self.n_jobs, backend="loky", return_as="generator")(
+            delayed(self._attempt)(*each) for each in calls
+        ):
             self.n_calls += 1
             if self.bar is not None:
                 self.bar.update()

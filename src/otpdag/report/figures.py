@@ -113,13 +113,15 @@ def figure5a(groups: list[Group]) -> Figures:
         record = sorted(held, key=lambda each: each.metrics.get("l1") or 0)[len(held) // 2]
         successes = f"{sum(group.values('found')):.0f} of {len(group.complete)} seeds find every rate"
         length = epochs_text(group.mean("epochs"))
-        remarks.append(f"{name} ran {length}, and {successes}; seed {record.seed} has the median error of {len(held)}.")
+        remarks.append(
+            f"{name} ran {length}, and {successes}; seed {record.seed} is the median of {len(held)} by error."
+        )
         panels[f"{name}: the backward map's most probable states"] = np.array(record.details["backward"])
         panels[f"{name}: the Viterbi path"] = np.array(record.details["viterbi"])
     if not panels:
         return {}
     figure = segmentations(np.array(record.details["counts"]), panels)
-    return {"figure5a": stamped(figure, shown, f"{record.data_label}, stay probability 0.95", remark=" ".join(remarks))}
+    return {"figure5a": stamped(figure, shown, "States at a stay probability of 0.95", remark=" ".join(remarks))}
 
 
 def figure5b(groups: list[Group]) -> Figures:

@@ -161,7 +161,7 @@ def _corpora(results: Path) -> Iterator[Verdict]:
 
 
 def _rates(results: Path) -> Iterator[Verdict]:
-    """All stay probabilities together. Failed seeds count, through the median and the rate of success."""
+    """The figures pool all stay probabilities. Failed seeds count, through the median and the rate of success."""
     cells = [Evidence(results, "table3", "paper_counts", stay_probability=stay) for stay in published.TABLE3]
     cells = [runs for runs in cells if runs.has("l1", "otp_paper", "map")]
     theirs = mean_and_sd([published.l1_error(methods["OTP-DAG"]) for methods in published.TABLE3.values()])
@@ -173,8 +173,9 @@ def _rates(results: Path) -> Iterator[Verdict]:
         )
         ours = median_and_sd(errors["otp_paper"])
         met = [
-            ours.mean <= np.median(errors["map"]) + _NEAR_RATE,
-            np.mean(successes["otp_paper"]) >= np.mean(successes["map"]),
+            np.median(runs.values("otp_paper", "l1")) <= np.median(runs.values("map", "l1")) + _NEAR_RATE
+            and runs.mean("otp_paper", "found") >= runs.mean("map", "found")
+            for runs in cells
         ]
         smallest = max(cells, key=lambda runs: len(runs.shortfalls("otp_paper")))
         claim = smallest.claim("l1", ["map"], [*map(bool, met)])
@@ -185,7 +186,11 @@ def _rates(results: Path) -> Iterator[Verdict]:
             f"{np.mean(values):.2f}, and finds every rate in {_rate(successes[name], 'runs')}"
             for name, values in errors.items()
         ]
-    rule = f"the median error is at most {_NEAR_RATE} above MAP's, and all four rates are found as often"
+        scores.append(f"OTP-DAG does as well as MAP at {_rate([*map(float, met)], 'stay probabilities')}")
+    rule = (
+        f"at every stay probability, the median error is at most {_NEAR_RATE} above MAP's, and all four rates are "
+        "found as often"
+    )
     finding = " ".join(["OTP-DAG estimates Poisson rates as well as MAP (Table 3).", *(f"{text}." for text in scores)])
     title = "Table 3: rates as good as MAP's"
     yield Verdict(title, finding, f"L1 {theirs.mean:.2f}", measured, number, claim, rule, "; ".join(scores))
