@@ -1,6 +1,7 @@
 """A model's free parameters, one number at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,14 +23,26 @@ class Coordinate:
         return float(self.tensor.data.view(-1)[self.index])
 
 
+@contextmanager
+def displaced(coordinates: Sequence[Coordinate], steps: np.ndarray) -> Iterator[None]:
+    def place(values: np.ndarray) -> None:
+        for coordinate, value in zip(coordinates, values, strict=True):
+            coordinate.tensor.data.view(-1)[coordinate.index] = value
+
+    origin = np.array([coordinate.value for coordinate in coordinates])
+    place(origin + steps)
+    try:
+        yield
+    finally:
+        place(origin)
+
+
 def difference(function: Callable[[], np.ndarray], coordinates: Sequence[Coordinate], steps: np.ndarray) -> np.ndarray:
     """Half the change of a function, from a step back in all these coordinates to a step ahead."""
-    values, found = np.array([each.value for each in coordinates]), []
-    for way in (1, -1, 0):
-        for each, value in zip(coordinates, values + way * steps, strict=True):
-            each.tensor.data.view(-1)[each.index] = value
-        found += [function()] if way else []
-    return (found[0] - found[1]) / 2
+    with displaced(coordinates, steps):
+        ahead = function()
+    with displaced(coordinates, -steps):
+        return (ahead - function()) / 2
 
 
 def free_masks(mechanism: nn.Module) -> Iterator[tuple[Tensor, Tensor, bool]]:

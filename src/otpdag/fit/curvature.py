@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import networkx as nx
@@ -26,6 +27,8 @@ class Reading:
 
 @dataclass(frozen=True)
 class Likelihood:
+    """The tables of `model` are in standardised units, so that no step or threshold depends on the user's."""
+
     model: nn.Module
     readings: Sequence[Reading]
     backward: Callable[[], None]  # adds the gradient of the whole negative log-likelihood to each `grad`
@@ -47,6 +50,22 @@ def interactions(likelihood: Likelihood, coordinates: Sequence[Coordinate]) -> t
     return owners, links.tocsr()
 
 
+def gradients(likelihood: Likelihood, coordinates: Sequence[Coordinate]) -> np.ndarray:
+    """Of the negative log-likelihood and of the negative log-priors, (2, coordinates)."""
+    likelihood.model.zero_grad()
+    likelihood.backward()
+    priors = {
+        id(table.natural): table.family.prior_gradient(table).detach().flatten() * likelihood.n_data
+        for table in tables_of(likelihood.model)
+        if table.slopes is None and table.family.support in ("labels", "bits")
+    }
+    own = {id(each): each.grad.flatten() for each in likelihood.model.parameters() if each.grad is not None}
+    parts = [{key: each.tolist() for key, each in found.items()} for found in (own, priors)]
+    return np.array(
+        [[part[id(c.tensor)][c.index] if id(c.tensor) in part else 0.0 for c in coordinates] for part in parts]
+    )
+
+
 def curvatures(
     likelihood: Likelihood, coordinates: Sequence[Coordinate], owners: np.ndarray, links: sparse.csr_array
 ) -> tuple[np.ndarray, sparse.csr_array, sparse.csr_array]:
@@ -54,21 +73,7 @@ def curvatures(
 
     Coordinates that change no gradient in common move together (Curtis et al. 1974), so a sparse graph takes few.
     """
-
-    def gradients() -> np.ndarray:
-        likelihood.model.zero_grad()
-        likelihood.backward()
-        priors = {
-            id(table.natural): table.family.prior_gradient(table).detach().flatten() * likelihood.n_data
-            for table in tables_of(likelihood.model)
-            if table.slopes is None and table.family.support in ("labels", "bits")
-        }
-        own = {id(each): each.grad.flatten() for each in likelihood.model.parameters() if each.grad is not None}
-        parts = [{key: each.tolist() for key, each in found.items()} for found in (own, priors)]
-        return np.array(
-            [[part[id(c.tensor)][c.index] if id(c.tensor) in part else 0.0 for c in coordinates] for part in parts]
-        )
-
+    slopes = partial(gradients, likelihood, coordinates)
     colours, size = nx.greedy_color(nx.from_scipy_sparse_array(links @ links)), len(coordinates)
     turns = pd.DataFrame(
         {"colour": [colours[each] for each in owners], "slot": pd.Series(owners).groupby(owners).cumcount()}
@@ -76,12 +81,12 @@ def curvatures(
     steps, found = np.full(size, 1e-4), [sparse.lil_array((size, size)) for _ in range(2)]
     for places in turns.groupby(["colour", "slot"]).indices.values():
         moved = [coordinates[each] for each in places]
-        change = difference(gradients, moved, steps[places])
+        change = difference(slopes, moved, steps[places])
         longest = 1e-2 * np.abs([each.value for each in moved]).clip(1)
         suitable = np.minimum(1e-3 / np.sqrt(np.abs(change[0, places] / steps[places]).clip(1e-300)), longest)
         if (unsuited := (steps[places] < 0.01 * suitable) | (steps[places] > 30 * suitable)).any():
             steps[places[unsuited]] = suitable[unsuited]
-            change = difference(gradients, moved, steps[places])
+            change = difference(slopes, moved, steps[places])
         for place in places:
             felt = np.flatnonzero(np.isin(owners, links[[owners[place]]].indices))
             for matrix, each in zip(found, change, strict=True):

@@ -9,8 +9,8 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from otpdag.core.families.table import tables_of
 from otpdag.errors import InputError
+from otpdag.fit.boundaries import collapsed, directions_of_recession, flat
 from otpdag.fit.coordinates import Coordinate, coordinates_of, difference
 from otpdag.fit.curvature import Likelihood, Reading, curvatures, interactions, scores_of
 
@@ -38,16 +38,11 @@ def standard_errors(likelihood: Likelihood) -> pd.DataFrame:
     if len(blocks) and (size := np.bincount(blocks).max()) > MOST_PARAMETERS:
         raise InputError(f"The model has {size:,} linked parameters, and summary() takes up to {MOST_PARAMETERS:,}.")
     steps, information, prior = curvatures(likelihood, coordinates, owners, links)
-    flat = information.diagonal() < 0.05 + 0.2 * min(likelihood.smoothing, 1)
-    collapsed = {id(each): bool(each.collapsed()) for each in tables_of(likelihood.model)}
-    edge = np.array(
-        [
-            (own and each.logarithmic) or collapsed.get(id(each.mechanism))
-            for own, each in zip(flat, coordinates, strict=True)
-        ],
-        bool,
-    )
+    edge = flat(likelihood, coordinates, information.diagonal()) | collapsed(coordinates)
     information += prior
+    receding = directions_of_recession(likelihood, coordinates, information, np.where(edge, -1, owners))
+    alone = np.abs(receding).max(0, initial=0) > 0.99
+    edge |= (np.abs(receding[:, alone]) > 0.99).any(1)
     units = np.sqrt(np.abs(information.diagonal())).clip(1e-150)
     parts, places = [(np.zeros((edge.sum(),) * 2), np.zeros((edge.sum(), 0)))], [np.flatnonzero(edge)]
     for block in np.unique(blocks[~edge]):
@@ -64,6 +59,8 @@ def standard_errors(likelihood: Likelihood) -> pd.DataFrame:
     covariance, open_directions = (
         sparse.csr_array(sparse.block_diag(each))[order] for each in zip(*parts, strict=True)
     )
+    receding = receding[:, ~alone] * units[:, None]
+    open_directions = sparse.hstack([open_directions, receding / np.linalg.norm(receding, axis=0)], format="csr")
     return delta_errors(
         likelihood.readings, Uncertainty(coordinates, steps, units, edge, covariance[:, order], open_directions)
     )

@@ -1,5 +1,6 @@
 """What a statistician reports of a model that has a likelihood."""
 
+import inspect
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -64,8 +65,15 @@ class LikelihoodEstimator(Estimator):
         """
         check_is_fitted(self)
         check_level(level)
-        if data or hasattr(self, "_training"):
-            self._errors = self._standard_errors(*data, **options)
+        given = inspect.signature(self._total).bind_partial(*data, **options).arguments
+        given = {name: value for name, value in given.items() if value is not None}
+        if given and (first := next(iter(inspect.signature(self._total).parameters))) not in given:
+            raise InputError(
+                f"{' and '.join(given)} needs the rows that it describes: summary({first}, {next(iter(given))}=...). "
+                "With no argument, summary() takes the data as `fit` had them."
+            )
+        if given or hasattr(self, "_training"):
+            self._errors = self._standard_errors(*([given.pop(first)] if given else []), **given)
         elif getattr(self, "_errors", None) is None:
             raise InputError("A model file holds no data. Pass those that it was fitted to, as in summary(frame).")
         estimate, error, link, freedom = (self._errors[name].to_numpy() for name in ("estimate", "se", "link", "df"))

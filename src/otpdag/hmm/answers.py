@@ -1,10 +1,11 @@
 """What a fitted chain says of a series. Its emissions are in the user's units."""
 
-from collections.abc import Sequence
+from copy import deepcopy
 from functools import partial
 
 import pandas as pd
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from otpdag.core.costs import log_loss
@@ -16,11 +17,12 @@ from otpdag.core.model import Weights
 from otpdag.fit.curvature import Likelihood, Reading
 from otpdag.hmm import recursions
 from otpdag.hmm.emissions import Emission
+from otpdag.hmm.layout import Layout
 from otpdag.hmm.model import Chain, HiddenMarkovModel
 from otpdag.hmm.otp import PathCoupling
 from otpdag.hmm.sequences import Sequences
 
-_MOST_SCORED_STEPS = 5000
+_MOST_TERMS = 5000
 
 
 @torch.no_grad()
@@ -63,16 +65,22 @@ def _moments(emission: Emission, table: Table, plan: Tensor, regressors: Tensor)
     return torch.cat(means), torch.cat(spreads)
 
 
-def readings(model: HiddenMarkovModel, covariates: dict[str, Variable]) -> list[Reading]:
+def readings(model: HiddenMarkovModel, covariates: dict[str, Variable], standardised: bool = False) -> list[Reading]:
+    """In the user's units, even of a model that is `standardised`."""
     chain, link = model.mechanisms["Z"], "identity" if covariates else "logit"
 
     def start() -> pd.DataFrame:
         return pd.DataFrame(chain.log_probabilities()[-1:].exp().detach().numpy())
 
+    def emitted(emission: Emission, table: Table) -> pd.DataFrame:
+        if standardised:
+            emission.rescale(table := deepcopy(table), to_users=True)
+        return emission.readable(table)
+
     return [
         Reading("start", [chain], start, lambda frame: ["logit"] * frame.shape[1]),
         Reading("transition", [chain], partial(_transitions, chain, covariates), lambda frame: [link] * frame.shape[1]),
-        *(Reading(each.name, [table], partial(each.readable, table), each.links) for each, table in model.emitters()),
+        *(Reading(each.name, [table], partial(emitted, each, table), each.links) for each, table in model.emitters()),
     ]
 
 
@@ -85,12 +93,12 @@ def _transitions(chain: Chain, covariates: dict[str, Variable]) -> pd.DataFrame:
     return coefficients(logits, chain.slopes[:-1], covariates, targets).rename_axis("state")
 
 
-def likelihood(
-    model: HiddenMarkovModel, sequences: Sequences, found: Sequence[Reading], smoothing: float
-) -> Likelihood:
+def likelihood(model: HiddenMarkovModel, sequences: Sequences, layout: Layout, smoothing: float) -> Likelihood:
+    """Both are given in the user's units. The model is then changed, to the standardised units of `layout`."""
     n_steps, coupling = len(sequences.values), PathCoupling(len(model.mechanisms["Z"].natural) - 1)
-    pieces = sequences.windows(_MOST_SCORED_STEPS)
-    sample = pieces[torch.arange(int((pieces.starts < _MOST_SCORED_STEPS).sum()))]
+    sequences = layout.standardised(sequences)
+    for emission, table in model.emitters():
+        emission.rescale(table, to_users=False)
     for _, table in model.mechanisms.items():
         table.pseudo_count *= 1 / n_steps
 
@@ -100,7 +108,10 @@ def likelihood(
                 (n_steps * cost).backward()
 
     def terms(_: Tensor) -> Tensor:
-        totals = filtered(model, sample).logsumexp(-1)
-        return totals - totals.roll(1) * sample.continues
+        """A long series' are added up in bins, so that a state that comes late is still seen."""
+        totals = filtered(model, pieces).logsumexp(-1)
+        steps = F.pad(totals - totals.roll(1) * pieces.continues, (0, -n_steps % _MOST_TERMS))
+        return steps.view(-1, _MOST_TERMS).sum(0)
 
-    return Likelihood(model, found, backward, terms, n_steps, smoothing)
+    pieces = sequences.windows(_MOST_TERMS)
+    return Likelihood(model, readings(model, layout.covariates, True), backward, terms, n_steps, smoothing)

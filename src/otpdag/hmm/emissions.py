@@ -32,10 +32,31 @@ class Emission:
         return self.variables[0].size if self.family.support == "labels" else len(self.columns)
 
     def units(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """Each feature's centre and scale. Only reals are standardised."""
-        pairs = [(each.centre, each.scale) for each in self.variables if self.family.support == "reals"]
-        centre, scale = torch.tensor(pairs or [(0.0, 1.0)] * self.width, dtype=torch.float64).T
+        """Each feature's centre and scale. A positive amount keeps its zero, and an angle its radians."""
+
+        def unit(variable: Variable) -> tuple[float, float]:
+            if self.family.support == "reals":
+                return variable.centre, variable.scale
+            if self.family.period:
+                return variable.centre, 1.0
+            return 0.0, variable.centre if self.family.support == "bounded" and self.family.link == "log" else 1.0
+
+        centre, scale = torch.tensor([*map(unit, self.variables)], dtype=torch.float64).expand(self.width, 2).T
         return centre, scale
+
+    def standardised(self, values: torch.Tensor) -> torch.Tensor:
+        """Values (..., features) in `units`. The circle is cut opposite the mean direction."""
+        (centre, scale), period = self.units(), self.family.period
+        return (values - centre + period / 2) % period - period / 2 if period else (values - centre) / scale
+
+    @torch.no_grad()
+    def rescale(self, table: Table, to_users: bool) -> None:
+        """Take a table from standardised units to the user's, or back."""
+        centre, scale = self.units()
+        centre, scale = (centre, scale) if to_users else (-centre / scale, 1 / scale)
+        self.family.rescale(table, centre, scale)
+        if self.family.support == "bounded":  # its natural parameter is an angle or a logarithm
+            table.natural.add_(centre + scale.log())
 
     def parents(self, states: torch.Tensor, regressors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """The arguments of its table. Shapes: states (steps or 1, K), and every emission's regressors (steps, R)."""

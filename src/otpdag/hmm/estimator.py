@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -61,6 +61,8 @@ class HMM(LikelihoodEstimator):
     regressors: Any = None
     transmat: Any = None
     startprob: Any = None
+
+    _by_state: ClassVar[tuple[str, ...]] = ("startprob_", "transmat_")
 
     if TYPE_CHECKING:
         startprob_: np.ndarray = field(init=False)
@@ -173,11 +175,17 @@ class HMM(LikelihoodEstimator):
     def _features(self, X: Any, layout: Layout, fitting: bool) -> np.ndarray:
         return layout.features(X)
 
+    def _layout_in_units_of(self, sequences: Sequences) -> Layout:
+        """The fitted layout, with units that standardise these steps."""
+        return self._layout()
+
     def _drawn(self, parts: list[np.ndarray]) -> Any:
         return self._layout().frame(parts)
 
     def _fill(self, model: HiddenMarkovModel) -> None:
         """Give a blank model the fitted emissions."""
+        if (fitted := len(self._state["mechanisms.members.1.natural"])) != len(self.startprob_):
+            raise InputError(f"startprob_ and transmat_ must have a row for each of the {fitted} fitted states.")
         model.load_state_dict(self._state, strict=False)
 
     def _take(self, model: HiddenMarkovModel, layout: Layout) -> None:
@@ -262,11 +270,19 @@ class HMM(LikelihoodEstimator):
             )
         return Sequences.of(values, sizes, *inputs)
 
+    def _n_states(self) -> int:
+        """On which all the attributes must agree."""
+        shapes = {name: as_floats(getattr(self, name), name).shape for name in self._by_state}
+        if len({shape[:1] for shape in shapes.values()}) > 1 or () in shapes.values():
+            listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
+            raise InputError(f"These attributes must each have a row for each state, but their shapes are: {listed}.")
+        return shapes["startprob_"][0]
+
     @torch.no_grad()
-    def _model(self) -> HiddenMarkovModel:
+    def _model(self, layout: Layout | None = None) -> HiddenMarkovModel:
         """Built from the attributes, which a user may have set."""
         check_is_fitted(self)
-        layout, n_states = self._layout(), len(self.startprob_)
+        n_states, layout = self._n_states(), layout or self._layout()
         chain = torch.vstack(
             [
                 _stochastic("transmat_", self.transmat_, n_states, 2),
@@ -280,7 +296,6 @@ class HMM(LikelihoodEstimator):
         )
         self._fill(model)
         for emission, table in model.emitters():
-            table.least_log_scale += float(emission.units()[1].log().min())
             if not (table.natural.requires_grad or emission.family.support == "reals"):
                 table.natural.copy_(with_exact_zeros(table.natural))
         return model
@@ -295,18 +310,18 @@ class HMM(LikelihoodEstimator):
         return list(self._model().mechanisms.members)
 
     def _trained_on(self) -> Sequences:
-        centre, scale = self._training.layout.units()
-        return self._training.sequences.standardised(-centre / scale, 1 / scale)
+        return self._training.layout.in_users_units(self._training.sequences)
 
     def _likelihood(self, X: Any = None, lengths: Any = None) -> Likelihood:
-        model, sequences = self._model(), self._trained_on() if X is None else self._sequences(X, lengths)
-        return answers.likelihood(model, sequences, answers.readings(model, self._layout().covariates), self.smoothing)
+        sequences = self._trained_on() if X is None else self._sequences(X, lengths)
+        layout = self._layout_in_units_of(sequences)
+        return answers.likelihood(self._model(layout), sequences, layout, self.smoothing)
 
     def _problem(self, seed: int, *data: Any) -> ChainProblem:
         check_whole("n_components", self.n_components)
         X, lengths, validation = data
         layout, n_states = self._layout(X), self.n_components
-        sequences, units = self._sequences(X, lengths, layout), layout.units()
+        sequences = self._sequences(X, lengths, layout)
         n_steps, width = sequences.values.shape
         check_size("n_components", n_states, n_states * max(n_states, n_steps))
         pairs = n_states**2 * (25 + 15 * n_steps * bool(layout.covariates) + min(n_steps, 1000))
@@ -326,14 +341,14 @@ class HMM(LikelihoodEstimator):
                 f"These columns are wholly blank, so they have no estimate: {', '.join(blank)}.", stacklevel=4
             )
         held_out = (
-            None if validation is None else self._sequences(validation[0], validation[1], layout).standardised(*units)
+            None if validation is None else layout.standardised(self._sequences(validation[0], validation[1], layout))
         )
         fixed = (
             None if given is None else _stochastic(name, given, n_states, n_axes)
             for name, given, n_axes in (("transmat", self.transmat, 2), ("startprob", self.startprob, 1))
         )
         return ChainProblem(
-            sequences.standardised(*units), layout, n_states, seed, held_out, self._checked_smoothing(), *fixed
+            layout.standardised(sequences), layout, n_states, seed, held_out, self._checked_smoothing(), *fixed
         )
 
     def _adopt(self, module: Any) -> None:

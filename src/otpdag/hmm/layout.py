@@ -1,13 +1,13 @@
 """How a user's table becomes the features and covariates of a chain."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from scipy.stats import circmean
 
 from otpdag.core.columns import check_frame, decode, describe_column, encoded
 from otpdag.core.families import Family, Normal
@@ -15,6 +15,7 @@ from otpdag.core.families.base import Variable
 from otpdag.errors import InputError
 from otpdag.fit.estimator import check_size
 from otpdag.hmm.emissions import Emission
+from otpdag.hmm.sequences import Sequences
 
 _RESERVED = ("start", "transition", "state")
 
@@ -43,11 +44,12 @@ class Layout:
             raise InputError("A column of a MultivariateNormal is also another node among the emissions.")
         inputs = list(dict.fromkeys(name for names in regressors.values() for name in names))
         check_frame(frame, [*dict(by_column), *covariates, *inputs])
-        variables = {name: describe_column(name, family, frame[name]) for name, family in by_column}
+        variables = {name: _emitted(name, family, frame[name]) for name, family in by_column}
         for name, each in variables.items():
             check_size(f"The number of labels of {name!r}", each.size, each.size * len(frame))
         driving, shifting = (
-            {name: describe_column(name, Normal(), frame[name]) for name in names} for names in (covariates, inputs)
+            {name: _input(name, dict(by_column).get(name), frame[name]) for name in names}
+            for names in (covariates, inputs)
         )
         return cls.of(families, regressors, variables, driving, shifting)
 
@@ -76,10 +78,14 @@ class Layout:
             for part in (columns, self.covariates, self.regressors)
         ]
 
-    def units(self) -> tuple[Tensor, Tensor]:
-        """Each feature's centre and scale."""
-        centres, scales = zip(*(each.units() for each in self.emissions), strict=True)
-        return torch.cat(centres), torch.cat(scales)
+    def standardised(self, sequences: Sequences) -> Sequences:
+        parts = zip(self.emissions, sequences.values.split([each.width for each in self.emissions], 1), strict=True)
+        values = torch.hstack([emission.standardised(part) for emission, part in parts])
+        return replace(sequences, values=values * sequences.seen)
+
+    def in_users_units(self, sequences: Sequences) -> Sequences:
+        centres, scales = zip(*(emission.units() for emission in self.emissions), strict=True)
+        return replace(sequences, values=(sequences.values * torch.cat(scales) + torch.cat(centres)) * sequences.seen)
 
     def features(self, frame: pd.DataFrame) -> np.ndarray:
         """(steps, features), in the user's units. A cell is missing where one of its regressors is."""
@@ -113,6 +119,31 @@ class Layout:
                 for name, own, column in zip(each.columns, each.variables, part.T, strict=True)
             }
         )
+
+
+def _emitted(name: str, family: Family, column: pd.Series) -> Variable:
+    variable = describe_column(name, family, column)
+    if family.period and (angles := pd.Series(encoded(family, variable, column)).dropna()).size:
+        return replace(variable, centre=float(circmean(angles)))
+    return variable
+
+
+def _input(name: str, emitted_as: Family | None, column: pd.Series) -> Variable:
+    """A covariate or a regressor. It has a slope, which neither labels nor an angle can have."""
+    if emitted_as is not None and emitted_as.period:
+        raise InputError(
+            f"Column {name!r} is an angle, so a slope on it would depend on where the circle is cut. Add columns of "
+            f"np.cos(X[{name!r}]) and np.sin(X[{name!r}]), and name those two in its place."
+        )
+    try:
+        return describe_column(name, Normal(), column)
+    except InputError as error:
+        if pd.api.types.is_numeric_dtype(column):
+            raise
+        raise InputError(
+            f"{error} A covariate or a regressor cannot hold labels. Join the columns of "
+            f"pd.get_dummies(X[{name!r}], prefix={name!r}, drop_first=True) to X, and name those in its place."
+        ) from error
 
 
 def _standardised(frame: pd.DataFrame, variables: Mapping[str, Variable]) -> np.ndarray:

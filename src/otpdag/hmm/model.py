@@ -134,7 +134,7 @@ class HiddenMarkovModel(Model):
         """A copy on the CPU, for values that are not standardised."""
         model = deepcopy(self).cpu().double()
         for emission, table in model.emitters():
-            emission.family.rescale(table, *emission.units())
+            emission.rescale(table, to_users=True)
         return model
 
     def log_likelihood(self, sequences: Sequences) -> Tensor:
@@ -157,6 +157,10 @@ def _emitter(emission: Emission, natural: Tensor, mean: Tensor, prior_weight: fl
             raise InputError(f"The mean of emission {emission.name!r} cannot be frozen: it has regressors.")
         held = table.get_parameter(name).requires_grad_(False)
         held.copy_((values.diff() if family.support == "bits" else values).view_as(held))
+    if family.support == "bounded":  # a family standardises only reals
+        table.heaps = emission.standardised(natural.new_tensor(table.heaps)).tolist()
+        if not table.natural.requires_grad:
+            emission.rescale(table, to_users=False)
     return table
 
 

@@ -21,6 +21,7 @@ from otpdag.hmm.estimator import HMM
 from otpdag.hmm.layout import Layout
 from otpdag.hmm.model import HiddenMarkovModel
 from otpdag.hmm.problem import ChainProblem
+from otpdag.hmm.sequences import Sequences
 
 _COVARIANCES = {"diag": Normal(), "full": MultivariateNormal(), "spherical": SphericalNormal(), "tied": TiedNormal()}
 
@@ -47,9 +48,25 @@ class Preset(HMM):
         """Of these values or, without any, of the fit."""
         return [Variable()] * (self._means() if values is None else values).shape[1]
 
+    @property
+    def _by_state(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self._arrays[:3]
+
     def _means(self) -> np.ndarray:
         """NaN for a column that was blank in training."""
-        return as_floats(getattr(self, self._arrays[2]), self._arrays[2])
+        name, family, columns = self._arrays[2], self._family, getattr(self, "feature_names_in_", None)
+        means, labelled = as_floats(getattr(self, name), name), family.support == "labels"
+        width = None if columns is None or labelled else len(columns)
+        if means.ndim != 2 or not means.size or width not in (None, means.shape[1]):
+            raise InputError(f"{name} must have shape (states, {width or 'features'}), not {means.shape}.")
+        low, high = (0, 1) if family.link == "logit" else family.limits
+        if (wrong := np.isinf(means) | (means < low) | (means > high)).any():
+            raise InputError(f"{name} must be finite, and lie in [{low:g}, {high:g}]; it holds {means[wrong][0]:g}.")
+        if (np.isnan(means) != np.isnan(means[0])).any():
+            raise InputError(f"{name} may hold NaN only for a feature that it leaves out in every state.")
+        if labelled and not np.allclose(means.sum(1), 1):
+            raise InputError(f"The rows of {name} must sum to 1.")
+        return means
 
     def _values(self, X: Any) -> np.ndarray:
         values = as_floats(X, "X")
@@ -67,9 +84,12 @@ class Preset(HMM):
     def _features(self, X: Any, layout: Layout, fitting: bool) -> np.ndarray:
         values, (emission,) = self._values(matched_by_name(X, layout.names)), layout.emissions
         if values.shape[1] != len(emission.columns):
-            raise InputError(f"X has {values.shape[1]} features, but the model has {len(emission.columns)}.")
+            shape = "" if fitting else f": {self._arrays[2]} has shape {self._means().shape}"
+            raise InputError(f"X has {values.shape[1]} features, but the model has {len(emission.columns)}{shape}.")
         if emission.family.support == "labels" and (largest := np.nan_to_num(values).max()) >= emission.width:
-            raise InputError(f"X holds the symbol {largest:g}, but the model has {emission.width}. Set n_features.")
+            raise InputError(
+                f"X holds the symbol {largest:g}, but emissionprob_ has {emission.width}. Set n_features, and fit."
+            )
         features = emission.features(values)
         return features if fitting else np.where(np.isnan(self._means()[0]), np.nan, features)
 
@@ -183,17 +203,48 @@ class GaussianHMM(Preset):
             return [replace(each, scale=max(other.scale for other in variables)) for each in variables]
         return variables
 
+    def _layout_in_units_of(self, sequences: Sequences) -> Layout:
+        layout, values = self._layout(), sequences.values.where(sequences.seen > 0, torch.nan).numpy()
+        return replace(layout, emissions=[replace(layout.emissions[0], variables=self._variables(values))])
+
     def _fill(self, model: HiddenMarkovModel) -> None:
-        """`covars_` may also have been set in hmmlearn's shape for the type."""
         super()._fill(model)
-        table, given = model.mechanisms["X"], torch.tensor(as_floats(self.covars_, "covars_"))
+        table = model.mechanisms["X"]
+        roots = self._cholesky_factors(*table.natural.shape)
         if isinstance(table.family, MultivariateNormal):
-            table.root.copy_(stored_factor(torch.linalg.cholesky(given.view(-1, *given.shape[-2:])[: len(table.root)])))
-            return
-        variances = given.diagonal(0, 1, 2) if given.ndim == 3 else given.view(len(given), -1)
-        if not (variances > 0).all() or (given.ndim == 3 and not given.equal(variances.diag_embed())):
-            raise InputError(f"Under covariance_type={self.covariance_type!r}, covars_ must be positive and diagonal.")
-        table.log_scale.copy_(variances[:, : table.log_scale.shape[1]].log() / 2)
+            table.root.copy_(stored_factor(roots[: len(table.root)]))
+        else:
+            table.log_scale.copy_(roots.diagonal(0, 1, 2)[:, : table.log_scale.shape[1]].log())
+
+    def _cholesky_factors(self, n_states: int, width: int) -> torch.Tensor:
+        """Of each state's covariance. `covars_` may also have been set in hmmlearn's shape for the type."""
+        kind, given = self.covariance_type, torch.tensor(as_floats(self.covars_, "covars_"))
+        whole, diagonal = (n_states, width, width), kind in ("diag", "spherical")
+        shapes = [whole, *{"full": [], "tied": [(width, width)]}.get(kind, [(n_states, width)])]
+        shapes += [(n_states,), (n_states, 1)] * (kind == "spherical" or (diagonal and width == 1))
+        if given.shape not in shapes:
+            allowed = " or ".join(map(str, dict.fromkeys(shapes)))
+            raise InputError(
+                f"covars_ has shape {tuple(given.shape)}, but with means_ of shape {(n_states, width)} and "
+                f"covariance_type={kind!r} it must have shape {allowed}."
+            )
+        if diagonal and given.ndim < 3:
+            given = given.view(n_states, -1).expand(-1, width).diag_embed()
+        given = given.expand(whole)
+        variances = given.diagonal(0, 1, 2)
+        form, description = {
+            "full": (given.mT, "symmetric"),
+            "tied": (given[:1].mT, "symmetric, and the same in every state"),
+            "diag": (variances.diag_embed(), "diagonal"),
+            "spherical": (variances[:, :1].expand(-1, width).diag_embed(), "diagonal, with one variance for a state"),
+        }[kind]
+        roots, failed = torch.linalg.cholesky_ex(given)
+        if (
+            failed.any()
+            or not ((given - form).abs() <= 1e-6 * (variances[:, None] * variances[..., None]).sqrt()).all()
+        ):
+            raise InputError(f"Under covariance_type={kind!r}, covars_ must be positive definite and {description}.")
+        return roots
 
     def _take(self, model: HiddenMarkovModel, layout: Layout) -> None:
         super()._take(model, layout)

@@ -46,9 +46,6 @@ class Sequences:
         """The covariates of the move into each step; 0 where a sequence opens."""
         return self.covariates.roll(1, 0) * self.continues.unsqueeze(-1)
 
-    def standardised(self, centre: Tensor, scale: Tensor) -> "Sequences":
-        return replace(self, values=(self.values - centre) / scale * self.seen)
-
     def means(self) -> Tensor:
         """Each feature's mean, kept off 0 and 1."""
         return (self.values.sum(0) + 0.5) / (self.seen.sum(0) + 1)
