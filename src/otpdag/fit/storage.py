@@ -2,10 +2,14 @@
 
 import json
 import zipfile
+from collections.abc import Callable, Collection, Mapping
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from otpdag.errors import InputError
 from otpdag.files import atomic_write
@@ -13,6 +17,27 @@ from otpdag.memory import check_memory
 
 FORMAT_VERSION = 3
 MAX_BYTES = 8 * 2**30
+
+_TAG = "__label__"
+# For each type of label that JSON lacks: its class, its plain parts, and how it is made from those.
+_LABELS: dict[str, tuple[type, Callable[[Any], list[Any]], Callable[..., Any]]] = {
+    "timestamp": (
+        datetime,
+        lambda stamp: [stamp.isoformat(), getattr(stamp.tzinfo, "key", None), pd.Timestamp(stamp).unit],
+        lambda text, zone, unit: pd.Timestamp(text, tz=zone).as_unit(unit),
+    ),
+    "date": (date, lambda day: [day.isoformat()], date.fromisoformat),
+    "time": (time, lambda clock: [clock.isoformat()], time.fromisoformat),
+    "duration": (
+        timedelta,
+        lambda span: [str(pd.Timedelta(span)), pd.Timedelta(span).unit],
+        lambda text, unit: pd.Timedelta(text).as_unit(unit),
+    ),
+    "period": (pd.Period, lambda period: [str(period), period.freqstr], pd.Period),
+    "interval": (pd.Interval, lambda span: [span.left, span.right, span.closed], pd.Interval),
+    "decimal": (Decimal, lambda number: [str(number)], Decimal),
+    "bytes": (bytes, lambda raw: [raw.hex()], bytes.fromhex),
+}
 
 
 def write_model(path: Path, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
@@ -30,7 +55,7 @@ def read_model(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         check_memory("Opening it", 2 * size)
         with np.load(path, allow_pickle=False) as content:
             arrays = dict(content)
-        header = json.loads(arrays.pop("header").tobytes())
+        header = json.loads(arrays.pop("header").tobytes(), object_hook=_typed)
         version = int(header["format_version"])
     except (FileNotFoundError, PermissionError, IsADirectoryError):
         raise
@@ -42,4 +67,20 @@ def read_model(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 
 def _plain(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+    """What JSON has no form for. A container becomes a list, and a label keeps its type under a tag."""
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "mM":
+        return pd.Index(value.ravel()).to_numpy(object).reshape(value.shape).tolist()
+    if isinstance(value, pd.DataFrame):
+        return value.to_numpy()
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Collection) and not isinstance(value, bytes):
+        return dict(value) if isinstance(value, Mapping) else list(value)
+    for name, (kind, parts, _) in _LABELS.items():
+        if isinstance(value, kind):
+            return {_TAG: name, "parts": parts(value)}
+    return str(value)
+
+
+def _typed(entry: dict[str, Any]) -> Any:
+    return _LABELS[entry[_TAG]][2](*entry["parts"]) if _TAG in entry else entry
