@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 
-from otpdag import DAG, BayesianNetwork, Categorical, Normal, Poisson, PoissonHMM, TopicModel, load
+from otpdag import DAG, BayesianNetwork, Categorical, GaussianHMM, Normal, Poisson, PoissonHMM, TopicModel, load
 
 
 def network(frame, **families):
@@ -119,3 +119,27 @@ for cause, command in [
 def test_work_that_cannot_fit_is_refused_by_name():
     done = subprocess.run([sys.executable, "-c", CAPPED], capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("stream", [iter, lambda texts: map(str, texts), lambda texts: dict(enumerate(texts)).values()])
+def test_any_iterable_of_texts_is_read_as_a_list(stream):
+    texts, model = ["cats purr", "dogs bark", "cats chase dogs"] * 3, TopicModel(2, max_steps=2, random_state=0)
+    expected, score = model.fit(texts).transform(texts), model.score(texts)
+    np.testing.assert_array_equal(model.fit_transform(stream(texts)), expected)
+    np.testing.assert_array_equal(model.fit(stream(texts)).transform(stream(texts)), expected)
+    assert model.score(stream(texts)) == score
+    assert model.prepare(stream(texts), validation=stream(texts[:2]))[1].validation.shape[0] == 2
+
+
+def test_a_missing_text_is_an_empty_one_even_alone():
+    model = TopicModel(2, max_steps=2, random_state=0).fit(["cats purr", "dogs bark"])
+    expected = model.transform([None, "cats"])[:1]
+    for missing in (None, np.nan, pd.NA):
+        for container in (list, iter, np.array, pd.Series, pd.DataFrame):
+            np.testing.assert_array_equal(model.transform(container([missing])), expected)
+
+
+@pytest.mark.parametrize("kind", ["datetime64[ns]", "timedelta64[s]"])
+def test_an_array_of_times_needs_a_unit(kind):
+    with pytest.raises(ValueError, match="need a unit"):
+        GaussianHMM(1).fit(np.arange(9).astype(kind))

@@ -1,7 +1,7 @@
 """The one door for arrays, frames and texts."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,6 +22,8 @@ def as_floats(values: Any, what: str) -> np.ndarray:
         missing = pd.isna(cells) | (np.ma.getmaskarray(values) if np.ma.isMaskedArray(values) else False)
         if cells.dtype.kind == "c":
             raise ValueError("Complex data not supported.")
+        if cells.dtype.kind in "mM":  # their numbers would depend on their resolution
+            raise ValueError("dates and durations need a unit, as in (dates - origin) / np.timedelta64(1, 'D').")
         if cells.dtype.kind in "OUS":
             cells = np.where(missing, np.nan, cells.astype(object))
         return np.ascontiguousarray(np.where(missing, np.nan, cells.astype(np.float64))).reshape(cells.shape)
@@ -44,6 +46,12 @@ def as_counts(X: Any) -> sparse.csr_array:
     return counts
 
 
+def listed(X: Any) -> Any:
+    """A stream of documents, such as a generator, as a list that can be read more than once."""
+    streams = isinstance(X, Iterable) and not (isinstance(X, Sequence | Mapping) or hasattr(X, "shape"))
+    return list(X) if streams else X
+
+
 def as_texts(X: Any) -> list[str] | None:
     """None if X holds no text. A missing text is an empty one."""
     if isinstance(X, str | bytes):
@@ -52,7 +60,7 @@ def as_texts(X: Any) -> list[str] | None:
         X = X.iloc[:, 0]
     if not isinstance(X, Sequence | pd.Series | pd.Index | np.ndarray | ExtensionArray) or getattr(X, "ndim", 1) != 1:
         return None
-    if not any(isinstance(each, str) for each in X):
+    if not (any(isinstance(each, str) for each in X) or (len(X) and all(pd.isna(each) is True for each in X))):
         return None
     for place, each in enumerate(X):
         if not isinstance(each, str) and pd.isna(each) is not True:

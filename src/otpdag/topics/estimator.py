@@ -14,7 +14,7 @@ from torch import Tensor
 
 from otpdag.errors import InputError, check_whole, unknown
 from otpdag.fit.batches import Batches
-from otpdag.fit.checks import as_counts, as_floats, as_texts, column_names, matched_by_name
+from otpdag.fit.checks import as_counts, as_floats, as_texts, column_names, listed, matched_by_name
 from otpdag.fit.estimator import Estimator, check_size, documented, to_arrays, to_tensors
 from otpdag.fit.external import attribute
 from otpdag.fit.learner import Learner
@@ -36,7 +36,7 @@ _RECIPES = {"bars": BARS, "corpus": CORPUS}  # by `paper_model`
 @documented
 @dataclass(eq=False, repr=False)
 class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
-    """Latent Dirichlet allocation on a list of texts, or a (documents, words) matrix of counts, sparse or dense.
+    """Latent Dirichlet allocation on any iterable of texts, or a (documents, words) matrix of counts, sparse or dense.
 
     n_components: the number of topics.
     method: "otp", "otp_amortised", "otp_paper", "batch_em", "svi" or "prodlda"; or "batch_em_kmeans" and
@@ -64,14 +64,15 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     _guide = None
 
     def fit(self, X: Any, y: None = None, embeddings: Any = None) -> Self:
-        return self._fit(X, None, embeddings)
+        return self._fit(listed(X), None, embeddings)
 
     def prepare(self, X: Any, *, validation: Any = None, embeddings: Any = None) -> tuple[Learner, Batches]:
         """A LightningModule and its DataModule, for your own Trainer. Give the trained module to `adopt`."""
-        return self._prepare(X, validation, embeddings)
+        return self._prepare(listed(X), listed(validation), embeddings)
 
     def transform(self, X: Any, embeddings: Any = None) -> np.ndarray:
         """Each document's topic proportions. An empty document gets the prior mean."""
+        X = listed(X)
         counts, guide = self._checked(X), self._guide
         points = None if guide is None and embeddings is None else self._embedded(X, embeddings, counts.shape[0])
         if points is not None and (guide is None or points.shape[1] != len(guide.origin)):
@@ -82,6 +83,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return topic_proportions(Documents.of(counts, points), *topics, None if points is None else guide).numpy()
 
     def fit_transform(self, X: Any, y: None = None, embeddings: Any = None) -> np.ndarray:
+        X = listed(X)
         return self.fit(X, y, embeddings).transform(X, embeddings)
 
     def top_words(self, count: int = 10) -> list[list[Any]]:
@@ -93,7 +95,7 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def score(self, X: Any, y: None = None) -> float:
         """Log-likelihood per word of half of each document, given its other half. No embedding is used."""
-        return completion_log_likelihood(self._checked(X), self.components_, self.alpha_)
+        return completion_log_likelihood(self._checked(listed(X)), self.components_, self.alpha_)
 
     def perplexity(self, X: Any) -> float:
         """exp(−`score`). Lower is better."""
@@ -191,9 +193,9 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         params, arrays = super()._stored()
-        listed = not isinstance(self.stop_words, str | None)
+        own_list = not isinstance(self.stop_words, str | None)
         params.update(
-            tokenizer=describe(self.tokenizer), stop_words=sorted(self.stop_words) if listed else self.stop_words
+            tokenizer=describe(self.tokenizer), stop_words=sorted(self.stop_words) if own_list else self.stop_words
         )
         params["encoder"] = (
             None if hasattr(self.encoder, "encode") and not isinstance(self.encoder, str) else self.encoder

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -60,7 +60,7 @@ def tokenised(texts: Iterable[str], tokenizer: Any, stop_words: Any) -> list[lis
         )
     if isinstance(stop_words, str) and stop_words == "english":
         stopped = set(ENGLISH_STOP_WORDS) | (_STEMS_OF_NOT if tokenizer == "unicode" else set())
-    elif isinstance(stop_words, Iterable | None) and not isinstance(stop_words, str):
+    elif isinstance(stop_words, Collection | None) and not isinstance(stop_words, str):
         stopped = {form for word in map(str, () if stop_words is None else stop_words) for form in (word, folded(word))}
     else:
         raise InputError(f"stop_words must be 'english', a list of words, or None; not {stop_words!r}.")
