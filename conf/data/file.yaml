@@ -21,10 +21,13 @@ min_documents: null  # that a word must occur in; null: 2, or 1 below 100 docume
 
 # poisson, chorales, hmm and simulator
 columns: null  # null: all but time and sequence
+
+# the same, where the rows are a series
 time_column: null
 sequence_column: null
 date_format: null  # found; or as for strptime, such as %d/%m/%Y
 order: null  # by the clock; or file, reversed, sorted
+gaps: null  # a regular clock that skips or repeats a step stops the run; or missing, zero, keep
 
 # images
 size: null  # a side, or [height, width]; null: 32 for a folder, and unchanged for an .npz

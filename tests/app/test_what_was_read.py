@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from otpdag.app import cli
+from otpdag.fit.estimator import Estimator
 
 QUICK = "task.n_components=2 method.n_init=1 method.max_steps=15"
 
@@ -83,3 +84,54 @@ def test_a_surveys_second_header_is_no_category_and_doubtful_numbers_stop_the_ru
         run(command)
     values = pd.read_csv(run(f"{command} data.thousands=point") / "parameters.csv").set_index("parameter")["value"]
     assert set(values.index) == {"Lyon", "Nice", "mean", "sd"} and values["mean"] == pytest.approx(1256 / 3)
+
+
+SERIES_TASKS = {
+    "poisson": "task=poisson",
+    "chorales": "task=chorales",
+    "hmm": "task=hmm",
+    "simulator": "task=simulator task.series=true task.simulator._target_=otpdag.io.simulators.g_and_k",
+}
+
+
+@pytest.mark.parametrize("task", SERIES_TASKS)
+def test_every_task_reads_a_series_by_the_one_clock(task, otpdag_cli, monkeypatch):
+    def stop_with_the_data(estimator, X, *_, **__):
+        raise KeyboardInterrupt(np.ravel(X).tolist())
+
+    def read(frame, options=""):
+        frame.to_csv("a.csv", index=False)
+        with pytest.raises(KeyboardInterrupt) as stop:
+            otpdag_cli(f"{SERIES_TASKS[task]} data=file data.path=a.csv data.columns=[n] {options}")
+        return stop.value.args[0]
+
+    monkeypatch.setattr(Estimator, "_prepare", stop_with_the_data)
+    days = pd.DataFrame({"date": pd.date_range("2024-01-01", periods=9), "n": [1, 1, 0, 1, 1, 1, 0, 0, 1]})
+    assert read(days[::-1]) == read(days.query("n > 0"), "data.gaps=zero") == days["n"].tolist()
+    with pytest.raises(SystemExit, match="no row for 3 of the 9 steps.*data.gaps=zero"):
+        read(days.query("n > 0"))
+    with pytest.raises(SystemExit, match="repeats a time.*data.sequence_column"):
+        read(pd.concat([days, days]).sort_index())
+
+
+def test_days_without_a_count_are_filled_here_and_in_a_saved_models_next_file(run):
+    counts = np.random.default_rng(0).poisson(np.tile([4, 0.3, 4], 2).repeat(40))
+    days = pd.DataFrame({"date": pd.date_range("2024-01-01", periods=len(counts)).astype(str), "n": counts})
+    days.query("n > 0").to_csv("a.csv", index=False)
+    trained = run(f"task=poisson data.path=a.csv data.gaps=zero {QUICK}")
+    assert pd.read_csv(trained / "rates.csv")["n"].min() == pytest.approx(
+        counts.reshape(2, 3, 40)[:, 1].mean(), abs=0.05
+    )
+    states = pd.read_csv(run(f"task=poisson data.path=a.csv model={trained}/model.otpdag") / "states.csv")
+    assert states["date"].equals(days["date"]) and states["row"].isna().equals(days["n"] == 0)
+
+
+def test_covariates_are_neither_invented_nor_labels(run):
+    Path("a.csv").write_text("day,n,site,dose\n1,3,a,1\n2,5,b,2\n4,1,a,1\n")
+    command = "task=hmm data.path=a.csv data.columns=[n]"
+    with pytest.raises(SystemExit, match=r"\. Set data.gaps=keep"):
+        run(f"{command} task.covariates=[dose]")
+    with pytest.raises(SystemExit, match="every step needs the values of its covariates"):
+        run(f"{command} task.covariates=[dose] data.gaps=zero")
+    with pytest.raises(SystemExit, match="'site' holds labels.*column of 0 and 1"):
+        run(f"{command} task.covariates=[site] data.gaps=keep")

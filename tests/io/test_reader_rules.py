@@ -28,7 +28,7 @@ def saved(text):
 
 
 def series(text, columns=None, time=None, sequence=None, **dialect):
-    steps = read_steps(saved(text), columns, time, sequence, Dialect(**dialect))
+    steps = read_steps(saved(text), columns, time, sequence, Dialect(**dialect), gaps="keep")
     return as_series(steps, False).splits["train"][0].ravel()
 
 

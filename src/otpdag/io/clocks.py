@@ -12,6 +12,7 @@ from otpdag.errors import InputError
 from otpdag.io.tables import Sheet, number_option, quoted
 from otpdag.missing import MISSING_WORDS
 
+EPOCH = pd.Timestamp("2000-01-01")  # a date is its number of days from this one
 _MEASURE_NAMES = ("time", "step", "index", "")  # which as often hold something else
 _MONTHS, _WEEKDAYS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", "mon|tue|wed|thu|fri|sat|sun"
 _DATES = (  # as `_spelled` gives them; %j serves for weeks and quarters too
@@ -30,6 +31,9 @@ class Clock(NamedTuple):
     times: np.ndarray  # NaN where there is none
     cycle: float  # after which it may start again
     dated: bool  # false for bare numbers
+
+
+Readings = dict[str, list[Clock]]  # of each of the clock's columns, coarse first
 
 
 def clocks_of(sheet: Sheet, name: str) -> list[Clock]:
@@ -67,8 +71,9 @@ def check_times(sheet: Sheet, name: str, clock: Clock) -> None:
             raise sheet.refusal(row, name, f"which is not a time like the others. {number_option(cell) or ways}")
 
 
-def time_order(sheet: Sheet, names: Sequence[str], groups: np.ndarray, named: bool) -> np.ndarray:
+def time_order(sheet: Sheet, readings: Readings, groups: np.ndarray, named: bool) -> np.ndarray:
     """Keys to sort each sequence by. Unless the user `named` the clock, its name alone moves no row."""
+    names, columns = list(readings), list(readings.values())
     as_given, wanted, first = np.arange(len(groups)), sheet.dialect.order, "".join(names[:1])
     if wanted == "sorted" and not names:
         raise InputError(f"data.order=sorted needs data.time_column, since {sheet.path} has no usual one.")
@@ -81,8 +86,8 @@ def time_order(sheet: Sheet, names: Sequence[str], groups: np.ndarray, named: bo
             f"row is first, data.order=reversed if the newest is, or {way}."
         )
 
-    columns, spelling = [clocks_of(sheet, name) for name in names], "the spelling, as in data.date_format=%d/%m/%Y"
-    for name, found in zip(names, columns, strict=True):
+    spelling = "the spelling, as in data.date_format=%d/%m/%Y"
+    for name, found in readings.items():
         if not found:
             cell = sheet.cells[name].iloc[0]
             raise question(
@@ -120,13 +125,20 @@ def steps_of(times: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return pd.Series(times).dropna().groupby(groups[~np.isnan(times)]).diff().dropna().to_numpy()
 
 
+def wraps_round(clock: Clock, groups: np.ndarray, name: str) -> bool:
+    """Whether the clock goes back, and only from near its cycle's end to near the start."""
+    steps = steps_of(clock.times, groups)
+    back, usual = steps[steps < 0], steps.max(initial=0)
+    wraps = back + clock.cycle <= min(max(1.2 * usual, clock.cycle / 7.5), clock.cycle / 3)
+    return bool(len(back) and np.isfinite(clock.cycle) and wraps.all() and (clock.dated or name.casefold() in _CYCLES))
+
+
 def _runs_on(clock: Clock, groups: np.ndarray, name: str) -> bool:
     """Whether the clock goes back only to begin again: after its cycle's end, or at a start that it had before."""
     steps, times = steps_of(clock.times, groups), pd.Series(clock.times)
-    back, usual = steps[steps < 0], steps.max(initial=0)
-    wraps = back + clock.cycle <= min(max(1.2 * usual, clock.cycle / 7.5), clock.cycle / 3)
-    if len(back) and np.isfinite(clock.cycle) and wraps.all() and (clock.dated or name.casefold() in _CYCLES):
-        return bool(usual <= clock.cycle / 3)
+    if wraps_round(clock, groups, name):
+        return bool(steps.max(initial=0) <= clock.cycle / 3)
+    back = steps[steps < 0]
     returns = times[times.groupby(groups).diff() < 0] == times.min()
     repeats = pd.DataFrame({"time": times, "group": groups}).dropna().duplicated().any()
     return bool(len(back) and returns.all() and repeats and 3 * len(back) <= (steps > 0).sum())
@@ -188,5 +200,5 @@ def _dates(words: pd.Index, spelling: str) -> Clock:
         dates = pd.to_datetime(words, "coerce", utc=True, format=spelling)
     except (ValueError, re.error) as error:
         raise InputError(f"Write data.date_format as in %d/%m/%Y: {error}") from error
-    days = (dates.tz_localize(None).to_numpy("datetime64[us]") - np.datetime64("2000")) / np.timedelta64(1, "D")
+    days = (dates.tz_localize(None).to_numpy("datetime64[us]") - EPOCH.to_numpy()) / np.timedelta64(1, "D")
     return Clock(np.where((dates.year > 999) & (dates.year < 2500), days, np.nan), cycle, True)

@@ -11,11 +11,13 @@ import numpy as np
 import pandas as pd
 
 from otpdag.errors import InputError
-from otpdag.io.clocks import check_times, clocks_of, steps_of, time_order
+from otpdag.io.clocks import Readings, check_times, clocks_of, steps_of, time_order
 from otpdag.io.downloads import Source
+from otpdag.io.gaps import FILLS, filled_labels, steps_to_fill
 from otpdag.io.layout import SEQUENCE_NAMES, TIME_NAMES, Dialect, Row, has_value
 from otpdag.io.odd_rows import leave_out_odd_rows
 from otpdag.io.series import Series
+from otpdag.io.spacing import spacing_of
 from otpdag.io.tables import BITS, Sheet, quoted, read_table
 from otpdag.missing import MISSING_WORDS
 
@@ -33,6 +35,13 @@ class Steps:
     roles: dict[str, str | None]  # the "time" and the "sequence" column, for a saved model
     labels: pd.DataFrame  # each step in the user's terms
     account: list[str]
+    places: np.ndarray  # of the rows among the steps, which may include absent ones
+    fill: float  # for those
+
+    def filled(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """A frame of the rows, as one of the steps."""
+        steps = frame.set_axis(self.places).reindex(range(len(self.labels)), fill_value=self.fill)
+        return steps.set_axis(self.labels.index)
 
 
 def read_steps(
@@ -44,10 +53,13 @@ def read_steps(
     binary: bool = False,
     remembered: dict[str, str | None] | None = None,
     labels: Mapping[str, Any] | None = None,
+    gaps: str | None = None,
+    fills: Sequence[str] = tuple(FILLS),
 ) -> Steps:
     """Columns with a usual name for time or sequence are taken as such; by default, the rest are features.
 
     `remembered` roles are a saved model's. A new file may lack them. `labels` are the columns that hold no numbers.
+    `gaps` is the user's choice for absent steps, and `fills` are those that the model could take.
     """
     named = [*(columns or ()), *(name for name in (time, sequence) if name is not None)]
     sheet = read_table(path, named, dialect, _has_bits if binary else has_value, series=True)
@@ -73,9 +85,10 @@ def read_steps(
         raise sheet.refusal(blank.idxmax(), sequence, "so it is in no sequence. Fill it in, or see data.skip_rows.")
     while len(clock) > 1 and not sheet.cells.duplicated([*clock[:-1], *filter(None, [sequence])]).any():
         clock = clock[:-1]  # the others tell the steps apart without it
-    keys = time_order(sheet, clock, groups, named=roles["time"] is not None)
-    if not clock and sheet.dialect.order is None:
-        _check_other_clocks(sheet, [name for name in sheet.cells if name not in (*features, sequence)], groups)
+    readings = {name: clocks_of(sheet, name) for name in clock}
+    keys = time_order(sheet, readings, groups, named=roles["time"] is not None)
+    left_out = [name for name in sheet.cells if name not in (*features, sequence)]
+    readings = readings or _other_clock(sheet, left_out, groups)
     order, ordered = np.lexsort((keys, groups)), []
     if (order != np.argsort(groups, kind="stable")).any():
         ordered.append("reversed" if sheet.dialect.order == "reversed" else f"sorted by {quoted(clock)}")
@@ -88,21 +101,36 @@ def read_steps(
     roles = {"time": roles["time"] or (clock[0] if len(clock) == len(times) == 1 else None), "sequence": sequence}
     steps = sheet.cells[[name for name in (sequence, *clock) if name]].copy()
     steps.insert(0, "row", steps.index, allow_duplicates=True)
+    spacing = spacing_of(readings, groups, order)
+    absent = steps_to_fill(sheet, list(readings), spacing, gaps, fills)
+    places = np.arange(len(absent)) + absent.cumsum()
+    if spacing and absent.any():
+        ordered.append(f"with {absent.sum():,} absent steps filled as {gaps}")
+        steps = filled_labels(steps, places, sequence, clock, spacing.dates)
     account = sheet.account(features, {"Time": clock, "Sequence": [sequence]}, ", ".join(ordered))
-    return Steps(sheet, features, np.bincount(groups), roles, steps, account)
+    lengths = np.bincount(groups[order], 1 + absent).astype(int)
+    return Steps(sheet, features, lengths, roles, steps, account, places, FILLS.get(gaps or "", np.nan))
 
 
 def as_series(steps: Steps, binary: bool) -> Series:
     sheet = steps.sheet
     values = np.column_stack([sheet.numbers(name, "bits" if binary else "counts", _ADVICE) for name in steps.features])
+    values = steps.filled(pd.DataFrame(values)).to_numpy()
     source = Source.of_files(sheet.path.name, sheet.path)
     return Series({"train": (values, steps.lengths)}, steps.features, source, steps=steps.labels)
 
 
-def _check_other_clocks(sheet: Sheet, names: list[str], groups: np.ndarray) -> None:
-    """A clock under an unusual name moves no row, but it still shows what is no step, and what runs backwards."""
+def _other_clock(sheet: Sheet, names: list[str], groups: np.ndarray) -> Readings:
+    """The first column of dates under an unusual name, if there is one.
+
+    It moves no row, but it still shows what is no step, what runs backwards, and which steps are absent.
+    """
+    dated: Readings = {}
     for name in names[:20]:
         found = clocks_of(sheet, name)
+        dated = dated or ({name: found} if any(clock.dated for clock in found) else {})
+        if sheet.dialect.order is not None:
+            continue
         if found and found[0].dated and name == sheet.cells.columns[0]:
             check_times(sheet, name, found[0])
         moves = [steps_of(each.times, groups) for each in found]
@@ -113,6 +141,7 @@ def _check_other_clocks(sheet: Sheet, names: list[str], groups: np.ndarray) -> N
                 f"Column {name!r} of {sheet.path} runs backwards. If it is the clock, set data.time_column={name!r}; "
                 "if not, data.order=file."
             )
+    return dated
 
 
 def _check_features(sheet: Sheet, features: list[str], clock: list[str], times: list[str], groups: np.ndarray) -> None:

@@ -7,13 +7,15 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from otpdag.app.tasks.hmm import ChainTask
+from otpdag.app.tasks.series import steps_of_file
 from otpdag.core.families import NegativeBinomial, Normal
 from otpdag.errors import InputError
 from otpdag.fit.information import long_form
 from otpdag.hmm.estimator import HMM
 from otpdag.hmm.pictures import state_probabilities
 from otpdag.io.downloads import Source
-from otpdag.io.frames import label_columns, typed_frame
+from otpdag.io.frames import family_of_cells, label_columns, typed_frame
+from otpdag.io.gaps import FILLS
 from otpdag.network.dag import DAG
 
 
@@ -42,11 +44,22 @@ class AnyChain(ChainTask):
             return
         chosen = _columns(self.emissions) or dict.fromkeys(self.columns() or (), Normal())
         columns = [*dict.fromkeys([*chosen, *inputs])] if chosen else None
-        steps = self.read_steps(columns, labels=label_columns(chosen))
+        labels, unfit = label_columns(chosen), {}
+        if labels or self.regressors or any(family.support == "bounded" for family in chosen.values()):
+            unfit["zero"] = "a label, a regressor, an angle or a positive amount has no 0 that means 'none'"
+        if self.covariates:
+            unfit = dict.fromkeys(FILLS, "every step needs the values of its covariates")
+        steps = steps_of_file(self, columns, labels=labels, unfit=unfit)
+        for name in inputs:
+            if family_of_cells(steps.sheet, name).support == "labels":
+                raise InputError(
+                    f"Column {name!r} holds labels, which a covariate or a regressor cannot. Add a column of 0 and 1 "
+                    "to the file for each label but one, and name those in its place."
+                )
         self.emissions = self.emissions or {
             name: Normal() for name in chosen or steps.features if name not in inputs or name in self.regressors
         }
-        frame = typed_frame(steps.sheet, dict.fromkeys(inputs, Normal()) | _columns(self.emissions))
+        frame = steps.filled(typed_frame(steps.sheet, dict.fromkeys(inputs, Normal()) | _columns(self.emissions)))
         self.steps, self.source = steps.labels, Source.of_files(self.path().name, self.path())
         self.keep_splits({"train": (frame, steps.lengths)})
 

@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from otpdag.app.tasks.base import Metrics, Task
+from otpdag.app.tasks.series import steps_of_file
 from otpdag.app.tasks.statistics import criteria, flat, summary_file
 from otpdag.errors import InputError, check_whole
 from otpdag.hmm.metrics import match_rates
@@ -17,7 +18,7 @@ from otpdag.hmm.presets import BernoulliHMM, PoissonHMM
 from otpdag.hmm.sequences import Sequences
 from otpdag.io import series
 from otpdag.io.downloads import Source
-from otpdag.io.series_tables import Steps, as_series, read_steps
+from otpdag.io.series_tables import as_series
 from otpdag.memory import check_memory
 
 _FOUND_WITHIN = 0.1  # of the true rate
@@ -37,13 +38,6 @@ class ChainTask(Task, ABC):
             for name, steps in (("train", ~held), ("test", held)):
                 self.splits[name] = values[steps], np.unique(owners[steps], return_counts=True)[1]
         self.check_forecast()
-
-    def read_steps(self, columns: list[str] | None, binary: bool = False, labels: Any = None) -> Steps:
-        time, sequence = self.column("time_column"), self.column("sequence_column")
-        roles = self.inputs.get("roles")
-        steps = read_steps(self.path(), columns, time, sequence, self.dialect(), binary, roles, labels)
-        self.account, self.inputs["roles"] = steps.account, steps.roles
-        return steps
 
     def check_forecast(self) -> None:
         """Before the fit, so that none is lost to it."""
@@ -96,7 +90,7 @@ class _OneFamily(ChainTask, ABC):
 
     def read_table(self, binary: bool) -> series.Series:
         known = self.inputs.get("features") or getattr(self.saved, "feature_names_in_", None)
-        return as_series(self.read_steps(self.columns() if known is None else [*map(str, known)], binary), binary)
+        return as_series(steps_of_file(self, self.columns() if known is None else [*map(str, known)], binary), binary)
 
     def forecast(self, fitted: Any) -> pd.DataFrame:
         return super().forecast(fitted).rename(columns=dict(enumerate(self.series.features)), level=0)

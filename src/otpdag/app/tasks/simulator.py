@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from otpdag.app.config import located
 from otpdag.app.tasks.base import Metrics, Task
+from otpdag.app.tasks.series import steps_of_file
 from otpdag.core.families import Normal
 from otpdag.errors import InputError, check_whole
 from otpdag.io.downloads import Source
@@ -41,6 +42,8 @@ class Simulation(Task):
                 self.simulator, self.bounds = benchmark.function, benchmark.bounds | (self.bounds or {})
         elif self.simulator is None:
             raise InputError("Name your simulator: task.simulator._target_=MODULE.FUNCTION, and its task.bounds.")
+        elif self.options.get("series"):
+            self._load_series()
         else:
             path, columns = self.path(), self.columns()
             named = [*map(str, np.atleast_1d(self.options.get("inputs") or []))]
@@ -57,6 +60,18 @@ class Simulation(Task):
             self.source = Source.of_bytes(
                 self.source.label, (self.source.checksum + inspect.getsource(code or type(self.simulator))).encode()
             )
+
+    def _load_series(self) -> None:
+        if self.options.get("inputs"):
+            raise InputError("A series takes no task.inputs. Leave out one of task.series and task.inputs.")
+        steps = steps_of_file(self, self.columns(), unfit={"missing": "a simulator needs a value at every step"})
+        if len(steps.lengths) > 1:
+            raise InputError(
+                f"task.series=true fits one series, and column {steps.roles['sequence']!r} names "
+                f"{len(steps.lengths):,}. Save each to a file of its own."
+            )
+        self.rows = steps.filled(typed_frame(steps.sheet, dict.fromkeys(steps.features, Normal())))
+        self.source = Source.of_bytes(self.path().name, self.rows.to_csv().encode())
 
     def parameters(self) -> dict[str, Any]:
         given = {name: self.options.get(name) for name in ("series", "robust", "max_calls", "n_jobs")}
