@@ -111,6 +111,13 @@ def test_weekends_and_holidays_get_only_a_note(spellings):
             counts(broken)
 
 
+@pytest.mark.parametrize(("origin", "unit"), [("1899-12-30", "1D"), ("1970", "1s"), ("1970", "1ms")])
+def test_so_do_those_of_dates_that_are_saved_as_numbers(origin, unit):
+    dates = (pd.bdate_range("2024-01-01", periods=30) - pd.Timestamp(origin)) // pd.Timedelta(unit)
+    with pytest.warns(UserWarning, match="weekends"):
+        assert len(counts(pd.DataFrame({"date": dates, "n": 1}))) == 30
+
+
 def test_a_loggers_delays_are_no_gaps():
     seconds = 60 * np.arange(200) + np.random.default_rng(0).uniform(0, 3, 200)
     with warnings.catch_warnings(action="error"):

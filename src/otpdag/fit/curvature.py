@@ -11,8 +11,10 @@ import pandas as pd
 from scipy import sparse
 from torch import Tensor, nn
 
-from otpdag.core.families.table import tables_of
+from otpdag.core.families.table import Table, tables_of
 from otpdag.fit.coordinates import Coordinate, difference
+
+_STEP_TRIALS = 3  # a parameter of a user's own mechanism may be in any units
 
 
 @dataclass(frozen=True)
@@ -78,13 +80,16 @@ def curvatures(
     turns = pd.DataFrame(
         {"colour": [colours[each] for each in owners], "slot": pd.Series(owners).groupby(owners).cumcount()}
     )
-    steps, found = np.full(size, 1e-4), [sparse.lil_array((size, size)) for _ in range(2)]
+    steps = np.array([1e-4 * (1 if isinstance(c.mechanism, Table) else abs(c.value) or 1) for c in coordinates])
+    found = [sparse.lil_array((size, size)) for _ in range(2)]
     for places in turns.groupby(["colour", "slot"]).indices.values():
         moved = [coordinates[each] for each in places]
         change = difference(slopes, moved, steps[places])
         longest = 1e-2 * np.abs([each.value for each in moved]).clip(1)
-        suitable = np.minimum(1e-3 / np.sqrt(np.abs(change[0, places] / steps[places]).clip(1e-300)), longest)
-        if (unsuited := (steps[places] < 0.01 * suitable) | (steps[places] > 30 * suitable)).any():
+        for _ in range(_STEP_TRIALS):
+            suitable = np.minimum(1e-3 / np.sqrt(np.abs(change[0, places] / steps[places]).clip(1e-300)), longest)
+            if not (unsuited := (steps[places] < 0.01 * suitable) | (steps[places] > 30 * suitable)).any():
+                break
             steps[places[unsuited]] = suitable[unsuited]
             change = difference(slopes, moved, steps[places])
         for place in places:

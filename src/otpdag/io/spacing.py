@@ -14,6 +14,8 @@ _JITTER = 0.15  # of a step. It covers the lengths of months, and a logger's del
 _ON_GRID, _SINGLE_STEPS = 0.9, 0.2  # the least shares of the spans between rows, on a regular clock
 _HOLIDAYS, _LONGEST_HOLIDAY = 0.1, 11  # their share of the working days; and days from one trading day to the next
 _WEEKENDS = ((0, 1), (6, 0))  # Saturday and Sunday, or Friday and Saturday. The epoch was a Saturday.
+# The epoch, and the length of a day, in a spreadsheet's dates and in Unix seconds and milliseconds.
+_SERIAL_DATES = ((36_526, 1), (946_684_800, 86_400), (946_684_800_000, 86_400_000))
 _SHORTEST = {31: 28, 53: 52, 366: 365}  # of the cycles whose length varies, by their longest
 
 
@@ -100,7 +102,10 @@ def _forms(clock: Clock, name: str) -> Iterator[Clock]:
         if (most := np.nanmax(parts)) <= 53 and not (known % 1).any() and len(set(years[~np.isnan(years)])) > 1:
             cycle = min(length for length in (4, 12, 53) if length >= most)
             yield _nested(Clock(years, np.inf, False), Clock(parts, cycle, False))
-    elif not clock.dated and (known % 100 < 60).all():
+    for first, per_day in _SERIAL_DATES if not clock.dated else ():
+        if ((known > first / 2) & (known < 3 * first)).all():
+            yield Clock((times - first) / per_day, np.inf, True)
+    if not clock.dated and (known % 100 < 60).all():
         if clock.cycle == 2400:  # 0930
             yield Clock(times // 100 + times % 100 / 60, 24, False)
         elif ((known > 190_000) & (known < 210_000)).all():  # 202407
