@@ -62,6 +62,18 @@ def test_a_state_without_data_or_spread_costs_the_other_states_nothing(kind, fau
     assert lost[list(families)[: None if fault == "missing" else 6]].isna().all() and lost["x"].notna().all()
 
 
+@pytest.mark.parametrize("kind", ["diag", "full"])
+@pytest.mark.parametrize("filler", [np.nan, 5.0])
+def test_nor_does_it_cost_that_states_other_columns(kind, filler):
+    states = np.tile([0, 1], 4).repeat(25)
+    values = np.random.default_rng(0).normal(8 * states[:, None], size=(200, 2))
+    values[states == 1, 1] = filler
+    summary, _ = summarised(model := otpdag.GaussianHMM(2, covariance_type=kind), values)
+    errors = summary["se"].xs(f"state={model.means_[:, 0].argmax()}", level="given")["emission"]
+    assert errors.isna().tolist() == errors.index.str.contains("1:").tolist()
+    assert errors["0: mean"] == pytest.approx(values[states == 1, 0].std() / 10, rel=0.01)
+
+
 @pytest.mark.parametrize(("seed", "method"), [(0, "otp"), (1, "otp"), (2, "batch_em")])
 def test_a_heywood_case_has_the_errors_of_a_regression(seed, method):
     """With no noise of its own, `a` is the factor, so the others are regressed on it."""

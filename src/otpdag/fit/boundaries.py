@@ -7,13 +7,16 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy import sparse
+from torch import Tensor
 
 from otpdag.core.families import MultivariateNormal
 from otpdag.core.families.table import Table
 from otpdag.fit.coordinates import Coordinate, displaced
 from otpdag.fit.curvature import Likelihood, gradients
 
+_LITTLE = 0.05  # of one datum's information
 # Towards a boundary the likelihood's gain dies away exponentially. So a Newton step never gets shorter than
 # `_LEAST_STEP`, and the curvature is a few times the gain that is left, which is at most a nat or two.
 _LEAST_STEP, _MOST_CURVATURE = 0.02, 8.0
@@ -21,19 +24,29 @@ _OVERSHOOT = 4  # Newton steps, which pass any maximum that is not on a boundary
 
 
 def flat(likelihood: Likelihood, coordinates: Sequence[Coordinate], information: np.ndarray) -> np.ndarray:
-    """Coordinates that have gone so far that no datum speaks of them. A prior keeps them a little nearer."""
-    logarithmic = np.array([coordinate.logarithmic for coordinate in coordinates], bool)
-    return logarithmic & (information < 0.05 + 0.2 * min(likelihood.smoothing, 1))
+    """Coordinates of which no datum speaks: they have gone too far, or their row of a table has no data."""
+
+    def least(coordinate: Coordinate) -> float:
+        table = coordinate.mechanism
+        if coordinate.logarithmic:  # a prior keeps it a little nearer
+            return _LITTLE + 0.2 * min(likelihood.smoothing, 1)
+        if isinstance(table, Table) and coordinate.tensor is table.natural:
+            return _LITTLE * min(1, _entry(table.family.information(table.natural, *table.extras), coordinate))
+        return -np.inf
+
+    little = np.flatnonzero(information < _LITTLE + 0.2).tolist()
+    return np.isin(np.arange(len(coordinates)), [at for at in little if information[at] < least(coordinates[at])])
 
 
 def collapsed(coordinates: Sequence[Coordinate]) -> np.ndarray:
-    """The coordinates of each law whose spread has fallen to its floor. A table's other rows are not among them."""
+    """The coordinates of each law whose spread has fallen to its floor. Other rows and columns are not among them."""
 
     def has_collapsed(table: Table, coordinate: Coordinate) -> bool:
-        fallen = table.family.log_scales(table) < table.least_log_scale + 0.1  # type: ignore[operator]
-        fallen = fallen.any(-1, keepdim=True) if isinstance(table.family, MultivariateNormal) else fallen
-        fallen = fallen.view(*fallen.shape, *(1,) * (coordinate.tensor.ndim - fallen.ndim))
-        return bool(fallen.expand_as(coordinate.tensor).flatten()[coordinate.index])
+        fallen = torch.as_tensor(table.family.log_scales(table)) < table.least_log_scale + 0.1
+        if isinstance(table.family, MultivariateNormal):  # a column that is a function of others pins those too
+            fallen = fallen | (fallen.unsqueeze(-1) & (table.get_parameter("root").tril(-1).abs() > 1e-6)).any(-2)
+            fallen = fallen.unsqueeze(-1) | fallen.unsqueeze(-2) if coordinate.tensor.ndim == 3 else fallen
+        return bool(_entry(fallen, coordinate))
 
     tables = {table for coordinate in coordinates if isinstance(table := coordinate.mechanism, Table)}
     tables = {table for table in tables if table.collapsed()}
@@ -59,5 +72,11 @@ def directions_of_recession(
             step, moved = _OVERSHOOT * np.clip(length, -1, 1) * axis, [coordinates[place] for place in places]
             with displaced(moved, step):
                 if gradients(likelihood, moved).sum(0) @ step < 0:
-                    directions.append(np.bincount(places, axis, len(coordinates))[:, None])
+                    directions.append(np.bincount(places, axis, len(coordinates)).astype(float).reshape(-1, 1))
     return np.hstack(directions)
+
+
+def _entry(values: Tensor, coordinate: Coordinate) -> float:
+    """The coordinate's own, of values for each row, or each row and column, of its table."""
+    values = values.detach().view(*values.shape, *(1,) * (coordinate.tensor.ndim - values.ndim))
+    return float(values.expand_as(coordinate.tensor).flatten()[coordinate.index])

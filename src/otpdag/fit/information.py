@@ -103,6 +103,7 @@ def _null(scores: np.ndarray | None, kept: np.ndarray, units: np.ndarray) -> np.
         return np.zeros((len(units), 0))
     lengths = np.linalg.norm(scores[kept], axis=1).clip(1e-150)
     strengths, axes = np.linalg.eigh((scores[kept] @ scores[kept].T) / np.outer(lengths, lengths))
+    axes[np.square(axes) < 100 * _NULL] = 0  # rounding, which would pass for the direction beside a unit near 0
     null = axes[:, strengths < _NULL] * (units / lengths)[:, None]
     return null / np.abs(null).max(0)
 

@@ -38,7 +38,7 @@ def steps_to_fill(
     if gaps == "keep" or spacing is None:
         return none
     if spacing.repeated.any():
-        repeat = f"In {sheet.path}, {row_at(spacing.repeated.argmax())} repeats a time."
+        repeat = f"In {sheet.path}, {row_at(int(spacing.repeated.argmax()))} repeats a time."
         several = "If the file holds several series, name the column that tells them apart with data.sequence_column."
         # The question about the order, which data.order answers, has offered that option already.
         if (spacing.regular or gaps) and sheet.dialect.order is None:
