@@ -165,5 +165,16 @@ def read_records(results: Path, experiment: str, budget: str | None = None) -> l
     return sorted(runs.values(), key=lambda record: record.key)
 
 
+def under_other_code(record: Record, results: Path) -> list[Record]:
+    """The records of the same run under other versions of the user's code, the latest first."""
+
+    def apart_from_code(run: Record) -> str:
+        return replace(run, config=run.config | {"code": None}, hashed_config=None).key
+
+    runs = read_records(results, record.experiment, record.budget) if "code" in record.config else []
+    others = [run for run in runs if run.key != record.key and apart_from_code(run) == apart_from_code(record)]
+    return sorted(others, key=lambda run: run.environment.get("finished", ""), reverse=True)
+
+
 def mark_last_run(results: Path, record: Record) -> None:
     write_text(record.path(results).with_name(_LAST_BUDGET), record.budget)

@@ -27,8 +27,8 @@ def test_a_null_key_is_no_part_of_a_run(otpdag_cli, records, capsys):
     otpdag_cli(command)
     otpdag_cli(command, "+task.next_years_option=null")
     assert "Already run" in capsys.readouterr().out
-    otpdag_cli(command, "+task.next_years_option=0")
-    assert {record.task["next_years_option"] for record in records()} == {None, 0}
+    otpdag_cli(command, "task.smoothing=0")
+    assert {record.task["smoothing"] for record in records()} == {None, 0}
 
 
 def test_a_finished_old_run_is_not_run_again(old_folder, otpdag_cli, records, capsys):

@@ -1,4 +1,5 @@
 import io
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from otpdag.app.config import CONF
 from otpdag.app.tasks.bars import Bars
 from otpdag.app.tasks.base import Task
 from otpdag.app.tasks.hmm import PoissonSeries
+from otpdag.app.watcher import Watcher
 from otpdag.report.cli import main as report
 
 COMMAND = [sys.executable, "-c", "from otpdag.app.cli import main; main()"]
@@ -183,3 +185,33 @@ def test_a_pipe_that_lacks_a_letter_stops_nothing(otpdag_cli, records, monkeypat
     monkeypatch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
     otpdag_cli("-m task=poisson data=file data.path=a.csv budget=smoke data.columns=[λ]")
     assert records()[0].status == "complete" and rb"\u03bb" in pipe.buffer.getvalue()
+
+
+def test_a_sweep_over_sizes_ends_with_its_table_and_then_its_failure(otpdag_cli, capsys):
+    with pytest.raises(SystemExit, match="n_components must be a whole number of at least 1, not 0"):
+        otpdag_cli(f"-m {COUNTS} task.n_components=range(3)")
+    assert "Recommended: K =" in capsys.readouterr().out
+    assert list(pd.read_csv("results/tables/selection.csv")["K"]) == [1, 2]
+
+
+def test_a_run_that_is_warned_resumes_from_a_copy_of_its_folder_elsewhere(otpdag_cli, records, capsys, monkeypatch):
+    command, point = (
+        f"{COUNTS} method=otp_paper method.max_steps=9 trainer.checkpoint_seconds=999",
+        Watcher.on_train_batch_end,
+    )
+
+    def warn(watcher, trainer, module, *_):
+        point(watcher, trainer, module)
+        if module.progress.step == 4:
+            signal.raise_signal(signal.SIGTERM)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="Repeat the command to resume it"):
+        patch.setattr(Watcher, "on_train_batch_end", warn)
+        otpdag_cli(command, f"results={Path.cwd()}/here")
+    (first,) = Path("here").glob("runs/*/main.ckpt")
+    shutil.copytree(first.parent, Path("other/checkout/results/runs", first.parent.name))
+    monkeypatch.chdir("other/checkout")
+    otpdag_cli(command)
+    assert "Resuming results/runs" in capsys.readouterr().out and torch.load("../.." / first)["global_step"] == 4
+    otpdag_cli(command, "results=unbroken")
+    assert scores(records("other/checkout/results")) == scores(records("other/checkout/unbroken")) != {}

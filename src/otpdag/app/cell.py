@@ -1,13 +1,15 @@
 """From a config to one cell of a table: its task, its estimator, and the record that identifies it."""
 
+import inspect
 from collections.abc import Collection
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from otpdag.app import hardware
-from otpdag.app.config import Node, arguments, built, built_in, factory, recorded
+from otpdag.app.config import Node, TrackedNode, arguments, built, built_in, factory, recorded
 from otpdag.app.tasks.base import Task
+from otpdag.app.user_code import code_digest
 from otpdag.errors import InputError, check_whole
 from otpdag.files import digest
 from otpdag.fit.estimator import TUNABLE, Estimator
@@ -62,6 +64,8 @@ def build_cell(config: dict[str, Any], in_sweep: bool = False) -> Cell:
         "model": saved and digest(Path(config["model"]).expanduser()),
         "ablation": config["ablation"],
     }
+    if code := code_digest([named, hardware.added(trainer)]):
+        parts["code"] = code
     source = task.source
     record = Record(*_place(config), parts, source.label, source.checksum, revisions=revisions)
     return Cell(task, estimator, as_stored(record, parts, Path(config["results"])), lacking)
@@ -93,7 +97,12 @@ def _task(node: Node, data: Node, config: dict[str, Any], saved: Any) -> Task:
         raise InputError(f"{config['model']} holds a {type(saved).__name__}, which task={node['name']} cannot use.")
     if data["name"] in built_in("data") and data["name"] not in make.func.data_sets:
         raise InputError(f"task={node['name']} takes data={', '.join(make.func.data_sets)}; not {data['name']}.")
-    return make(data, factory(data, "name"), config["seed"], saved)
+    if loader := factory(data, "name"):
+        try:
+            inspect.signature(loader.func).bind_partial(*loader.args, **loader.keywords)
+        except TypeError as error:
+            raise InputError(f"data={data['name']} {error}. data=file has the keys for reading a file.") from error
+    return make(data if loader else TrackedNode(data), loader, config["seed"], saved)
 
 
 def _without(node: Node, keys: Collection[str]) -> Node:

@@ -17,7 +17,8 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from otpdag.app.config import CONF
-from otpdag.app.progress import note_record
+from otpdag.app.progress import closing_table, note_record
+from otpdag.app.user_code import read_module
 from otpdag.errors import InputError, MissingExtraError
 
 _MENDABLE = (
@@ -95,6 +96,7 @@ def _message(error: Exception) -> str:
 
 def main() -> None:
     _print_any_text()
+    read_module.cache_clear()
     show_traceback = os.environ.get("HYDRA_FULL_ERROR") == "1"
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise errors for us to print
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # on a busy machine, spinning threads starve each other
@@ -104,7 +106,7 @@ def main() -> None:
     sys.argv[1:] = [*([f"--config-dir={given.config_dir}"] if given.config_dir else []), *map(_quoted, rest)]
     try:
         # Python 3.14 checks that each option's help is text, and one of Hydra's is not.
-        with patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None, create=True):
+        with patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None, create=True), closing_table():
             hydra.main(str(CONF), "config", version_base="1.3")(job)()
     except _MENDABLE as error:
         if show_traceback:

@@ -15,6 +15,29 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1
 Node = dict[str, Any]
 
 
+class TrackedNode(Node):
+    """Remembers which of its keys have been asked for."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.read = set[str]()
+
+    def __getitem__(self, key: str) -> Any:
+        self.read.add(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self.read.add(key)
+        return super().get(key, default)
+
+
+@cache
+def top_level_keys() -> list[str]:
+    """Those that a user may set, and the groups."""
+    keys = {*yaml.safe_load((CONF / "config.yaml").read_bytes()), *(path.name for path in CONF.glob("*/"))}
+    return sorted(keys - {"defaults", "fit"})
+
+
 @cache
 def built_in(group: str) -> dict[str, Node]:
     """The options that otpdag ships, by name."""

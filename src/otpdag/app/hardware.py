@@ -26,7 +26,7 @@ from otpdag.fit.loop import device_options, torch_device
 
 _PRECISIONS = ("32-true", "bf16-mixed")
 _LOCKS_PER_GPU = 16
-_OWN_KEYS = {
+OWN_KEYS = {
     *("_target_", "accelerator", "devices", "num_nodes", "precision", "max_gpus", "runs_per_gpu"),
     *("checkpoint_seconds", "log_every_n_steps", "val_check_interval"),
 }
@@ -40,7 +40,7 @@ def n_processes(trainer: dict[str, Any]) -> int:
 
 def added(trainer: dict[str, Any]) -> dict[str, Any]:
     """The Trainer's arguments that the user has added, such as +trainer.gradient_clip_val=1."""
-    return {name: value for name, value in trainer.items() if name not in _OWN_KEYS}
+    return {name: value for name, value in trainer.items() if name not in OWN_KEYS}
 
 
 class _SrunEnvironment(SLURMEnvironment):

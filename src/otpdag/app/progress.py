@@ -2,7 +2,10 @@
 
 import json
 import math
+import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -15,10 +18,12 @@ from omegaconf import DictConfig
 from otpdag.records import read_record
 
 _RECORDS = "records.log"
+_started: list[DictConfig] = []  # the sweep of this command, if it is one
 
 
 class SweepProgress(Callback):
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        _started.append(config)
         preset = [f"{key}={values}" for key, values in (config.hydra.sweeper.params or {}).items()]
         overrides = OverridesParser.create().parse_overrides([*preset, *config.hydra.overrides.task])
         sizes = {
@@ -44,17 +49,30 @@ class SweepProgress(Callback):
             flush=True,
         )
 
-    def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
-        """A sweep of the user's over the number of states, classes or topics ends with their comparison."""
+
+@contextmanager
+def closing_table() -> Iterator[None]:
+    """Hydra calls no callback at the end of a sweep in which a run has failed."""
+    _started.clear()
+    try:
+        yield
+    except Exception:
+        _compare_sizes()
+        raise
+    _compare_sizes()
+
+
+def _compare_sizes() -> None:
+    """A sweep of the user's over the number of states, classes or topics ends with their comparison."""
+    for config in _started:
         noted = Path(config.hydra.sweep.dir) / _RECORDS
         keys = {each.partition("=")[0] for each in config.hydra.overrides.task}
         if noted.exists() and "task.n_components" in keys and "experiment" not in keys:
             from otpdag.report.cli import write_selection
 
-            write_selection(
-                [read_record(Path(line)) for line in noted.read_text(encoding="utf-8").splitlines()],
-                Path(config.results),
-            )
+            paths = noted.read_text(encoding="utf-8").splitlines()
+            write_selection([read_record(Path(path)) for path in paths], Path(config.results))
+            sys.stdout.flush()  # before any error
 
 
 def note_record(sweep: Path, record: Path) -> None:

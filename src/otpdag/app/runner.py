@@ -25,6 +25,7 @@ from otpdag.app import hardware
 from otpdag.app.cell import Cell, budgeted, build_cell, unresolved_record
 from otpdag.app.config import built
 from otpdag.app.environment import describe_environment
+from otpdag.app.given import check_known, check_used, given_keys
 from otpdag.app.tracking import tracked, upload
 from otpdag.canvas import save
 from otpdag.core.families.table import tables_of
@@ -34,7 +35,7 @@ from otpdag.files import atomic_write, digest, write_text
 from otpdag.fit.learner import Learner
 from otpdag.fit.loop import train
 from otpdag.loading import load, own_code
-from otpdag.records import Record, as_stored, mark_last_run, read_record
+from otpdag.records import Record, as_stored, mark_last_run, read_record, under_other_code
 
 _LOG_POINTS, _VALIDATION_POINTS = 100, 5
 _JOURNAL = "calls"  # of a simulator, until its run is complete
@@ -48,8 +49,11 @@ def run(source: DictConfig, in_sweep: bool = False, overrides: Sequence[str] = (
     results, unresolved = Path(config["results"]), unresolved_record(config)
     swept = {"overrides": [each for each in overrides if _SETTING.match(each)]}
     unresolved.environment = swept
+    keys = given_keys(overrides, OmegaConf.to_yaml(source))
+    check_known(keys, config)
     try:
         cell = build_cell(config, in_sweep)
+        check_used(keys, cell, config, in_sweep)
     except Exception as error:
         if in_sweep:
             with tracked(_resolved(source, results / unresolved.folder)["logger"], unresolved, results):
@@ -60,7 +64,7 @@ def run(source: DictConfig, in_sweep: bool = False, overrides: Sequence[str] = (
     unused = tuple(f"method{joint}{name}=" for name in cell.lacking for joint in "./")
     record.environment = {"overrides": [each for each in swept["overrides"] if not each.lstrip("+").startswith(unused)]}
     if not hardware.is_first_rank(config["trainer"]):
-        if _finished(record, results) is None:
+        if _finished(record, results, config["rescore"]) is None:
             job.train_only()
         return record, False
     if cell.lacking:
@@ -70,12 +74,15 @@ def run(source: DictConfig, in_sweep: bool = False, overrides: Sequence[str] = (
     unresolved.path(results).unlink(missing_ok=True)
     mark_last_run(results, record)
     with job.lock():  # another sweep may be on the same cell
-        found = _finished(record, results)
+        found = _finished(record, results, config["rescore"])
         if found and (not (cell.task.own_data or cell.task.always_writes) or job.is_whole(found)):
             again = config["rescore"] and found.status == "complete"
             record = job.rescore(found) if again else found
             upload(job.config["logger"], record, results, again)
         else:
+            for other in under_other_code(record, results):
+                if other.status == "failed":  # the edit may have mended it
+                    other.path(results).unlink(missing_ok=True)
             job.execute()
     if record.status == "not_applicable" and not in_sweep:
         raise NotApplicableError(record.error)
@@ -87,9 +94,11 @@ def _resolved(source: DictConfig, folder: Path | None = None, name: str = "main"
     return cast(dict[str, Any], OmegaConf.to_container(source, resolve=True))
 
 
-def _finished(record: Record, results: Path) -> Record | None:
-    found = read_record(record.path(results)) if record.path(results).exists() else None
-    return found if found and found.status != "failed" else None
+def _finished(record: Record, results: Path, rescore: bool) -> Record | None:
+    """To rescore is to say that an edit of one's code has changed the scores alone, so its earlier fit will do."""
+    earlier = [other for other in under_other_code(record, results) if other.status == "complete"] if rescore else []
+    stored = read_record(record.path(results)) if record.path(results).exists() else None
+    return stored if stored and stored.status != "failed" else next(iter(earlier), None)
 
 
 def _record_error(record: Record, error: Exception, results: Path) -> None:
@@ -124,8 +133,9 @@ class Job:
 
     def is_whole(self, record: Record) -> bool:
         """Whether every file that the run wrote is still as it was."""
-        return self.model_file.is_file() and all(
-            (self.folder / name).is_file() and digest(self.folder / name) == each
+        folder = self.results / record.folder
+        return (folder / self.model_file.name).is_file() and all(
+            (folder / name).is_file() and digest(folder / name) == each
             for name, each in record.environment.get("files", {}).items()
         )
 
@@ -145,9 +155,10 @@ class Job:
 
     def rescore(self, found: Record) -> Record:
         """Score a finished run's saved model again. Until that has worked, its record stays as it is."""
-        if not self.model_file.is_file():
-            raise InputError(f"rescore needs the run's model, {self.model_file}. Delete its record to train it again.")
-        task, fitted = self.cell.task, load(self.model_file, **own_code(self.cell.estimator))
+        model_file = self.results / found.folder / self.model_file.name
+        if not model_file.is_file():
+            raise InputError(f"rescore needs the run's model, {model_file}. Delete its record to train it again.")
+        task, fitted = self.cell.task, load(model_file, **own_code(self.cell.estimator))
         with hardware.claim(self.config["trainer"]) as (device, _):
             task.announce(device)
             scores = _checked(task.evaluate(fitted.set_params(device=device)))
@@ -156,7 +167,14 @@ class Job:
             name: each for name, each in found.metrics.items() if name in _OF_THE_FIT or len(task.training_sets()) > 1
         }
         record = replace(found, metrics=kept | scores)
+        if found.key == self.cell.record.key:
+            record.write(self.results)
+            return record
+        record = replace(record, config=self.cell.record.config, hashed_config=None)  # it moves to the present code
+        shutil.copytree(model_file.parent, self.folder, ignore=shutil.ignore_patterns(".lock"), dirs_exist_ok=True)
         record.write(self.results)
+        found.path(self.results).unlink()
+        shutil.rmtree(model_file.parent)
         return record
 
     def train_only(self) -> None:
