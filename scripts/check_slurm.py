@@ -140,7 +140,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the daemons are stopped then too
     os.environ["OMP_NUM_THREADS"] = "1"  # sums must be taken in the same order in both runs
     folder = Path(tempfile.mkdtemp(prefix="otpdag-slurm-"))
-    print(f"This takes about two minutes. If it fails, the logs stay in {folder}.", flush=True)
+    print(f"This takes a few minutes. If it fails, the logs stay in {folder}.", flush=True)
     with private_slurm(folder):
         step = _requeued_run(folder / "requeued")
         version = _output("sinfo --version")

@@ -1,4 +1,4 @@
-"""A step of `otp_paper` beside that of the last release, and on a GPU, replayed beside eager."""
+"""A step of `otp_paper` beside that of the last release, and on a GPU beside the CPU, eager and replayed."""
 
 import io
 import os
@@ -62,7 +62,8 @@ def _comparison(make: Callable[[bool], tuple[str, str, dict[str, Any], Any]], se
         "otp_paper": partial(_timed, False, (*job, "cpu", False), f"at {_RELEASE}"),
     }
     if torch.cuda.is_available():
-        sides["GPU, eager"] = partial(_timed, False, (*job, "cuda", False), None)
+        sides["GPU, eager"] = partial(_timed, False, (*job, "cuda", False), "otp_paper")
+    if torch.cuda.is_available() and kind == "ImageCodec":  # on text, the exact solve rules out a replay
         sides["GPU, replayed"] = partial(_timed, False, (*job, "cuda", True), "GPU, eager")
     note = "The median step, in CPU time on a CPU. Every seed repeats the same fit."
     return Comparison(f"A step of otp_paper: {label}", "ms_a_step", sides, note)
