@@ -74,7 +74,7 @@ def test_runs_spread_over_gpus_before_they_share_and_none_is_overbooked(tmp_path
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        ("table1 GPUS=2", "trainer.runs_per_gpu=4 hydra.launcher.n_jobs=8"),
+        ("table1 GPUS=2", "trainer.max_gpus=2 trainer.runs_per_gpu=4 hydra.launcher.n_jobs=8"),
         ("table4 GPUS=2", "trainer.runs_per_gpu=1 hydra.launcher.n_jobs=2"),
         ("table4 GPUS=2 PER_GPU=3", "trainer.runs_per_gpu=3 hydra.launcher.n_jobs=6"),
         ("table1 SLURM=1 MEMORY=32", "hydra.launcher.cpus_per_task=4 hydra.launcher.mem_gb=32"),

@@ -48,11 +48,7 @@ def train(
         options["callbacks"] = [*options.get("callbacks", ()), CheckpointOnSignal(checkpoint)]
         trainer = make_trainer(**{**_BARE, **options, "plugins": [*plugins, *options.get("plugins", ())]})
         learner.check_trainer(trainer)
-        try:
-            trainer.fit(learner, datamodule=learner.batches, ckpt_path=resume)
-        except BaseException:
-            learner.teardown("fit")  # which frees its CUDA graphs, and which Lightning skips after an error
-            raise
+        trainer.fit(learner, datamodule=learner.batches, ckpt_path=resume)
 
 
 def torch_device(device: str | torch.device) -> torch.device:
