@@ -29,8 +29,9 @@ def _by_torch(gates: Tensor, weight: Tensor) -> Tensor:
     # cuDNN wants the weights in one block of memory, and in this order.
     blocks = torch.cat([part.flatten() for part in parts]).split([part.numel() for part in parts])
     weights = [block.view_as(part) for block, part in zip(blocks, parts, strict=True)]
-    layout = {"has_biases": True, "num_layers": 1, "dropout": 0.0, "bidirectional": False, "batch_first": False}
-    return torch.lstm(gates, (start, start), weights, train=torch.is_grad_enabled(), **layout)[0].transpose(0, 1)
+    layout: dict[str, Any] = {"has_biases": True, "num_layers": 1, "bidirectional": False, "batch_first": False}
+    states = torch.lstm(gates, (start, start), weights, dropout=0.0, train=torch.is_grad_enabled(), **layout)[0]
+    return states.transpose(0, 1)
 
 
 class _Compiled(torch.autograd.Function):
