@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from otpdag.loading import load
     from otpdag.network.dag import DAG
     from otpdag.network.estimator import BayesianNetwork
+    from otpdag.programs.chain import MarkovChain
+    from otpdag.programs.estimator import PyroModel
+    from otpdag.programs.loss import Trace_OTP
     from otpdag.simulator.estimator import SimulatorModel
     from otpdag.topics.estimator import TopicModel
 
@@ -41,14 +44,17 @@ __all__ = [
     "GaussianHMM",
     "ImageCodec",
     "LogNormal",
+    "MarkovChain",
     "MultivariateNormal",
     "NegativeBinomial",
     "Normal",
     "Poisson",
     "PoissonHMM",
+    "PyroModel",
     "SimulatorModel",
     "StudentT",
     "TopicModel",
+    "Trace_OTP",
     "VonMises",
     "load",
 ]
@@ -59,6 +65,9 @@ _HOMES = {
     "HMM": "hmm.estimator",
     "BayesianNetwork": "network.estimator",
     "ImageCodec": "images.estimator",
+    "MarkovChain": "programs.chain",
+    "PyroModel": "programs.estimator",
+    "Trace_OTP": "programs.loss",
     "SimulatorModel": "simulator.estimator",
     "TopicModel": "topics.estimator",
     "load": "loading",

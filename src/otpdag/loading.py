@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
+import otpdag
 from otpdag.errors import InputError
 from otpdag.fit.storage import read_model
 from otpdag.hmm.estimator import HMM
@@ -43,19 +44,24 @@ def load(
     divergence: Any = None,
     simulator: Any = None,
     tokenizer: Any = None,
+    model: Any = None,
+    guide: Any = None,
 ) -> Any:
     """Open what an estimator's `save` wrote, on the CPU and without running code from the file.
 
     Your own code is passed again where the model answers with it: new instances of a network's `mechanisms`, by
-    node, a `SimulatorModel`'s `simulator`, a `TopicModel`'s `tokenizer`, and an `ImageCodec`'s `backward`.
-    Other parts of your own are needed only to fit again.
+    node, a `SimulatorModel`'s `simulator`, a `TopicModel`'s `tokenizer`, an `ImageCodec`'s `backward`, and a
+    `PyroModel`'s `model`, `guide` and `backward`. Other parts of your own are needed only to fit again.
     """
     header, arrays = read_model(Path(path))
     parts = {"backward": backward, "cost": cost, "divergence": divergence, "tokenizer": tokenizer}
+    parts |= {"model": model, "guide": guide}
     try:
-        if header["estimator"] not in _ESTIMATORS:
+        # Pyro is an extra, so its estimator is imported only for a file that holds one.
+        kind = otpdag.PyroModel if header["estimator"] == "PyroModel" else _ESTIMATORS.get(header["estimator"])
+        if kind is None:
             raise InputError(f"{path} holds a {header['estimator']}, which is not one of otpdag's own estimators.")
-        kind, params = _ESTIMATORS[header["estimator"]], {**header["params"], "device": "cpu"}
+        params = {**header["params"], "device": "cpu"}
         if kind is TopicModel and "tokenizer" not in params and (inputs := header["inputs"]):
             # The command line once kept these beside the model, and split words by a pattern.
             params.update(tokenizer="pattern", stop_words=inputs.get("stop_words"), vocabulary=inputs.get("vocabulary"))
@@ -73,8 +79,10 @@ def own_code(estimator: Any) -> dict[str, Any]:
     given = estimator.dag.given if isinstance(estimator, BayesianNetwork) else {}
     return {
         "mechanisms": {name: each.mechanism for name, each in given.items() if each.mechanism is not None},
-        "backward": estimator._settings().backward if isinstance(estimator, ImageCodec) else None,
-        **{name: getattr(estimator, name, None) for name in ("simulator", "tokenizer")},
+        "backward": estimator._settings().backward
+        if isinstance(estimator, ImageCodec) or hasattr(estimator, "guide")
+        else None,
+        **{name: getattr(estimator, name, None) for name in ("simulator", "tokenizer", "model", "guide")},
     }
 
 

@@ -1,0 +1,84 @@
+"""What a fitted program says of rows: their likelihood, their hidden values, and draws in their place."""
+
+import math
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from pyro import poutine
+from torch import Tensor
+
+from otpdag.forward.goodness import Check, check_fit
+from otpdag.forward.ground import Ground
+from otpdag.programs.backward import Draws
+from otpdag.programs.layout import Rows
+from otpdag.programs.model import Program
+from otpdag.programs.sites import DISCRETE, Site, by_row, check_finite, one_hot, row_bounds, traced, trailing
+
+
+def log_likelihood(program: Program, rows: Rows, n_draws: int) -> float:
+    """For a row, by importance sampling from the backward map. The steps of a chain are weighed together."""
+    check_finite(program.run(rows, Draws(1)))
+    bounds = torch.stack([_bounds(program.run(rows, Draws(1)), rows) for _ in range(n_draws)])
+    bounds = bounds.sum(1) if "path" in program.backward.layout.kinds else bounds
+    return (bounds.logsumexp(0) - math.log(n_draws)).sum().item() / len(rows)
+
+
+def posteriors(program: Program, rows: Rows, n_draws: int) -> dict[str, pd.DataFrame]:
+    """Running means of each hidden value and its square. Those of a row that stands alone have importance weights."""
+    total, means, frames = torch.tensor(-math.inf), dict[str, Any](), {}
+    for count in range(1, n_draws + 1):
+        check_finite(sites := program.run(rows, Draws(1, common_noise=True)))
+        total = total.logaddexp(bounds := _bounds(sites, rows))
+        hidden = [site for site in sites if site.distribution and not site.observed]
+        for site in hidden:
+            share = (bounds - total).exp()[:, None] if site.axis and program.backward.layout.separable else 1 / count
+            means[site.name] = (1 - share) * means.get(site.name, 0) + share * _moments(site, rows)
+    for site in hidden:
+        mean, square = (pd.DataFrame(part) for part in means[site.name].cpu().numpy())
+        frame = pd.concat({"mean": mean, "sd": (square - mean**2).abs() ** 0.5}, axis=1)
+        frames[site.name] = (
+            mean if isinstance(site.distribution, DISCRETE) else frame.droplevel(1, 1) if mean.shape[1] == 1 else frame
+        )
+    return frames
+
+
+def simulate(program: Program, rows: Rows) -> dict[str, Tensor]:
+    """Every site of a run with nothing observed. Global sites come from the fit, and the others afresh."""
+    known = {site.name: site.value for site in program.run(rows, Draws(1)) if not (site.axis or site.observed)}
+    messages = program.call(traced, poutine.condition(poutine.uncondition(program.code[0]), known), *rows.arguments)
+    return {name: message["value"] for name, message in messages.items()}
+
+
+def check(program: Program, rows: Rows, n_simulations: int) -> Check:
+    """The transport cost between the observed sites and the model's draws, against that of simulated data."""
+    sites = [site for site in program.run(rows, Draws(1)) if site.observed and site.axis]
+
+    def columns(site: Site, values: dict[str, Tensor]) -> pd.DataFrame:
+        shown = by_row(site, trailing(site.weight > 0, site.value.ndim - site.weight.ndim).expand_as(site.value))
+        shown = shown.unflatten(0, (-1, len(rows))).any(0)
+        return pd.DataFrame((by_row(site, values[site.name])[: len(rows)] * shown).double().cpu().numpy())
+
+    def table(values: dict[str, Tensor]) -> pd.DataFrame:
+        return pd.concat([columns(site, values).add_prefix(f"{site.name} ") for site in sites], axis=1)
+
+    data = table({site.name: site.value for site in sites})
+    draws = (table(simulate(program, rows)).to_numpy() for _ in range(n_simulations))
+    simulator: Any = SimpleNamespace(draw_many=lambda *_: draws, columns=[*data])
+    return check_fit(simulator, Ground(data.to_numpy()), data.to_numpy(), np.zeros(0), None, n_simulations, 0, [*data])
+
+
+def _bounds(sites: list[Site], rows: Rows) -> Tensor:
+    return row_bounds(sites).double().view(-1, len(rows)).sum(0)
+
+
+def _moments(site: Site, rows: Rows) -> Tensor:
+    """Of a site's value, over a row's enumerated states. Shape: (2, rows, numbers)."""
+    value = (one_hot(site, site.value) if isinstance(site.distribution, DISCRETE) else site.value).double()
+    if not site.axis:
+        return torch.stack([value, value**2]).view(2, -1, 1)
+    weight = trailing(site.weight, value.ndim - site.weight.ndim)
+    mass, *sums = (by_row(site, weight * value**power).unflatten(0, (-1, len(rows))).sum(0) for power in range(3))
+    return torch.stack(sums) / mass

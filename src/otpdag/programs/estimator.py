@@ -1,0 +1,137 @@
+"""The estimator for a Pyro program."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import KW_ONLY, asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.utils.validation import check_is_fitted
+
+from otpdag.core.networks import NETWORKS
+from otpdag.core.seeding import seeded
+from otpdag.errors import InputError, check_whole
+from otpdag.fit.batches import Batches
+from otpdag.fit.estimator import Estimator, documented, draw_seed, to_arrays, to_tensors
+from otpdag.fit.learner import Learner
+from otpdag.fit.loop import torch_device
+from otpdag.fit.method import Method, Recipe
+from otpdag.forward.goodness import Check
+from otpdag.programs import answers
+from otpdag.programs.backward import AutomaticMap
+from otpdag.programs.layout import Hidden, Layout, Rows, inspect_program
+from otpdag.programs.model import Program
+from otpdag.programs.modules import RECIPES, Problem, ProgramModule
+
+
+@documented
+@dataclass(eq=False, repr=False)
+class PyroModel(Estimator):
+    """Any Pyro program, fitted with a backward map that is built from its sites.
+
+    `parameters_` has a NumPy array for each `pyro.param`, and `solver_` names the algorithm that ran. Pyro's parameter
+    store and the program's own networks are left as they were.
+
+    model: a Pyro program with a plate over the data. Each of its arguments has a row for each datum.
+    guide: a Pyro guide with the same arguments, in place of the automatic backward map and of `backward`.
+    method: "otp_amortised", or "svi" for the ELBO with the same backward map.
+    batch_size: the rows of a step. A program with a chain, or one that cannot be run on a part of its rows, takes all.
+    epsilon: ε, the weight of the information term. It is 1 by default, and 0 in the paper.
+    polish: whether the later steps have η = 0 and importance weights. That needs ε = 1 and the log-likelihood cost,
+        and is then the default.
+    """
+
+    model: Any = None
+    _: KW_ONLY
+    guide: Any = None
+    method: str | Method = "otp_amortised"
+
+    def recipes(self) -> Mapping[str, Recipe]:
+        return RECIPES
+
+    def fit(self, *data: Any) -> Self:
+        """`data` are the program's arguments, as tensors, arrays or frames."""
+        return self._fit(data, None)
+
+    def prepare(self, *data: Any, validation: Any = None) -> tuple[Learner, Batches]:
+        """A LightningModule and its DataModule, for your own Trainer. Give the trained module to `adopt`."""
+        return self._prepare(data, validation)
+
+    def infer(self, *data: Any, n_draws: int = 256) -> dict[str, pd.DataFrame]:
+        """Each hidden site's posterior: the probability of each state, or a "mean" and an "sd".
+
+        A frame has a row for each datum or, for a site outside the data's plate, for each of the site's elements.
+        """
+        return self._answer(answers.posteriors, data, 0, n_draws)
+
+    def score(self, *data: Any, n_draws: int = 256) -> float:
+        """Mean log-likelihood per row, by importance sampling: a lower bound that tightens with `n_draws`."""
+        return self._answer(answers.log_likelihood, data, 0, n_draws)
+
+    def sample(self, *data: Any, random_state: Any = None) -> dict[str, np.ndarray]:
+        """A draw of every site, observed ones included. `data` give the number of rows and any covariates."""
+        seed = draw_seed(self.random_state if random_state is None else random_state)
+        return to_arrays(self._answer(answers.simulate, data, seed))
+
+    def check(self, *data: Any, n_simulations: int = 199) -> Check:
+        """A test of the model against rows: its `p_value`, the columns that fit `worst`, and `plot(path)`.
+
+        The simulated data sets are not fitted again, so on the rows of the fit the test is lenient.
+        """
+        return self._answer(answers.check, data, 0, n_simulations)
+
+    @torch.no_grad()
+    def _answer(self, question: Any, data: Any, seed: int, *counts: int) -> Any:
+        check_is_fitted(self)
+        device = torch_device(self.device)
+        rows, backward = Rows(data).to(device), self._backward.to(device)
+        for count in counts:
+            check_whole("The number of draws", count)
+        if rows[:1].table().numel() != backward.layout.n_columns:
+            raise InputError("The arguments must have the columns that they had in the fit.")
+        values = {name: torch.tensor(value, device=device) for name, value in self._values.items()}
+        with seeded(seed, device):
+            return question(Program((self.model, self.guide), backward, values), rows, *counts)
+
+    def _problem(self, seed: int, *given: Any) -> Problem:
+        if not callable(self.model):
+            raise InputError("PyroModel takes a Pyro model: a function of the data.")
+        code, rows = (self.model, self.guide), Rows(given[0])
+        return Problem(code, *inspect_program(*code, rows), rows, given[1] and Rows(given[1]), seed)
+
+    def _adopt(self, module: ProgramModule) -> None:
+        start, settings = module.model, module.settings
+        self._keep(
+            start.backward_map, to_arrays({name: value.clone() for name, value in start.values(start.point()).items()})
+        )
+        objective = "J" if settings.eta or settings.epsilon != 1 else "the ELBO"
+        self.solver_ = f"Adam on {objective}" + ", then on a bound on the likelihood" * bool(settings.polish)
+
+    def _keep(self, backward: AutomaticMap, values: dict[str, np.ndarray]) -> None:
+        self._backward, self._values = deepcopy(backward), values
+        hidden = backward.layout.hidden
+        self.parameters_ = {name: values[name] for name in values if name.removesuffix(" scale") not in hidden}
+
+    def _baseline_arguments(self, *_: Any) -> Any:
+        raise InputError("PyroModel takes no Baseline.")
+
+    _borrow = _baseline_arguments
+
+    def _stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        code = {"model": None, "guide": self.guide and "guide", "layout": asdict(self._backward.layout)}
+        arrays = {f"={name}": value for name, value in self._values.items()}
+        return self._arguments() | code, arrays | to_arrays(self._backward.state_dict())
+
+    @classmethod
+    def _restored(cls, params: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        layout, make_network = Layout(**params.pop("layout")), NETWORKS.get(params["backward"], params["backward"])
+        if not params["model"] or str in (type(params["guide"]), type(make_network)):
+            raise InputError("A file holds no code. Give `load` the model=, and any guide= or backward=, of the fit.")
+        layout.hidden = {name: Hidden(*site) for name, site in layout.hidden.items()}
+        values = {name[1:]: arrays.pop(name) for name in [*arrays] if name[0] == "="}
+        with seeded(0):
+            (backward := AutomaticMap(layout, make_network)).load_state_dict(to_tensors(arrays))
+        (estimator := cls(**params))._keep(backward, values)
+        return estimator

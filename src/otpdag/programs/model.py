@@ -1,0 +1,125 @@
+"""A program at given parameters, and one start's parameters in the coordinates that the optimiser moves."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import pyro
+import torch
+from pyro.poutine.messenger import Messenger
+from torch import Tensor, nn
+from torch.distributions import constraints, transform_to
+from torch.fx.node import map_aggregate
+from torch.overrides import TorchFunctionMode
+
+from otpdag.programs.backward import AutomaticMap, Draws
+from otpdag.programs.layout import Rows
+from otpdag.programs.loss import guided_sites
+from otpdag.programs.sites import Message, Site
+
+REAL, POSITIVE = type(constraints.real), constraints.greater_than
+_MOST_WHITENED = 40  # coordinates that get a full Fisher matrix; the others get its diagonal
+_LEAST_ROWS = 1000  # a unit is the standard error from one row, or that of all the data times the root of this
+SPEED = 8  # of the parameters, in their units, over that of a network's weights
+
+
+class _Parameters(Messenger):
+    """Answers `pyro.param` with our values, and notes the weights of a network for which each stands."""
+
+    def __init__(self, values: dict[str, Tensor]) -> None:
+        self.values, self.twins = values, _Twins()
+
+    def _pyro_param(self, message: Message) -> None:
+        message["value"] = self.values[message["name"]]
+        if isinstance(weights := message["args"][-1], nn.Parameter):
+            self.twins[id(weights)] = message["value"]
+
+
+class _Twins(TorchFunctionMode, dict[int, Tensor]):
+    """`pyro.module` lets a network keep its own weights, so ours take their place wherever torch is given them."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = map_aggregate((args, kwargs or {}), lambda value: self.get(id(value), value))
+        return function(*args, **kwargs)
+
+
+@dataclass(frozen=True)
+class Program:
+    """The user's code at constrained `values`. Running it leaves Pyro's store and the user's networks as they are."""
+
+    code: tuple[Any, Any]  # the model, and the guide or None
+    backward: AutomaticMap
+    values: dict[str, Tensor]
+
+    def call(self, function: Any, *args: Any) -> Any:
+        with (
+            pyro.get_param_store().scope(),
+            pyro.validation_enabled(False),
+            _Parameters(self.values) as parameters,
+            parameters.twins if self.backward.layout.n_weights else nullcontext(),
+        ):
+            return function(*args)
+
+    def run(self, rows: Rows, draws: Draws) -> list[Site]:
+        if self.code[1]:  # only training needs its enumeration
+            return self.call(guided_sites, *self.code, rows.arguments, {}, 0 if draws.n_particles else 4)
+        return self.call(self.backward, self.code[0], self.values, rows, draws)
+
+
+class Start(nn.Module):
+    """A network's weights are trained as they are. The other parameters, unconstrained, make one vector,
+
+        point = anchor + F^(−1/2) moves,
+
+    where F is the Fisher information. A step in `moves` then means the same in any units.
+    """
+
+    def __init__(self, code: Any, backward: AutomaticMap, store: dict[str, Any], n_rows: int) -> None:
+        super().__init__()
+        self.code, self.backward_map, self.constraints = code, backward, store["constraints"]
+        self.n_rows, self.share_of_unit = n_rows, min(1, n_rows / _LEAST_ROWS)
+        self.weights, self.places, self.shapes = nn.ParameterList(), dict[str, Any](), {}
+        anchor, n_whitened = torch.zeros(0), 0
+        for name, value in sorted(store["params"].items(), key=lambda item: item[1].numel()):
+            if isinstance(value, nn.Parameter):
+                self.places[name] = len(self.weights)
+                self.weights.append(value.data.clone())
+            else:
+                self.places[name], self.shapes[name] = slice(len(anchor), len(anchor) + value.numel()), value.shape
+                anchor = torch.cat([anchor, value.data.flatten()])
+                n_whitened = len(anchor) if len(anchor) <= _MOST_WHITENED else n_whitened
+        self.moves = nn.Parameter(torch.zeros(len(anchor)))
+        self.anchor, self.whitening = nn.Buffer(anchor.double()), nn.Buffer(torch.eye(n_whitened).double())
+        self.units = nn.Buffer(torch.ones_like(self.anchor))  # the diagonal of F, to the power −1/2
+        self.longest = nn.Buffer(1 / (1 - self.mask(REAL)))  # a logarithm or a logit has no unit longer than 1
+
+    def mask(self, kind: type) -> Tensor:
+        """1 for each coordinate of the model's whose constraint is of this class, and 0 for the others."""
+        mask = torch.zeros_like(self.anchor)
+        for name in self.shapes:
+            constraint = getattr(self.constraints[name], "base_constraint", self.constraints[name])
+            mask[self.places[name]] = isinstance(constraint, kind) and not name.endswith(" scale")
+        return mask
+
+    def point(self) -> Tensor:
+        return self.anchor + self.units * self.whitened(SPEED * self.moves.double())
+
+    def whitened(self, vector: Tensor) -> Tensor:
+        """By the correlations of F between the leading coordinates, to the power −1/2."""
+        leading, rest = vector.tensor_split([len(self.whitening)])
+        return torch.cat([self.whitening @ leading, rest])
+
+    def values(self, point: Tensor) -> dict[str, Tensor]:
+        return {
+            name: transform_to(self.constraints[name])(
+                point[place].view(self.shapes[name]).float() if name in self.shapes else self.weights[place]
+            )
+            for name, place in self.places.items()
+        }
+
+    def run(self, point: Tensor, rows: Rows, draws: Draws) -> list[Site]:
+        """The sites of a run on a batch, weighted to give a mean over the rows."""
+        sites = Program(self.code, self.backward_map, self.values(point)).run(rows, draws)
+        for site in sites:
+            site.weight = site.weight / (len(rows) if site.axis else self.n_rows)
+        return sites

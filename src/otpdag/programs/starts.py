@@ -1,0 +1,140 @@
+"""Carrying a program's starting values into the data's units, and measuring those units by the Fisher information."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.distributions import biject_to, transform_to
+
+from otpdag.core.seeding import seeded
+from otpdag.programs.backward import Draws
+from otpdag.programs.layout import Rows
+from otpdag.programs.model import POSITIVE, REAL, Start
+from otpdag.programs.sites import Site, by_row
+
+_GAIN = 0.1  # nats a row: a smaller change of the likelihood does not move the start
+_POWERS = sorted(range(-7, 8), key=abs)  # of ten
+_MOST_ROUNDS = 20
+
+
+@dataclass
+class Gauge:
+    """Measures one start on a sample of the rows. Every run has the same noise, so that two points can be compared."""
+
+    start: Start
+    rows: Rows
+    n_particles: int = 1
+
+    def measure_units(self, draws: Draws) -> None:
+        """Set the coordinates from the Fisher information, which is the variance of the score of simulated values."""
+        start, size = self.start, len(self.start.whitening)
+        start.anchor = start.point().detach()
+        start.moves.data.zero_()
+        point = start.anchor.clone().requires_grad_()
+        # A hidden value that keeps its gradient speaks through its children.
+        sites = [site for site in self._sites(point, draws) if site.distribution and not site.value.requires_grad]
+        totals = (
+            sum((site.weight.detach().sqrt() * site.log_prob(site.draw())).sum() for site in sites)
+            for _ in range(24 + 2 * size)
+        )
+        scores = torch.stack([_gradient(total, point) for total in totals]) * start.share_of_unit**0.5
+        start.units = scores.square().mean(0).rsqrt().nan_to_num(1, 1).minimum(start.longest)
+        leading = (scores * start.units)[:, :size]
+        eigenvalues, axes = torch.linalg.eigh((leading.T @ leading / len(leading)).fill_diagonal_(1))
+        # Along a direction that the data do not see at all, a long step would gain nothing.
+        start.whitening = axes * eigenvalues.where(eigenvalues > 1e-9, 1).rsqrt() @ axes.T
+
+    def adapt(self) -> None:
+        """Move the parameters only as far as a poor choice of units needs: a fair start stays as it is.
+
+        The loss is minus the likelihood, sampled from the prior. Each round tries the parameters at other powers of
+        ten, and takes steps of Fisher scoring. Probabilities have no units and stay, so that no class is emptied
+        before it is placed. The backward map then takes its own units from the prior.
+        """
+        start = self.start
+        positive, real = start.mask(POSITIVE), start.mask(REAL)
+        for _ in range(_MOST_ROUNDS * bool((positive + real).any())):
+            before = self._loss(start.anchor)
+            self._take_best(start.anchor + positive * power * math.log(10) for power in _POWERS)
+            for mask in (positive, real):
+                for name in start.shapes:
+                    if mask[start.places[name]].any():
+                        self._rescale(name, mask is positive)
+            for _ in range(_MOST_ROUNDS):
+                if not self._take_scoring_step(positive + real):
+                    break
+            if not self._loss(start.anchor) < before - _GAIN:
+                break
+        self.measure_units(Draws(from_prior=True, detached=True))
+        start.longest = start.longest.minimum(10 * start.units)  # a logit has ever less information as it runs off
+        for site in self._sites(start.anchor + 0 * start.moves, Draws(self.n_particles, from_prior=True)):
+            if hidden := start.backward_map.layout.hidden.get(site.name):
+                self._take_units(site, hidden.kind)
+
+    def _take_units(self, site: Site, kind: str) -> None:
+        start, value = self.start, site.value.detach()
+        if kind == "global":
+            place = start.places[site.name]
+            start.anchor[place] = transform_to(start.constraints[site.name]).inv(value).flatten()
+            error = start.units[place].min() * (start.share_of_unit / start.n_rows) ** 0.5
+            start.anchor[start.places[f"{site.name} scale"]] = error.log()
+        elif kind in ("normal", "path"):
+            units = start.backward_map.units[start.backward_map.places[site.name]]
+            units.measure(by_row(site, biject_to(site.distribution.support).inv(value)))
+
+    def _rescale(self, name: str, positive: bool) -> None:
+        """Move to the nearest power of ten that is about as good as any. A real parameter only shrinks.
+
+        A positive one also leaves a plateau for its edge: a variance that is far too small has no gradient to grow by.
+        Then each of its first rows is tried for all, which brings back a component that lies far from any data.
+        """
+        start, place = self.start, self.start.places[name]
+        value = start.anchor[place].view(start.shapes[name])
+
+        def moved(to: Tensor) -> Tensor:
+            point = start.anchor.clone()
+            point[place] = to.expand_as(value).flatten()
+            return point
+
+        points = {
+            power: moved(value + power * math.log(10) if positive else value * 10.0**power)
+            for power in _POWERS
+            if positive or power <= 0
+        }
+        losses = {power: self._loss(point).item() for power, point in points.items()}
+        good = [power for power in losses if losses[power] <= min(losses.values()) + _GAIN]
+        worse = {power for power in losses if power not in good and losses[power] < math.inf}
+        edges = [power for power in good if positive and {power - 1, power + 1} & worse]
+        start.anchor = points[(edges or good)[0]]
+        self._take_best(map(moved, torch.atleast_1d(value)[:5]))
+
+    def _take_scoring_step(self, free: Tensor) -> bool:
+        self.measure_units(Draws(from_prior=True))
+        start, point = self.start, self.start.anchor.clone().requires_grad_()
+        gradient = free * _gradient(self._loss(point), point)
+        step = start.units * start.whitened(start.whitened(start.units * gradient))
+        step *= free / (step @ gradient).sqrt()
+        return self._take_best(start.anchor - 3.0**power * step for power in range(-2, 8))
+
+    def _take_best(self, points: Iterable[Tensor]) -> bool:
+        """Whether one of them gained."""
+        best = min(points, key=self._loss)
+        if gained := bool(self._loss(best) < self._loss(self.start.anchor) - _GAIN):
+            self.start.anchor = best
+        return gained
+
+    def _loss(self, point: Tensor) -> Tensor:
+        # With a gradient on the parameters, a global site can tell whether its prior depends on any.
+        sites = self._sites(point + 0 * self.start.moves, Draws(self.n_particles, from_prior=True))
+        total = torch.stack([(site.weight * site.cost()).sum() for site in sites]).sum()
+        return total.where(total.isfinite(), math.inf)
+
+    def _sites(self, point: Tensor, draws: Draws) -> list[Site]:
+        with seeded(0, point.device):
+            return self.start.run(point, self.rows, draws)
+
+
+def _gradient(total: Tensor | float, point: Tensor) -> Tensor:
+    return torch.autograd.grad(total + 0 * point.sum(), point, retain_graph=True)[0].nan_to_num(0, 0, 0)
