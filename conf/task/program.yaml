@@ -1,7 +1,6 @@
 # @package _global_
 defaults:
   - override /data: file
-  - override /method: otp_amortised
 
 task:
   name: program

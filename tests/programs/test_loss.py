@@ -102,7 +102,7 @@ def test_the_papers_objective_is_the_cost_and_the_transport_and_a_global_sites_k
             pyro.sample("hidden", dist.Delta(hidden.where(shown, 50)))
 
     without, whole = (otpdag.Trace_OTP(eta, 0, "wasserstein", "squared_error").loss(model, guide) for eta in (0, 2))
-    assert without == pytest.approx((values - hidden)[shown].square().sum() + 4.5 + 0.9189, abs=0.01)
+    assert without == pytest.approx((values - hidden)[shown].square().sum().item() + 4.5 + 0.9189, abs=0.01)
     # W₂² between N(1, 1) and N(0, 1) is 1, and together they have the variance 1.25.
     assert whole - without == pytest.approx(2 * 2000 / 1.25, rel=0.15)
 
@@ -122,8 +122,8 @@ def test_in_pyros_svi_the_constraint_alone_teaches_a_prior():
     svi = SVI(model, guide, pyro.optim.Adam({"lr": 0.05}), otpdag.Trace_OTP())
     for _ in range(150):
         svi.step()
-    assert pyro.param("mean").item() == pytest.approx(values.mean(), abs=0.2)
-    assert pyro.param("log_sd").exp().item() == pytest.approx(values.std(), abs=0.2)
+    assert pyro.param("mean").item() == pytest.approx(values.mean().item(), abs=0.2)
+    assert pyro.param("log_sd").exp().item() == pytest.approx(values.std().item(), abs=0.2)
 
 
 def test_refusals_name_the_site_and_the_cause():

@@ -120,12 +120,11 @@ class _Run(Messenger):
         name, prior = message["name"], message["fn"]
         try:
             site = self.layout.hidden[name]
-            if self.draws.from_prior and site.kind in ("normal", "dirichlet"):
-                value, log_density = prior(), None
-            else:
-                value, log_density = getattr(self, f"_{site.kind}")(message, site)
+            value, log_density = getattr(self, f"_{site.kind}")(message, site)
         except (KeyError, RuntimeError) as error:
             raise InputError(f"The site {name!r} is new or has changed its shape since the fit began.") from error
+        if self.draws.from_prior and site.kind in ("normal", "dirichlet"):
+            value, log_density = prior(), None
         message["value"] = value.detach() if self.draws.detached and site.kind != "global" else value
         log_density = prior.log_prob(message["value"]) if log_density is None else log_density
         self.sites.append(read_site(message, self.layout.plate).hide(_per_vector(prior, log_density)))
@@ -195,7 +194,8 @@ class _Run(Messenger):
 
     def _read(self, message: Message) -> tuple[Tensor, Any]:
         place = self.backward.places[message["name"]]
-        outputs = self.backward.networks[place](self.inputs) * (not self.draws.from_prior)
+        outputs = self.backward.networks[place](self.inputs[: 1 if self.draws.from_prior else None])
+        outputs = torch.zeros_like(outputs) if self.draws.from_prior else outputs
         return outputs.repeat(len(self.copies) // len(outputs), 1), self.backward.units[place]
 
     def _remember(self, drawn: Tensor) -> Tensor:

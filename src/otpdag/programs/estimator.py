@@ -120,13 +120,14 @@ class PyroModel(Estimator):
     _borrow = _baseline_arguments
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        code = {"model": None, "guide": self.guide and "guide", "layout": asdict(self._backward.layout)}
+        code = {"model": None, "guide": self.guide and "guide", "fit": (asdict(self._backward.layout), self.solver_)}
         arrays = {f"={name}": value for name, value in self._values.items()}
         return self._arguments() | code, arrays | to_arrays(self._backward.state_dict())
 
     @classmethod
     def _restored(cls, params: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
-        layout, make_network = Layout(**params.pop("layout")), NETWORKS.get(params["backward"], params["backward"])
+        fields, solver = params.pop("fit")
+        layout, make_network = Layout(**fields), NETWORKS.get(params["backward"], params["backward"])
         if not params["model"] or str in (type(params["guide"]), type(make_network)):
             raise InputError("A file holds no code. Give `load` the model=, and any guide= or backward=, of the fit.")
         layout.hidden = {name: Hidden(*site) for name, site in layout.hidden.items()}
@@ -134,4 +135,5 @@ class PyroModel(Estimator):
         with seeded(0):
             (backward := AutomaticMap(layout, make_network)).load_state_dict(to_tensors(arrays))
         (estimator := cls(**params))._keep(backward, values)
+        estimator.solver_ = solver
         return estimator

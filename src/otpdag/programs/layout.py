@@ -10,7 +10,7 @@ import pyro
 import torch
 from pyro import poutine
 from torch import Tensor
-from torch.distributions import Categorical, Dirichlet, biject_to, constraints, transform_to
+from torch.distributions import Bernoulli, Categorical, Dirichlet, biject_to, constraints, transform_to
 
 from otpdag.errors import InputError
 from otpdag.fit.checks import as_floats
@@ -101,22 +101,24 @@ def inspect_program(model: Any, guide: Any, rows: Rows) -> tuple[Layout, dict[st
             raise InputError(f"The plate {plate.name!r} subsamples. Leave that out, and give PyroModel a batch_size.")
         for site in (read_site(message, plate.name) for message in messages.values() if message["is_observed"]):
             check_finite([site])
+            if isinstance(site.distribution, Bernoulli) and (site.value - 0.5).abs().max() > 0.5:
+                raise InputError(f"The site {site.name!r} is a Bernoulli, but observes values beyond 0 and 1.")
         separable = all(_is_separable(code, rows, plate.name) for code in (model, guide) if code)
         layout = Layout(plate.name, rows[:1].table().numel(), separable, {})
         for name, message in messages.items():
             if guide or message["is_observed"]:
                 continue
             site = layout.hidden[name] = _hidden_site(message, plate.name, len(rows), _MOST_STATES // layout.n_states)
+            # Such a global site is a chain in disguise, and independent Normals would bias its parameters.
+            if not separable and site.kind != "path" and (site.kind != "global" or site.size >= len(rows) - 1):
+                raise InputError(
+                    f"The hidden site {name!r} needs rows that stand alone, but the program fails or changes on a part "
+                    "of them. Pass every column as an argument, and write a chain as an otpdag.MarkovChain."
+                )
             if site.kind == "global":
                 transform = transform_to(support := message["fn"].support)
                 pyro.param(name, transform(torch.randn(transform.inverse_shape(message["value"].shape))), support)
                 pyro.param(f"{name} scale", torch.ones(site.size), constraints.positive)
-            elif site.kind != "path" and not separable:
-                raise InputError(
-                    f"The hidden site {name!r} needs rows that stand alone, but the program fails or changes on a part "
-                    "of them. Pass every column as an argument, compute sizes and means outside the model, and write "
-                    "a chain in time as an otpdag.MarkovChain."
-                )
     layout.n_weights = sum(value.numel() for value in store["params"].values() if isinstance(value, torch.nn.Parameter))
     return layout, store
 

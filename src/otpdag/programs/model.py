@@ -17,7 +17,7 @@ from otpdag.programs.layout import Rows
 from otpdag.programs.loss import guided_sites
 from otpdag.programs.sites import Message, Site
 
-REAL, POSITIVE = type(constraints.real), constraints.greater_than
+_UNITLESS = type(constraints.simplex) | type(constraints.corr_cholesky) | constraints.interval
 _MOST_WHITENED = 40  # coordinates that get a full Fisher matrix; the others get its diagonal
 _LEAST_ROWS = 1000  # a unit is the standard error from one row, or that of all the data times the root of this
 SPEED = 8  # of the parameters, in their units, over that of a network's weights
@@ -91,9 +91,11 @@ class Start(nn.Module):
         self.moves = nn.Parameter(torch.zeros(len(anchor)))
         self.anchor, self.whitening = nn.Buffer(anchor.double()), nn.Buffer(torch.eye(n_whitened).double())
         self.units = nn.Buffer(torch.ones_like(self.anchor))  # the diagonal of F, to the power −1/2
-        self.longest = nn.Buffer(1 / (1 - self.mask(REAL)))  # a logarithm or a logit has no unit longer than 1
+        self.positive = self._mask(constraints.greater_than)
+        self.real = self._mask(object) - self._mask(_UNITLESS) - self.positive  # or partly so, as a Cholesky factor is
+        self.longest = nn.Buffer(1 / (1 - self.real))  # a logarithm or a logit has no unit longer than 1
 
-    def mask(self, kind: type) -> Tensor:
+    def _mask(self, kind: Any) -> Tensor:
         """1 for each coordinate of the model's whose constraint is of this class, and 0 for the others."""
         mask = torch.zeros_like(self.anchor)
         for name in self.shapes:

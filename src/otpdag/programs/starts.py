@@ -11,7 +11,7 @@ from torch.distributions import biject_to, transform_to
 from otpdag.core.seeding import seeded
 from otpdag.programs.backward import Draws
 from otpdag.programs.layout import Rows
-from otpdag.programs.model import POSITIVE, REAL, Start
+from otpdag.programs.model import Start
 from otpdag.programs.sites import Site, by_row
 
 _GAIN = 0.1  # nats a row: a smaller change of the likelihood does not move the start
@@ -53,8 +53,7 @@ class Gauge:
         ten, and takes steps of Fisher scoring. Probabilities have no units and stay, so that no class is emptied
         before it is placed. The backward map then takes its own units from the prior.
         """
-        start = self.start
-        positive, real = start.mask(POSITIVE), start.mask(REAL)
+        start, positive, real = self.start, self.start.positive, self.start.real
         for _ in range(_MOST_ROUNDS * bool((positive + real).any())):
             before = self._loss(start.anchor)
             self._take_best(start.anchor + positive * power * math.log(10) for power in _POWERS)

@@ -32,9 +32,6 @@ class PyroProgram(Task):
         else:
             arrays = [*map(np.asarray, self.loader())]
             self.source = Source.of_bytes(self.data["name"], b"".join(array.tobytes() for array in arrays))
-        modules = [inspect.getmodule(getattr(code, "func", code)) for code in (self.model, self.guide) if code]
-        code = "".join(inspect.getsource(module) for module in modules if module)
-        self.source = Source.of_bytes(self.source.label, (self.source.checksum + code).encode())
         held_out = self.held_out(len(arrays[0]), last=True)  # the last, since the rows may be the steps of a chain
         self.rows, self.new_rows = (tuple(array[part] for array in arrays) for part in (~held_out, held_out))
 
