@@ -49,7 +49,9 @@ class Units(nn.Module):
 
     def measure(self, values: Tensor) -> None:
         """By quantiles, since a prior may have no variance; by the range, for a column that is mostly constant."""
-        least, low, self.centre, high, most = values.nanquantile(values.new_tensor([0, 0.16, 0.5, 0.84, 1]), 0).float()
+        least, low, self.centre, high, most = values.nanquantile(values.new_tensor([0, 0.16, 0.5, 0.84, 1]), 0).to(
+            self.centre
+        )
         self.spread = (high - low).where(high > low, (most - least).where(most > least, 2)) / 2
 
 
@@ -154,7 +156,7 @@ class _Run(Messenger):
         self.log_shares = self.log_shares + log_share[:, 0]
         digits = state // site.n_categories ** torch.arange(site.size).to(state) % site.n_categories
         return self._discrete(
-            message, F.one_hot(digits, site.n_categories).float(), log_share.expand_as(digits) / site.size
+            message, F.one_hot(digits, site.n_categories).to(log_share), log_share.expand_as(digits) / site.size
         )
 
     def _relaxed(self, message: Message, site: Hidden) -> tuple[Tensor, Any]:
@@ -199,7 +201,9 @@ class _Run(Messenger):
         return outputs.repeat(len(self.copies) // len(outputs), 1), self.backward.units[place]
 
     def _remember(self, drawn: Tensor) -> Tensor:
-        self.inputs = torch.cat([self.inputs.repeat(len(drawn) // len(self.inputs), 1), drawn.flatten(1).float()], 1)
+        self.inputs = torch.cat(
+            [self.inputs.repeat(len(drawn) // len(self.inputs), 1), drawn.flatten(1).to(self.inputs)], 1
+        )
         return drawn
 
     def _noise(self, size: int) -> Tensor:

@@ -49,13 +49,17 @@ class Rows:
         return Rows(argument.to(device) for argument in self.arguments)
 
     def table(self) -> Tensor:
-        return torch.cat([argument.reshape(len(self), -1).float() for argument in self.arguments], 1)
+        return torch.cat([argument.reshape(len(self), -1) for argument in self.arguments], 1).to(
+            torch.get_default_dtype()
+        )
 
 
 def _as_tensor(argument: Any) -> Tensor:
     if isinstance(argument, Tensor):
         return argument
-    dtype = {"b": torch.bool, "i": torch.long, "u": torch.long}.get(np.asarray(argument).dtype.kind, torch.float)
+    dtype = {"b": torch.bool, "i": torch.long, "u": torch.long}.get(
+        np.asarray(argument).dtype.kind, torch.get_default_dtype()
+    )
     return torch.tensor(as_floats(argument, "Each argument"), dtype=dtype)
 
 

@@ -78,14 +78,14 @@ class Start(nn.Module):
         super().__init__()
         self.code, self.backward_map, self.constraints = code, backward, store["constraints"]
         self.n_rows, self.share_of_unit = n_rows, min(1, n_rows / _LEAST_ROWS)
-        self.weights, self.places, self.shapes = nn.ParameterList(), dict[str, Any](), {}
+        self.weights, self.places, self.initial = nn.ParameterList(), dict[str, Any](), {}
         anchor, n_whitened = torch.zeros(0), 0
         for name, value in sorted(store["params"].items(), key=lambda item: item[1].numel()):
             if isinstance(value, nn.Parameter):
                 self.places[name] = len(self.weights)
                 self.weights.append(value.data.clone())
             else:
-                self.places[name], self.shapes[name] = slice(len(anchor), len(anchor) + value.numel()), value.shape
+                self.places[name], self.initial[name] = slice(len(anchor), len(anchor) + value.numel()), value.data
                 anchor = torch.cat([anchor, value.data.flatten()])
                 n_whitened = len(anchor) if len(anchor) <= _MOST_WHITENED else n_whitened
         self.moves = nn.Parameter(torch.zeros(len(anchor)))
@@ -98,7 +98,7 @@ class Start(nn.Module):
     def _mask(self, kind: Any) -> Tensor:
         """1 for each coordinate of the model's whose constraint is of this class, and 0 for the others."""
         mask = torch.zeros_like(self.anchor)
-        for name in self.shapes:
+        for name in self.initial:
             constraint = getattr(self.constraints[name], "base_constraint", self.constraints[name])
             mask[self.places[name]] = isinstance(constraint, kind) and not name.endswith(" scale")
         return mask
@@ -114,7 +114,9 @@ class Start(nn.Module):
     def values(self, point: Tensor) -> dict[str, Tensor]:
         return {
             name: transform_to(self.constraints[name])(
-                point[place].view(self.shapes[name]).float() if name in self.shapes else self.weights[place]
+                point[place].view_as(self.initial[name]).to(self.initial[name].dtype)
+                if name in self.initial
+                else self.weights[place]
             )
             for name, place in self.places.items()
         }

@@ -104,7 +104,7 @@ class ProgramModule(Learner):
 
     def note_gradients(self, model: Start) -> None:
         """Whitening leaves a gradient that is always 0 as it is."""
-        idle = model.shapes if self.progress.idle is None else self.progress.idle
+        idle = model.initial if self.progress.idle is None else self.progress.idle
         self.progress.idle = [
             name for name in idle if model.moves.grad is None or not model.moves.grad[model.places[name]].any()
         ]

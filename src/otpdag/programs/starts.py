@@ -58,7 +58,7 @@ class Gauge:
             before = self._loss(start.anchor)
             self._take_best(start.anchor + positive * power * math.log(10) for power in _POWERS)
             for mask in (positive, real):
-                for name in start.shapes:
+                for name in start.initial:
                     if mask[start.places[name]].any():
                         self._rescale(name, mask is positive)
             for _ in range(_MOST_ROUNDS):
@@ -90,7 +90,7 @@ class Gauge:
         Then each of its first rows is tried for all, which brings back a component that lies far from any data.
         """
         start, place = self.start, self.start.places[name]
-        value = start.anchor[place].view(start.shapes[name])
+        value = start.anchor[place].view_as(start.initial[name])
 
         def moved(to: Tensor) -> Tensor:
             point = start.anchor.clone()

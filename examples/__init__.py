@@ -1,0 +1,1 @@
+"""Examples. Run the gallery with `python -m examples.programs`."""
