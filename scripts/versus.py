@@ -38,7 +38,9 @@ from otpdag.records import Record, mark_last_run
 _BATCH, _TUNING_SEED, _TEST_ROWS, _PRIOR_DRAWS = 128, 100, 300, 20_000
 _RATE = 0.004  # of a network's weights; other parameters move faster, as they do in PyroModel
 _SIZES = {"smoke": (1, 0.01), "cpu": (5, 1), "paper": (5, 10)}  # seeds, and a multiple of each program's seconds
-TRIED = {  # for each side, four pairs of a multiple of Adam's rate and the weight of its divergence
+TRIED: dict[
+    str, list[tuple[float, float]]
+] = {  # for each side, four pairs of a multiple of Adam's rate and the weight of its divergence
     "J, ε = 0": [*product((1, 3), (3, 30))],
     "J, ε = 1": [*product((1, 3), (0.3, 3))],
     "ELBO": [*product((0.3, 1, 3, 10), [0])],

@@ -24,5 +24,5 @@ def network(n_inputs: int, n_outputs: int) -> nn.Module:
 
 
 def show(axes: Axes, pixels: np.ndarray, title: str) -> None:
-    axes.imshow(np.hstack(np.hstack(pixels[:32].reshape(4, 8, 32, 32))), cmap="gray_r")
+    axes.imshow(pixels[:32].reshape(4, 8, 32, 32).swapaxes(1, 2).reshape(128, 256), cmap="gray_r")
     axes.set(title=title, xticks=[], yticks=[])

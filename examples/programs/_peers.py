@@ -1,13 +1,14 @@
 """Maximum likelihood by other means, to hold a fit against."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.differentiate import hessian
 from scipy.optimize import minimize
 
 
-def standard_errors_away(log_likelihood: Callable[..., float], estimates: dict[str, float]) -> dict[str, float]:
+def standard_errors_away(log_likelihood: Callable[..., float], estimates: dict[str, Any]) -> dict[str, float]:
     """How far each estimate lies from the maximum, in its standard errors."""
     ours = np.array([*estimates.values()], float)
 

@@ -33,6 +33,6 @@ def matched_kl(topics: np.ndarray) -> float:
 def run(seed: int, axes: Axes) -> dict[str, float]:
     topics = otpdag.PyroModel(model, random_state=seed).fit(simulate(seed)).parameters_["topics"]
     framed = np.pad(topics.reshape(2, 5, 5, 5), [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=np.nan)
-    axes.imshow(np.hstack(np.hstack(framed)), cmap="viridis")
+    axes.imshow(framed.swapaxes(1, 2).reshape(14, 35), cmap="viridis")
     axes.set(title="The ten topics", xticks=[], yticks=[])
     return {"matched KL": matched_kl(topics)}

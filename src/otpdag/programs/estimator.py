@@ -103,9 +103,8 @@ class PyroModel(Estimator):
 
     def _adopt(self, module: ProgramModule) -> None:
         start, settings = module.model, module.settings
-        self._keep(
-            start.backward_map, to_arrays({name: value.clone() for name, value in start.values(start.point()).items()})
-        )
+        values = {name: value.clone() for name, value in start.values(start.point()).items()}
+        self._keep(start.backward_map, to_arrays(values))
         objective = "J" if settings.eta or settings.epsilon != 1 else "the ELBO"
         self.solver_ = f"Adam on {objective}" + ", then on a bound on the likelihood" * bool(settings.polish)
 
@@ -117,7 +116,7 @@ class PyroModel(Estimator):
     def _baseline_arguments(self, *_: Any) -> Any:
         raise InputError("PyroModel takes no Baseline.")
 
-    _borrow = _baseline_arguments
+    _borrow = _baseline_arguments  # type: ignore[assignment]
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         code = {"model": None, "guide": self.guide and "guide", "fit": (asdict(self._backward.layout), self.solver_)}

@@ -49,17 +49,15 @@ class Rows:
         return Rows(argument.to(device) for argument in self.arguments)
 
     def table(self) -> Tensor:
-        return torch.cat([argument.reshape(len(self), -1) for argument in self.arguments], 1).to(
-            torch.get_default_dtype()
-        )
+        columns = [argument.reshape(len(self), -1) for argument in self.arguments]
+        return torch.cat(columns, 1).to(torch.get_default_dtype())
 
 
 def _as_tensor(argument: Any) -> Tensor:
     if isinstance(argument, Tensor):
         return argument
-    dtype = {"b": torch.bool, "i": torch.long, "u": torch.long}.get(
-        np.asarray(argument).dtype.kind, torch.get_default_dtype()
-    )
+    kind = np.asarray(argument).dtype.kind
+    dtype = {"b": torch.bool, "i": torch.long, "u": torch.long}.get(kind, torch.get_default_dtype())
     return torch.tensor(as_floats(argument, "Each argument"), dtype=dtype)
 
 
@@ -112,17 +110,17 @@ def inspect_program(model: Any, guide: Any, rows: Rows) -> tuple[Layout, dict[st
         for name, message in messages.items():
             if guide or message["is_observed"]:
                 continue
-            site = layout.hidden[name] = _hidden_site(message, plate.name, len(rows), _MOST_STATES // layout.n_states)
+            hidden = layout.hidden[name] = _hidden_site(message, plate.name, len(rows), _MOST_STATES // layout.n_states)
             # Such a global site is a chain in disguise, and independent Normals would bias its parameters.
-            if not separable and site.kind != "path" and (site.kind != "global" or site.size >= len(rows) - 1):
+            if not separable and hidden.kind != "path" and (hidden.kind != "global" or hidden.size >= len(rows) - 1):
                 raise InputError(
                     f"The hidden site {name!r} needs rows that stand alone, but the program fails or changes on a part "
                     "of them. Pass every column as an argument, and write a chain as an otpdag.MarkovChain."
                 )
-            if site.kind == "global":
+            if hidden.kind == "global":
                 transform = transform_to(support := message["fn"].support)
                 pyro.param(name, transform(torch.randn(transform.inverse_shape(message["value"].shape))), support)
-                pyro.param(f"{name} scale", torch.ones(site.size), constraints.positive)
+                pyro.param(f"{name} scale", torch.ones(hidden.size), constraints.positive)
     layout.n_weights = sum(value.numel() for value in store["params"].values() if isinstance(value, torch.nn.Parameter))
     return layout, store
 

@@ -34,7 +34,8 @@ def program_terms(sites: list[Site], settings: Settings, weights: Weights) -> di
 
     A hidden site that has no push-forward pays its whole KL whatever ε is, as a part of the reconstruction.
     """
-    atoms, mechanisms, constraints, information, penalty = {}, {}, [], torch.zeros(()), torch.zeros(())
+    atoms, mechanisms, constraints = {}, dict[str, Any](), []
+    information = penalty = torch.zeros(())
     for site in sites:
         if site.observed and not isinstance(site.distribution, Unit):  # which is a `pyro.factor`
             atoms[site.name] = Atoms(site.value, (), site.weight)
@@ -84,7 +85,7 @@ def _share_divergence(site: Site) -> Tensor:
     return categorical_kl(ours, theirs).sum()
 
 
-def guided_sites(model: Any, guide: Any, args: Any, kwargs: Any, max_plate_nesting: int) -> list[Site]:
+def guided_sites(max_plate_nesting: int, model: Any, guide: Any, args: Any, kwargs: Any) -> list[Site]:
     """The sites of the model, replayed on the guide; then any that only the guide has, as an AutoGuide does.
 
     An enumerated site's probabilities weigh every site in its plates. With a `max_plate_nesting` of 0, every site is
@@ -162,4 +163,4 @@ class Trace_OTP(ELBO):
         return loss.item()
 
     def _get_trace(self, *call: Any) -> list[Site]:
-        return guided_sites(*call, self.max_plate_nesting)
+        return guided_sites(self.max_plate_nesting, *call)

@@ -62,7 +62,7 @@ class Program:
 
     def run(self, rows: Rows, draws: Draws) -> list[Site]:
         if self.code[1]:  # only training needs its enumeration
-            return self.call(guided_sites, *self.code, rows.arguments, {}, 0 if draws.n_particles else 4)
+            return self.call(guided_sites, 0 if draws.n_particles else 4, *self.code, rows.arguments, {})
         return self.call(self.backward, self.code[0], self.values, rows, draws)
 
 
@@ -73,6 +73,11 @@ class Start(nn.Module):
 
     where F is the Fisher information. A step in `moves` then means the same in any units.
     """
+
+    anchor: Tensor
+    units: Tensor  # the diagonal of F, to the power −1/2
+    longest: Tensor  # that each unit may be
+    whitening: Tensor
 
     def __init__(self, code: Any, backward: AutomaticMap, store: dict[str, Any], n_rows: int) -> None:
         super().__init__()
@@ -90,7 +95,7 @@ class Start(nn.Module):
                 n_whitened = len(anchor) if len(anchor) <= _MOST_WHITENED else n_whitened
         self.moves = nn.Parameter(torch.zeros(len(anchor)))
         self.anchor, self.whitening = nn.Buffer(anchor.double()), nn.Buffer(torch.eye(n_whitened).double())
-        self.units = nn.Buffer(torch.ones_like(self.anchor))  # the diagonal of F, to the power −1/2
+        self.units = nn.Buffer(torch.ones_like(self.anchor))
         self.positive = self._mask(constraints.greater_than)
         self.real = self._mask(object) - self._mask(_UNITLESS) - self.positive  # or partly so, as a Cholesky factor is
         self.longest = nn.Buffer(1 / (1 - self.real))  # a logarithm or a logit has no unit longer than 1

@@ -23,8 +23,8 @@ from otpdag.programs.model import SPEED, Start
 from otpdag.programs.sites import row_bounds
 from otpdag.programs.starts import Gauge
 
-_BATCH, _MOST_COPIES, _PARTICLES = 256, 4096, 8
-_SMOOTH = {"normal", "global", "path"}
+_BATCH, _MOST_COPIES, _PARTICLES = 256, 4096, 8  # rows; rows times their enumerated states; draws for a row
+_SMOOTH = {"normal", "global", "path"}  # kinds of site for which one start is enough
 _LARGE = 20_000  # weights of the user's networks, beyond which a step's time goes on arithmetic and not on Python
 _POLISH_FROM, _RACE_TO, _JUDGED_FROM = 0.15, 0.3, 0.9  # shares of the steps
 _MEASURE_EVERY = 100  # steps
@@ -55,18 +55,23 @@ class ProgramModule(Learner):
     """Gradient steps on J. Under `polish`, the later ones have η = 0, and weigh several draws of φ by importance."""
 
     calls_users_code = True
+    gradient_sums: Tensor  # of its powers 0 to 2, over the last steps
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         layout, rows, guide = problem.layout, problem.rows, problem.code[1]
         large, is_likelihood = layout.n_weights > _LARGE, (settings.epsilon, settings.cost) == (1, "log_likelihood")
-        for name, unusable in (("batch_size", layout.is_whole), ("backward", guide), ("polish", not is_likelihood)):
+        for name, unusable in (
+            ("batch_size", not layout.separable),
+            ("backward", guide),
+            ("polish", not is_likelihood),
+        ):
             if unusable and getattr(settings, name):
                 raise InputError(f"{name} cannot be used with this program and these settings; see help(PyroModel).")
         size = settings.batch_size or even_size(len(rows), min(_BATCH, _MOST_COPIES // layout.n_states))
-        batches = _Whole(problem, rows, None) if layout.is_whole else Batches(problem, rows, size)
-        n_particles = (
-            1 if large or not layout.kinds & {"normal", "dirichlet"} else max(1, _PARTICLES // layout.n_states)
-        )
+        whole = layout.is_whole and not settings.batch_size
+        batches = _Whole(problem, rows, None) if whole else Batches(problem, rows, size)
+        drawn = layout.kinds & {"normal", "dirichlet"}
+        n_particles = max(1, _PARTICLES // layout.n_states) if drawn and not large else 1
 
         first = Start(problem.code, AutomaticMap(layout, settings.part("backward")), problem.store, len(rows))
         first.backward_map.columns.measure(problem.sample().table())
@@ -85,7 +90,7 @@ class ProgramModule(Learner):
             race_steps=int(_RACE_TO * self.max_steps) * (n_starts > 1),
         )
         self.polished = Draws(0 if guide or "relaxed" in layout.kinds else n_particles)
-        self.gradient_sums = nn.Buffer(torch.zeros(3, len(first.moves)))  # of its powers 0 to 2, over the last steps
+        self.gradient_sums = nn.Buffer(torch.zeros(3, len(first.moves)))
 
     def terms(self, start: int, batch: Rows) -> dict[str, Tensor]:
         model, draws = self.start(start), self.polished if _polishing(self.settings, self.progress.step) else Draws()
@@ -94,7 +99,8 @@ class ProgramModule(Learner):
 
     def on_train_batch_start(self, *_: Any) -> None:
         if self.progress.step % _MEASURE_EVERY == _MEASURE_EVERY // 2 and not self.gradient_sums.any():
-            for start in self.starts if self.progress.winner is None else [self.model]:
+            racers: Any = self.starts if self.progress.winner is None else [self.model]
+            for start in racers:
                 Gauge(start, self.problem.sample().to(self.device)).measure_units(Draws(detached=True))
 
     def update(self, descend: Any) -> None:
@@ -121,9 +127,8 @@ class ProgramModule(Learner):
         return None if self.problem.layout.n_weights else True
 
     def scores(self, data: Rows) -> dict[str, float]:
-        return {
-            "bound": row_bounds(self.model.run(self.model.point(), data.to(self.device), self.polished)).sum().item()
-        }
+        sites = self.model.run(self.model.point(), data.to(self.device), self.polished)
+        return {"bound": row_bounds(sites).sum().item()}
 
 
 def _polishing(settings: Any, step: int) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -80,7 +81,7 @@ class Gauge:
             error = start.units[place].min() * (start.share_of_unit / start.n_rows) ** 0.5
             start.anchor[start.places[f"{site.name} scale"]] = error.log()
         elif kind in ("normal", "path"):
-            units = start.backward_map.units[start.backward_map.places[site.name]]
+            units: Any = start.backward_map.units[start.backward_map.places[site.name]]
             units.measure(by_row(site, biject_to(site.distribution.support).inv(value)))
 
     def _rescale(self, name: str, positive: bool) -> None:
