@@ -10,7 +10,7 @@ from otpdag.fit.learner import Learner
 from otpdag.fit.settings import PARTS, Settings, describe, simplified
 from otpdag.revisions import method_revision
 
-_FIELDS = [each.name for each in fields(Settings)]
+_FIELDS = [each.name for each in fields(Settings) if each.compare]
 _ALWAYS_RECORDED = list(takewhile(lambda name: name not in PARTS, _FIELDS))
 
 
@@ -20,6 +20,7 @@ class Recipe:
     defaults: Settings
     fixed: Collection[str] = ()  # parts that the others depend on
     automatic: Collection[str] = ()  # settings whose default, None here, comes from the data
+    adaptive: Collection[str] = ()  # settings whose default the fit may change, unless the user has set them
     least_epsilon: float = 0.0
     text: Mapping[str, Any] = field(default_factory=dict)  # the defaults under reading="text"
 
@@ -75,9 +76,8 @@ class Method:
                 )
             if name in PARTS and value != default and not callable(value) and str(value) not in PARTS[name]:
                 raise InputError(f"{unknown(name, value, PARTS[name])} A callable of your own works too.")
-        if "epochs" in given:
-            given.setdefault("max_steps", None)
-        settings = replace(defaults, **given)
+        settings = replace(defaults, **given, given=frozenset(given))
+        settings = settings.adapted(max_steps=None) if "epochs" in given else settings
         return (
             replace(settings, epsilon=max(given["epsilon"], recipe.least_epsilon)) if "epsilon" in given else settings
         )
@@ -89,7 +89,9 @@ class Method:
         """What a record keeps. The revision stands for the default parts."""
         defaults = recipe.under(settings.reading)
         changed = [name for name in _FIELDS if getattr(settings, name) != getattr(defaults, name)]
-        return {"name": self.name} | {name: describe(getattr(settings, name)) for name in _ALWAYS_RECORDED + changed}
+        values = {name: describe(getattr(settings, name)) for name in _ALWAYS_RECORDED + changed}
+        pinned = [name for name in recipe.adaptive if name in settings.given and name not in changed]
+        return {"name": self.name} | values | ({"pinned": " ".join(pinned)} if pinned else {})
 
 
 class OTP(Method):

@@ -21,4 +21,5 @@ def judge(learner: Any, losses: Tensor, share: float) -> None:
 def is_spared(learner: Any, start: int) -> bool:
     """Whether this start races with η = 0, in case the push towards even states is what leads the others astray."""
     settings = learner.settings
-    return bool(settings.free_start and settings.polish) and settings.eta == 1 and start == 0 < len(learner.starts) - 1
+    usual = settings.free_start and settings.polish and "eta" not in settings.given
+    return bool(usual) and start == 0 < len(learner.starts) - 1

@@ -1,10 +1,10 @@
 """How a method trains: its numbers, and its parts."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -53,9 +53,12 @@ class Settings:
     keep_best: bool | None = None  # whether to end on the weights of the pass with the least loss
     model_speedup: float | None = None  # the mechanisms' learning rate, over the backward map's
     extrapolate: bool | None = None  # whether natural steps on the whole data jump ahead along their path
+    quasi_newton: bool | None = None  # whether L-BFGS on the exact likelihood judges the fit, and finishes it
     free_start: bool | None = None  # whether the first of several starts is spared a constraint that ends anyway
     strides: bool | None = None  # whether an optimiser moves each state's mean in units of that state's own width
     background: float | None = None  # for topics, the share of tokens that the corpus's own frequencies explain
+
+    given: frozenset[str] = field(default=frozenset(), compare=False)  # the names of those that the user has set
 
     def __post_init__(self) -> None:
         for name in ("max_steps", "epochs", "batch_size", "n_init"):
@@ -74,9 +77,19 @@ class Settings:
         for name, options in (("init", ("data", "random")), ("reading", ("code", "text"))):
             if getattr(self, name) not in (None, *options):
                 raise unknown(name, getattr(self, name), options)
-        for name in ("polish", "keep_best", "extrapolate", "free_start", "strides"):
+        for name in ("polish", "keep_best", "extrapolate", "quasi_newton", "free_start", "strides"):
             if getattr(self, name) not in (None, True, False):
                 raise InputError(f"{name} must be true or false, not {getattr(self, name)!r}.")
+
+    def adapted(self, **defaults: Any) -> Self:
+        """With other defaults, which suit the data. What the user has set stays."""
+        return replace(self, **{name: value for name, value in defaults.items() if name not in self.given})
+
+    def refuse(self, reason: str, *names: str, unless: Sequence[Any] = ()) -> None:
+        """Raise an error if the user has set one of these, which this fit cannot use, to a value not in `unless`."""
+        for name in names:
+            if name in self.given and (value := getattr(self, name)) not in unless:
+                raise InputError(f"{name}={describe(value)!r} cannot be used here: {reason}. Leave it unset.")
 
     def part(self, kind: str) -> Any:
         """The part itself; None for a name that only the method's own recipe knows."""

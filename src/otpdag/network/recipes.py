@@ -27,6 +27,10 @@ def _amortised(problem: NetworkProblem, settings: Settings) -> Learner:
     problem.initialise(models, settings.init)
     models[0] = problem.clustered_start(settings.init)
     maps = [JointMap(model, rows, settings.part("backward")) for model in models]
+    if not maps[0].unknown:
+        settings.refuse("no cell has to be inferred", "backward", "epsilon")
+    if not models[0].graph.hidden:
+        _refuse_constraint(settings, "the graph has no hidden node", "divergence")
     return NetworkModule(models, Batches(problem, rows, even_size(len(rows), settings.batch_size or 1)), settings, maps)
 
 
@@ -36,19 +40,22 @@ def _exact(problem: NetworkProblem, settings: Settings) -> Learner:
     plan, graph = maps[0].plan(models[0], problem.rows), models[0].graph
     if begins_forward(models[0], plan):
         return _from_forward(problem, settings, suits_particles(models[0], plan))
+    if not len(maps[0].balances.members):
+        _refuse_constraint(settings, "the graph has no hidden classes for it to push towards even use")
     if plan.sampled or UpdateRule(adam, natural=True).optimised(models[0]):
         size = even_size(len(problem.rows), min(256, max(16, 2_000_000 // plan.largest)))
         batches = Batches(problem, problem.rows, settings.batch_size or size)
-        return NetworkModule(models, batches, replace(settings, free_start=False), maps)
+        return NetworkModule(models, batches, settings.adapted(free_start=False), maps)
+    settings.refuse("every parameter of this graph takes natural steps, which have no learning rate", "learning_rate")
     rows = problem.rows if settings.batch_size else problem.patterns
     per_row = plan.n_points * (
         plan.largest + sum(math.prod(problem.variables[each].size for each in scope) for scope in plan.scopes.values())
     )
     batches = Batches(problem, rows, settings.batch_size or even_size(len(rows), max(16, _MOST_ENTRIES // per_row)))
     if not len(maps[0].balances.members):  # without hidden classes there is little to choose between starts
-        settings = replace(settings, race_steps=min(settings.race_steps, 4 if graph.hidden else 0))
+        settings = settings.adapted(race_steps=4 if graph.hidden or "n_init" in settings.given else 0)
     if batches.per_epoch == 1 and len(rows) > 2 * _RACE_ROWS:
-        settings = replace(settings, race_steps=settings.race_steps // 2)
+        settings = settings.adapted(race_steps=settings.race_steps // 2)
         sample = Batches(problem, rows, even_size(len(rows), _RACE_ROWS))
         batches = SmallFirst(problem, rows, sample, min(settings.race_steps, (settings.max_steps or 0) // 2))
     module = NetworkModule(models, batches, to_the_maximum(settings, problem.smoothing, problem.n_rows), maps)
@@ -57,12 +64,21 @@ def _exact(problem: NetworkProblem, settings: Settings) -> Learner:
 
 
 def _from_forward(problem: NetworkProblem, settings: Settings, finished: bool) -> Learner:
-    """The settings of `otp_forward`, but for those that the user has changed. With η = 0, a finish is all there is."""
-    usual, names = RECIPES["otp"].defaults, ("max_steps", "epochs", "batch_size", "learning_rate", "init")
-    changed = {name: getattr(settings, name) for name in names if getattr(settings, name) != getattr(usual, name)}
-    if not (finished and settings.polish):
-        return ForwardModule(problem, replace(_FORWARD, **changed))
-    return FinishedModule(problem, replace(replace(_FORWARD, max_steps=_FINISHED_STEPS), **changed), bool(settings.eta))
+    """The settings of `otp_forward`, but for those that the user has set. With η = 0, a finish is all there is."""
+    reason, finished = "this graph is fitted by forward transport, from one start", finished and bool(settings.polish)
+    settings.refuse(reason, "n_init", unless=[1])
+    settings.refuse(reason, "polish", unless=[finished])
+    settings.refuse(reason, "eta", unless=[0, 1] if finished else [1])
+    settings.refuse(reason, *sorted(settings.given - {*_FORWARD_SETTINGS, "n_init", "polish", "eta"}))
+    given = {name: getattr(settings, name) for name in settings.given & _FORWARD_SETTINGS}
+    steps = None if "epochs" in given else _FINISHED_STEPS if finished else _FORWARD.max_steps
+    forward = replace(_FORWARD, **given, given=frozenset(given)).adapted(max_steps=steps)
+    return FinishedModule(problem, forward, bool(settings.eta)) if finished else ForwardModule(problem, forward)
+
+
+def _refuse_constraint(settings: Settings, reason: str, *parts: str) -> None:
+    settings.refuse(reason, "eta", unless=[0])
+    settings.refuse(reason, *parts)
 
 
 def _em(problem: NetworkProblem, settings: Settings) -> Learner:
@@ -98,6 +114,7 @@ _FORWARD = Settings(
     update=partial(adam, betas=(0.9, 0.99)),
     schedule="steady",
 )
+_FORWARD_SETTINGS = {"max_steps", "epochs", "batch_size", "learning_rate", "init", "warmup_steps", "decay_from"}
 _FINISHED_STEPS = 340
 
 RECIPES = {

@@ -36,6 +36,7 @@ class CurveModule(SimulatorLearner):
     closed_form = True
 
     def __init__(self, problem: SimulatorProblem, settings: Settings) -> None:
+        settings.refuse("these data are fitted by least squares, all at once", "learning_rate", "batch_size", "update")
         simulator = problem.simulator
         super().__init__(problem, settings, nn.ParameterList([torch.tensor(simulator.start)]), None)
         self.memory, self.bounded = Descents(), bool(np.isfinite(simulator.box).all())

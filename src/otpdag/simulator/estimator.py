@@ -268,7 +268,7 @@ class SimulatorModel(Estimator):
         if self.journal is not None:  # another design would answer the same calls differently
             simulator.journal = Path(self.journal).expanduser() / joblib.hash((simulator.columns, simulator.inputs))
         held_out = None if validation is None else checked_rows(validation)
-        setting = setting_of(simulator, rows, bool(self.series), self._settings().divergence not in ("sliced", None))
+        setting = setting_of(simulator, rows, bool(self.series), "divergence" in self._settings().given)
         window, robust = (
             window_length(rows) if setting == "series" else 1,
             None if self.robust is None else bool(self.robust),

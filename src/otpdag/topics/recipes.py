@@ -62,9 +62,9 @@ def _exact(kind: type[TransportModule], problem: TopicProblem, settings: Setting
             [torch.tensor(pairs.refined([each.numpy() for each in starts])).float()],
             min(usual, _SEARCHED_STEPS),
         )
-        settings = replace(settings, eta=0.0) if settings.polish and settings.eta == 1 else settings
+        settings = settings.adapted(eta=0.0) if settings.polish else settings
     if not (settings.max_steps or settings.epochs):
-        settings = replace(settings, max_steps=usual, race_steps=min(settings.race_steps, usual // 6))
+        settings = settings.adapted(max_steps=usual, race_steps=min(settings.race_steps, usual // 6))
     guides: list[Guide | None] = [None] * len(starts)
     for index in range(len(starts) if problem.embeddings is not None else 0):  # the words and the embeddings take turns
         guide = guides[index] = Guide.start(problem.documents, n_topics, bool(settings.eta))
