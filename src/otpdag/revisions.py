@@ -6,7 +6,7 @@ Raise one whenever a change to the code changes its results: older records are t
 METHOD_REVISIONS = {"otp_paper": 2}
 _CHAINS = {"otp": 3, "otp_amortised": 2, "batch_em": 2, "map": 2}
 TASK_REVISIONS = {
-    "network": {"otp": 3, "otp_amortised": 2, "batch_em": 3},
+    "network": {"otp": 4, "otp_amortised": 3, "otp_forward": 2, "batch_em": 4},
     "poisson": _CHAINS,
     "hmm": _CHAINS,
     "chorales": {"otp": 2},

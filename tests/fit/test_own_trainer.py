@@ -81,10 +81,15 @@ class Waiting(torch.nn.Module):
 )
 def test_a_parameter_that_cannot_get_there_is_named(mechanism, message):
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"x": rng.poisson(2, 200), "y": rng.exponential(130, 200)})
+    frame = pd.DataFrame({"x": rng.poisson(2, 200), "y": rng.exponential(3, 200)})
     dag = DAG().observed("x", Poisson()).observed("y", Normal(), ["x"], mechanism())
+    net = BayesianNetwork(dag, method="otp_amortised", max_steps=100, n_init=1, random_state=0)
     with pytest.warns(ConvergenceWarning, match=message):
-        assert not BayesianNetwork(dag, n_init=1, random_state=0).fit(frame).converged_
+        assert not net.fit(frame).converged_
+    if mechanism is Waiting:  # the default's quasi-Newton steps do get there
+        assert net.set_params(method="otp").fit(frame).parameters_["y"].mean.item() == pytest.approx(
+            frame["y"].mean(), rel=0.01
+        )
 
 
 @pytest.mark.parametrize(("name", "halved"), [("bars", False), ("poisson", False), ("images", True)])

@@ -137,3 +137,36 @@ def test_gaps_that_depend_on_a_seen_column_do_not_bias_a_forward_fit_or_its_chec
     dag = DAG().observed("x", Normal()).observed("y", Normal(), ["x"])
     net = BayesianNetwork(dag, method="otp_forward", random_state=0).fit(frame)
     assert net.parameters_["y"].values[0] == pytest.approx([1, 2, 1], abs=0.15) and net.check(frame).p_value > 0.01
+
+
+def test_a_sign_that_shows_only_in_three_columns_is_found_and_a_collapsed_noise_is_widened():
+    class Curve(torch.nn.Module):
+        def __init__(self, curve, gain):
+            super().__init__()
+            self.curve, self.values = curve, torch.nn.Parameter(torch.tensor([gain, np.log(0.1)]))
+
+        def forward(self, *parents):
+            return torch.distributions.Normal(self.values[0] * self.curve(*parents), self.values[1].exp())
+
+    first, second = torch.randn(2, 400).double()
+    frame = pd.DataFrame({"a": 2 * first.tanh(), "b": second.tanh(), "gap": (first - second).abs()})
+    dag = DAG().hidden("y", Normal(0, 1)).hidden("z", Normal(0, 1))
+    dag.observed("a", Normal(), ["y"], Curve(torch.tanh, 2.0)).observed("b", Normal(), ["z"], Curve(torch.tanh, -1.0))
+    dag.observed("gap", Normal(), ["y", "z"], Curve(lambda y, z: (y - z).abs(), 1.0))
+    module, _ = BayesianNetwork(dag, random_state=0).prepare(frame + 0.1 * torch.randn(400, 3).numpy())
+    module.model.mechanisms["gap"].module.values.data[1] = np.log(1e-6)
+    module.widen()
+    with torch.no_grad():
+        module._choose_signs()
+    a, b, gap = (module.model.mechanisms[name].module.values.detach() for name in frame)
+    assert a[0] * b[0] == pytest.approx(2) and gap[0] == pytest.approx(1, abs=0.01)
+    assert gap[1].exp() == pytest.approx(0.05 * frame["gap"].std(), rel=0.15)
+
+
+def test_a_finish_that_does_worse_is_dropped():
+    graph = curved_graph(3, 100)
+    module, _ = BayesianNetwork(graph.dag(), random_state=0).prepare(graph.frame)
+    module.memory.before = before = torch.nn.utils.parameters_to_vector(module.free).detach()
+    module._move_to(before + 5)
+    module.finish()
+    assert torch.equal(torch.nn.utils.parameters_to_vector(module.free), before)

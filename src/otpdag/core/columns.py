@@ -13,6 +13,7 @@ from otpdag.errors import InputError, check_whole, unknown
 from otpdag.missing import MISSING_WORDS
 
 _MANY_LABELS = 10_000
+_TIMES = ("datetime", "date", "timedelta", "period")
 _BITS = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
 
 
@@ -116,12 +117,33 @@ def label_indices(column: pd.Series, labels: Sequence[Any], bits: bool) -> np.nd
     return np.array([*indices, np.nan])[codes]
 
 
+def refuse_dates(column: pd.Series) -> None:
+    """As numbers they would be in whatever unit pandas happens to store them, which another frame may not share."""
+    first = column.dropna()[:20].astype(object) if column.dtype.kind not in "biuf" else pd.Series([])
+    kind = pd.api.types.infer_dtype(first)
+    if kind in _TIMES or (kind == "string" and first.str.match(r"\d{4}-\d\d-\d\d").all()):
+        cells = f"frame[{column.name!r}]"
+        cells = (
+            cells
+            if kind == "timedelta"
+            else f"(pd.to_datetime({cells}.astype(str), utc=True) - pd.Timestamp(0, tz='UTC'))"
+        )
+        raise InputError(
+            f"Column {column.name!r} holds dates or durations, which have no one unit. Give them as numbers, such as "
+            f"{cells} / pd.Timedelta(days=1), or declare them Categorical() if each is a label."
+        )
+
+
 def _numbers(column: pd.Series, family: Family) -> np.ndarray:
+    refuse_dates(column)
     values = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan, copy=True)
-    values[column.isna().to_numpy()] = np.nan  # NaT has a number
+    values[column.isna().to_numpy()] = np.nan  # in a column of nothing but NaT
     for cell in column[np.isnan(values) & column.notna().to_numpy()]:
         if _key(cell).lower() not in MISSING_WORDS:
-            raise InputError(f"Column {column.name!r} must hold numbers, but it holds {cell!r}.")
+            raise InputError(
+                f"Column {column.name!r} must hold numbers, but it holds {cell!r}. If these are labels, declare it "
+                "Categorical() or, for a covariate or regressor, make columns of 0 and 1 from it with pd.get_dummies."
+            )
     low, high = family.limits
     if family.support == "counts":
         wrong = np.isinf(values) | (values < low) | (values > high) | (np.floor(values) < values)
@@ -132,6 +154,18 @@ def _numbers(column: pd.Series, family: Family) -> np.ndarray:
     if wrong.any():
         raise InputError(
             f"Column {column.name!r} must hold {family.domain or kind}, but it holds {values[wrong][0]:g}. "
-            f"Its family is {type(family).__name__}."
+            f"Its family is {type(family).__name__}. {_remedy(family, values, wrong)}".strip()
         )
     return values
+
+
+def _remedy(family: Family, values: np.ndarray, wrong: np.ndarray) -> str:
+    """For ordinary data that a family has no density for."""
+    if family.period:
+        return "If these are degrees, convert them with np.radians."
+    if family.support != "bounded" or not np.isin(values[wrong], family.limits).all() or np.isinf(values).any():
+        return ""
+    apart = "Otherwise set those cells to NaN, and flag them in a column of their own, as a Bernoulli."
+    if family.limits == (0, 1):
+        return f"If they were rounded, shrink the column to (x * (n - 1) + 0.5) / n, for n rows. {apart}"
+    return f"If they were rounded down, replace each 0 by half the least positive value. {apart}"

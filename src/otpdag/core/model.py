@@ -19,6 +19,9 @@ class Weights:
     eta: float
 
 
+EXACT = Weights(epsilon=1.0, eta=0.0)  # under which an entropic coupling is the posterior
+
+
 class ByNode(nn.Module):
     """A module for each node. Unlike `nn.ModuleDict`, it takes any column name as a key."""
 

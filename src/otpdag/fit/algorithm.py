@@ -28,7 +28,7 @@ from otpdag.core.costs import Cost, log_loss
 from otpdag.core.coupling import Coupling, expected_cost
 from otpdag.core.divergences import Divergence, measure
 from otpdag.core.model import BackwardMap, Model, Weights
-from otpdag.fit import extrapolation, racing
+from otpdag.fit import extrapolation, racing, stopping
 from otpdag.fit.batches import Batches
 from otpdag.fit.learner import Learner
 from otpdag.fit.settings import Settings
@@ -69,7 +69,9 @@ class TransportModule(Learner):
 
     def has_converged(self) -> bool:
         """Line 3."""
-        return extrapolation.converged(self) if extrapolation.applies(self) else super().has_converged()
+        if not extrapolation.applies(self):
+            return super().has_converged()
+        return extrapolation.converged(self) or stopping.is_crawling(self)
 
     def weights(self, start: int) -> Weights:
         return Weights(self.in_force["epsilon"], self.settings_in_force(start)["eta"])

@@ -165,6 +165,8 @@ class Estimator(BaseEstimator, ABC):
             warnings.warn(f"A model file holds no code, so this will load as a {kind.__name__}.", stacklevel=2)
             own = self._arguments().keys() - {each.name for each in fields(kind)}
             params = {name: value for name, value in params.items() if name not in own}
+        chosen = getattr(self.method, "choices", {})  # a method is kept by its name, so its settings go beside it
+        params.update({name: chosen[name] for name in TUNABLE if name in chosen and params[name] is None})
         params.update({name: describe(simplified(name, params[name])) for name in ("backward", "cost", "divergence")})
         params["method"] = str(self.method)
         if not isinstance(self.random_state, int | np.integer):
@@ -208,6 +210,7 @@ class Estimator(BaseEstimator, ABC):
         options = device_options(self.device)
         with seeded(0):
             module, _ = self._prepare(*data)
+            self._method().caution()
             train(module, enable_progress_bar=self.verbose, **options)
             return self.adopt(module)
 

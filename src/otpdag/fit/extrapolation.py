@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from otpdag.core.balance import Balance
 from otpdag.core.model import Model
 
 _FARTHEST = 2.0  # that a jump moves any coordinate
@@ -26,10 +25,8 @@ class Cycle:
 
 def applies(learner: Any) -> bool:
     """Only natural steps on the whole data, under a J that has stopped changing, follow a smooth path."""
-    if not (learner.settings.extrapolate and learner.watches_tolerance()) or learner.optimises():
-        return False
-    balanced = learner.in_force["eta"] and any(isinstance(each, Balance) for each in learner.modules())
-    return learner.in_force["epsilon"] == 1 and not balanced
+    smooth = learner.settings.extrapolate and learner.watches_tolerance() and not learner.optimises()
+    return bool(smooth) and learner.on_likelihood()
 
 
 def converged(learner: Any) -> bool:

@@ -15,6 +15,8 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
+from otpdag.core.balance import Balance
+from otpdag.core.model import EXACT
 from otpdag.core.ranks import mean_over_ranks
 from otpdag.errors import InputError, unknown
 from otpdag.fit import racing, replay, stopping
@@ -112,7 +114,7 @@ class Learner(pl.LightningModule, ABC):
 
     @property
     def leader(self) -> int:
-        return int(self.race_losses.argmin()) if self.progress.winner is None else self.progress.winner
+        return racing.first_of_best(self.race_losses) if self.progress.winner is None else self.progress.winner
 
     @property
     def model(self) -> Any:
@@ -217,6 +219,15 @@ class Learner(pl.LightningModule, ABC):
     def has_converged(self) -> bool:
         return self.watches_tolerance() and stopping.within_tolerance(self)
 
+    def finish(self) -> None:
+        """What `quasi_newton` does after the last step. The backward map must be exact."""
+        stopping.finish(self, lambda: [(1.0, self.backward_map(self.model, self.batches.data, EXACT))])
+
+    def on_likelihood(self) -> bool:
+        """Whether J is now the negative log-likelihood, given an exact backward map."""
+        balanced = self.in_force["eta"] and any(isinstance(module, Balance) for module in self.modules())
+        return (self.settings.epsilon is None or self.in_force["epsilon"] == 1) and not balanced
+
     def watches_tolerance(self) -> bool:
         return bool(self.settings.tolerance) and self.batches.share(self.progress.step - 1) == 1
 
@@ -224,8 +235,8 @@ class Learner(pl.LightningModule, ABC):
         return not self.closed_form and any(group["params"] for group in self.trainer.optimizers[0].param_groups)
 
     def has_settled(self) -> bool | None:
-        """A method's own verdict on its fit. None leaves it to the history of the loss."""
-        return None
+        """Whether the fit is at a stationary point. None, where no method can tell, leaves it to the loss's history."""
+        return self.progress.notes.get("stationary")
 
     def hurried(self, history: pd.DataFrame) -> list[str]:
         """The parameters that ended because the steps ran out, and not because they had arrived."""
@@ -319,6 +330,8 @@ class Learner(pl.LightningModule, ABC):
             racing.judge(self, losses, share)
         else:
             progress.converged = self.has_converged()
+        if self.finished and self.settings.quasi_newton:
+            self.finish()
         if is_kept(progress.step) or self.finished:
             self._remember()
         if self.settings.keep_best:

@@ -1,5 +1,6 @@
 """A method names a recipe of settings and parts, and the user's changes to it. Each model lists its recipes."""
 
+import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from itertools import takewhile
@@ -81,6 +82,16 @@ class Method:
         return (
             replace(settings, epsilon=max(given["epsilon"], recipe.least_epsilon)) if "epsilon" in given else settings
         )
+
+    def caution(self) -> None:
+        """Say what a user should know before trusting this method on data of their own."""
+        if self.built_in == "otp_paper":
+            warnings.warn(
+                "otp_paper is the paper's recipe, untuned, and is for checking the paper. Its objective rewards "
+                "reconstruction alone, so spreads come out far too small, and other estimates are biased. For your own "
+                "data, use otp or otp_amortised.",
+                stacklevel=4,
+            )
 
     def revision_for(self, task: str, data: str = "") -> int:
         return self.revision or method_revision(self.built_in, task, data)

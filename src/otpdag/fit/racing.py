@@ -18,6 +18,11 @@ def judge(learner: Any, losses: Tensor, share: float) -> None:
         learner.progress.winner = learner.leader
 
 
+def first_of_best(losses: Tensor) -> int:
+    """Starts that reach one maximum under swapped labels differ by rounding alone, which must not choose the labels."""
+    return int((losses <= losses.min() + 1e-9).int().argmax())
+
+
 def is_spared(learner: Any, start: int) -> bool:
     """Whether this start races with η = 0, in case the push towards even states is what leads the others astray."""
     settings = learner.settings

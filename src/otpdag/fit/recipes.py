@@ -20,11 +20,14 @@ def exact_recipe(build: Callable[[Any, Settings], Learner], race: Settings, *aut
     """For `otp`. An exact coupling is ∝ exp(−cost / ε), so ε = 0 is run as its limit."""
     parts: dict[str, Any] = {"backward": "exact", "cost": "log_likelihood", "divergence": "kl", "update": "natural"}
     defaults = replace(race, eta=1.0, epsilon=1.0, polish=True, schedule="polished", **parts)
-    return Recipe(build, defaults, parts.keys(), automatic, adaptive=("eta", "max_steps", "learning_rate"), least_epsilon=0.01)
+    return Recipe(
+        build, defaults, parts.keys(), automatic, adaptive=("eta", "max_steps", "learning_rate"), least_epsilon=0.01
+    )
 
 
 def to_the_maximum(settings: Settings, smoothing: float, n_data: float) -> Settings:
     """Without smoothing the user wants the likelihood itself, to compare models by, however much data there is."""
     if smoothing:
         return settings
-    return settings.adapted(extrapolate=True, tolerance=min(settings.tolerance, max(_LAST_GAIN / n_data, 1e-9)))
+    tolerance = min(settings.tolerance, max(_LAST_GAIN / n_data, 1e-9))
+    return settings.adapted(extrapolate=True, quasi_newton=settings.polish is not False, tolerance=tolerance)

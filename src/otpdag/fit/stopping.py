@@ -8,11 +8,14 @@ import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from otpdag.core.families.table import Table
+from otpdag.core.families.table import Table, tables_of
 from otpdag.fit.history import remaining_fall
+from otpdag.fit.quasi_newton import Posteriors, maximise_likelihood
 
 _SETTLED, _FAR = 0.01, 0.03  # of the loss's whole fall, in the last tenth of the steps
 _EMPTY = 0.5
+_EM_STEPS = 40  # after the race; extrapolated EM has nearly always arrived by then, unless it crawls
+LEAST_STEPS = 100  # a fit that the user cuts shorter than this is left where it stops
 
 
 def within_tolerance(learner: Any) -> bool:
@@ -20,6 +23,22 @@ def within_tolerance(learner: Any) -> bool:
     progress, window = learner.progress, 10 if learner.optimises() else 2
     recent = progress.recent_losses = [*progress.recent_losses, learner.loss][-window:]
     return len(recent) == window and max(recent) - min(recent) < learner.settings.tolerance * (window - 1)
+
+
+def is_crawling(learner: Any) -> bool:
+    """Whether natural steps have had their turn, and quasi-Newton ones should take over."""
+    settings, late = learner.settings, learner.progress.step - learner.settings.race_steps >= _EM_STEPS
+    return late and bool(settings.quasi_newton) and not settings.given & {"max_steps", "epochs"}
+
+
+def finish(learner: Any, posteriors: Posteriors) -> None:
+    """After the last step, go on to a stationary point of the likelihood, and note whether that was reached."""
+    progress, model = learner.progress, learner.model
+    collapsed = any(table.collapsed() for table in tables_of(model))
+    if learner.on_likelihood() and not collapsed:
+        progress.notes["stationary"] = (progress.converged or progress.step >= LEAST_STEPS) and maximise_likelihood(
+            model, posteriors, learner.settings.tolerance, max(learner.max_steps, LEAST_STEPS)
+        )
 
 
 def keep_best(learner: Any) -> None:
@@ -54,7 +73,7 @@ def diagnose(module: Any, history: pd.DataFrame) -> bool:
         )
         message = f"These parameters never had a gradient, and are still at their start: {', '.join(names)}."
         warnings.warn(message, ConvergenceWarning, stacklevel=4)
-    if hurried := module.hurried(history):
+    if hurried := not verdict and module.hurried(history):
         message = f"These parameters were still moving as fast as the steps allow: {', '.join(hurried)}."
         warnings.warn(f"{message} Start them nearer, or raise learning_rate.", ConvergenceWarning, stacklevel=4)
     mechanisms = module.model.mechanisms.items() if hasattr(module.model, "mechanisms") else ()
@@ -65,7 +84,7 @@ def diagnose(module: Any, history: pd.DataFrame) -> bool:
             ConvergenceWarning,
             stacklevel=4,
         )
-    settled = module.finished and not module.watches_tolerance() and fall <= _SETTLED
+    settled = module.finished and (verdict or (not module.watches_tolerance() and fall <= _SETTLED))
     return (progress.converged or settled) and not (doubts or progress.idle or hurried or collapsed or verdict is False)
 
 

@@ -68,7 +68,7 @@ class JointMap(BackwardMap):
         graph, columns = network.graph, network.columns(rows)
         values = {name: network.known(name, column) for name, column in columns.items()}
         probabilities, draws, log_density = {}, {}, rows.new_zeros(len(rows))
-        outputs = rows[:, :0] if self.network is None else self.network(network.features(columns, graph.observed))
+        outputs = rows[:, :0] if self.network is None else self.network(network.points(columns, graph.observed))
         for name, output in zip(self.unknown, outputs.split([*map(network.width, self.unknown)], -1), strict=False):
             gap, size = columns[name].isnan(), network.variables[name].size
             if size:

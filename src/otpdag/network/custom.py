@@ -4,13 +4,22 @@ import inspect
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import partial
+from math import inf
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import AffineTransform, Bernoulli, Categorical, Distribution, Normal, TransformedDistribution
+from torch.distributions import (
+    AffineTransform,
+    Bernoulli,
+    Categorical,
+    Distribution,
+    Independent,
+    Normal,
+    TransformedDistribution,
+)
 
-from otpdag.core.families.base import Variable
+from otpdag.core.families.base import Family, Variable
 from otpdag.core.relaxations import continuous_draw
 from otpdag.errors import InputError
 from otpdag.network.dag import Declaration
@@ -58,8 +67,7 @@ class Custom(nn.Module):
             self.register_buffer(name, values, persistent=False)
         self.parents_shown = all(each.node.observed for each in (declared, *(each for each, _ in parents)))
         self.takes_size = not self.parents and _takes_size(self.module)
-        probe = [torch.zeros(2, dtype=torch.long if each.size else torch.float64) for _, each in self.parents]
-        answer = self.module(*([2] if self.takes_size else self._arguments(probe, ())))
+        answer = self._probed()
         self.simulates = isinstance(answer, Tensor)
         shapes = [(2, self.width), *[(2,)] * (self.width == 1)]
         if not (isinstance(answer, Distribution) or (self.simulates and not variable.size and answer.shape in shapes)):
@@ -67,6 +75,20 @@ class Custom(nn.Module):
                 f"The mechanism of {self.name!r} must return a torch distribution or, for numbers and counts, one draw "
                 "for each value of its parents, with any columns along a last axis. A root's is forward(n)."
             )
+
+    def check_family(self, family: Family, variable: Variable) -> None:
+        """Refuse a distribution of other values than the node's."""
+        if not self.simulates and (wanted := _mismatch(law := self._probed(), family, variable, self.width)):
+            inner = getattr(law, "base_dist", None) if isinstance(law, Independent) else law
+            raise InputError(
+                f"The mechanism of {self.name!r} returns a {type(inner).__name__}, but its node's family needs a "
+                f"distribution of {wanted}. Change one or the other."
+            )
+
+    def _probed(self) -> Any:
+        """The module's answer for two rows of typical parents."""
+        probe = [torch.zeros(2, dtype=torch.long if each.size else torch.float64) for _, each in self.parents]
+        return self.module(*([2] if self.takes_size else self._arguments(probe, ())))
 
     def forward(self, *parents: Tensor) -> Any:
         given, earlier = parents[: len(self.parents)], parents[len(self.parents) :]
@@ -133,6 +155,27 @@ class Custom(nn.Module):
             point.expand(*shape, -1) if declared.family.support == "labels" else point[..., 0].expand(shape)
             for point, (declared, _) in zip(points, self.parents, strict=True)
         ]
+
+
+def _mismatch(law: Distribution, family: Family, variable: Variable, width: int) -> str:
+    """What the law should be a distribution of, if it is not."""
+    if variable.size:
+        n_labels = law.param_shape[-1] if isinstance(law, Categorical) else 2 * isinstance(law, Bernoulli)
+        return f"{variable.size} labels, such as a Categorical" * (n_labels != variable.size)
+    if law.event_shape != (width,) * (width > 1):
+        return "one number a row" if width == 1 else f"vectors of {width} numbers, such as an Independent(Normal, 1)"
+    try:
+        support: Any = getattr(law.support, "base_constraint", law.support)
+    except NotImplementedError:  # a class of the user's own need not say
+        return ""
+    if support.is_discrete != (family.support == "counts") or isinstance(law, Bernoulli | Categorical):
+        return "counts" if family.support == "counts" else "continuous numbers"
+    low, high = (
+        torch.as_tensor(getattr(support, f"{end}_bound", far)) for end, far in (("lower", -inf), ("upper", inf))
+    )
+    if not family.period and (low.min() < family.limits[0] or high.max() > family.limits[1]):
+        return "numbers from {} to {}".format(*family.limits)
+    return ""
 
 
 def _takes_size(module: nn.Module) -> bool:

@@ -13,6 +13,7 @@ from otpdag.forward.closing import Closing, close_fit
 from otpdag.forward.ground import Ground, KnottedGround
 from otpdag.network.cloud import Cloud
 from otpdag.network.model import Network
+from otpdag.network.units import reaches_of
 
 
 class DrawnGraph(Simulator):
@@ -35,12 +36,15 @@ class DrawnGraph(Simulator):
         for each, value in zip(self.coordinates, point, strict=True):
             each.tensor.data.view(-1)[each.index] = value
 
-    def close(self, seed: int, stay: bool = False) -> Closing:
+    def close(self, seed: int, stay: bool = False, reaches: dict[str, Tensor] | None = None) -> Closing:
         """Steps towards the data or, to `stay` and only measure the surface, towards the model's own draws."""
         target, n_rows = self.ground.quantiles(self.data), len(self.rows)
         if stay:
             target = np.mean([self.ground.quantiles(self.draw(self.start, n_rows, each)) for each in range(20)], 0)
-        sizes = np.abs(self.start).clip(1)
+        reaches = reaches or reaches_of(self.network, self.rows)
+        names = {id(parameter): name for name, parameter in self.network.named_parameters()}
+        widest = [float(reaches[names[id(each.tensor)]].flatten()[each.index]) for each in self.coordinates]
+        sizes = np.minimum(np.abs(self.start).clip(1), widest)
         return close_fit(self, self.ground, target, n_rows, self.start, sizes / n_rows**0.5, sizes / 2, seed)
 
     def _call(self, point: np.ndarray, n_rows: int, seed: int) -> np.ndarray:

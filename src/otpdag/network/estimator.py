@@ -29,6 +29,7 @@ from otpdag.fit.method import Recipe
 from otpdag.fit.statistics import LikelihoodEstimator
 from otpdag.fit.stopping import warn_of_empty
 from otpdag.forward.goodness import Check
+from otpdag.network.checks import check_declarations
 from otpdag.network.dag import DAG
 from otpdag.network.forward import ForwardModule
 from otpdag.network.graph_files import write_bif
@@ -43,6 +44,7 @@ from otpdag.network.robust import outliers
 from otpdag.network.small_samples import for_small_samples
 from otpdag.network.tables import take_readable
 from otpdag.network.transported import check_graph, transport_errors
+from otpdag.network.units import with_hidden_units
 from otpdag.network.variables import counted, describe, digest_of, encode, resolved, weighted_rows, with_labels
 
 _MOST_CHECKED = 20_000  # distinct rows, for empty classes
@@ -113,9 +115,16 @@ class BayesianNetwork(LikelihoodEstimator):
             warnings.warn(
                 f"The columns of hidden nodes are ignored: {', '.join(shown)}. `query` takes them.", stacklevel=2
             )
+        columns, graph = self._network.columns(rows), self._network.graph
+        blank = [name for name in graph.modelled if columns[name].isnan().all()]
+        if blank and (len(rows) > 1 or not graph.hidden):
+            advice = f"To predict a missing cell, use query({blank[0]!r}, given=...) with the rest of its row."
+            warnings.warn(
+                f"infer answers for hidden nodes only, and not for {', '.join(blank)}. {advice}", stacklevel=2
+            )
         for name, values in self._fitted.hidden_posteriors(rows).items():
-            columns = list(self._network.variables[name].labels) or ["mean", "sd"]
-            parts[name] = pd.DataFrame(values.numpy(), frame.index, columns)
+            labels = list(self._network.variables[name].labels) or ["mean", "sd"]
+            parts[name] = pd.DataFrame(values.numpy(), frame.index, labels)
         return pd.concat(parts, axis=1) if parts else pd.DataFrame(index=frame.index)
 
     def query(
@@ -261,9 +270,10 @@ class BayesianNetwork(LikelihoodEstimator):
             dag = with_labels(dag, frame)
             frame, weights = frame[~far], None if weights is None else weights[~far]
         variables = describe(dag, frame)
+        check_declarations(dag, variables)
         held_out = None if validation is None else encode(dag, variables, validation)
         rows = weighted_rows(dag, variables, frame, weights)
-        digest = digest_of(rows)
+        variables, digest = with_hidden_units(dag, variables, rows), digest_of(rows)
         n_rows = float(rows[:, -1].sum())
         gaps = zip(variables, rows.isnan().all(0).tolist(), strict=False)
         if blank := [name for name, gap in gaps if gap and self.dag.declared[name].node.observed]:
@@ -283,7 +293,7 @@ class BayesianNetwork(LikelihoodEstimator):
 
     def _adopt(self, module: Any) -> None:
         self._take(module.fitted(), module.problem)
-        self._by_transport = isinstance(module, ForwardModule)
+        self._by_transport = isinstance(module, ForwardModule) and "stationary" not in module.progress.notes
 
     def _baseline_arguments(self, problem: NetworkProblem, *data: Any) -> dict[str, Any]:
         return {"X": data[0], "dag": self.dag} | ({} if data[2] is None else {"sample_weight": data[2]})

@@ -1,23 +1,33 @@
 """`otp` where the posterior has several modes: the forward fit, and then the likelihood, through particles."""
 
+import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils import parameters_to_vector
 
 from otpdag.core.costs import log_loss
 from otpdag.core.coupling import expected_cost
+from otpdag.core.seeding import seeded
 from otpdag.fit.schedules import steady
 from otpdag.fit.settings import Settings
+from otpdag.fit.stopping import LEAST_STEPS
 from otpdag.forward.units import MEASURED_EVERY
 from otpdag.network.curved import Unknowns, rough_laws
 from otpdag.network.forward import ForwardModule
 from otpdag.network.otp import RowCoupling
 from otpdag.network.problem import NetworkProblem
+from otpdag.network.queries import row_log_likelihoods
+from otpdag.network.signs import sign_changes, turn_over
 
 _FORWARD_SHARE, _SLOWER = 0.7, 0.4
+_JUDGED_ROWS, _SIGN_ROWS = 300, 40
+_PLAIN_GAIN = 10.0  # nats on those rows, well above the noise of the particles
+_WORSE = 1.3  # times the forward fit's transport cost, beyond which a finish is judged afresh
 _ANNEALED, _KEPT, _MOVES = 48, 6, 3  # particles for each row, at first and then; Metropolis moves in a step
 
 
@@ -61,6 +71,50 @@ class FinishedModule(ForwardModule):
         if self.progress.step + 1 == self.n_descending:  # the likelihood's gradients have another scale
             self.trainer.optimizers[0].state.clear()
 
+    @torch.no_grad()
+    def finish(self) -> None:
+        """Keep the particle EM's result only if it is the likelier. One hidden number can then be finished exactly."""
+        if self.memory.before is None:
+            return
+        finished, evidence = parameters_to_vector(self.free), self._evidence(_JUDGED_ROWS)
+        self._move_to(self.memory.before)
+        cost = self._transport_cost()
+        if evidence > self._evidence(_JUDGED_ROWS):
+            self._move_to(finished)
+        super().finish()
+        if self.memory.closed and (self.memory.misfit or self._transport_cost() > _WORSE * cost):
+            self.close(stay=True)  # its verdict was on the forward fit
+
+    def _move_to(self, point: Tensor) -> None:
+        for parameter, values in zip(self.free, point.split([each.numel() for each in self.free]), strict=True):
+            parameter.data.copy_(values.view_as(parameter))
+
+    def _transport_cost(self) -> float:
+        return float(self._cost(self.rows[:: math.ceil(len(self.rows) / self.batches.size)], 0)[0])
+
+    def _evidence(self, n_rows: int) -> float:
+        """The log-likelihood of some rows, on the same random numbers each time."""
+        rows = self.rows[:: math.ceil(len(self.rows) / n_rows)]
+        try:
+            with seeded(0, self.device):
+                unknowns = Unknowns(self.model, self.coupling, rows, rough_laws(self.model, self.coupling.proposed))
+                particles = unknowns.particles(*unknowns.annealed(_ANNEALED, _MOVES))
+                posterior = self.coupling.posterior(self.model, rows, particles=particles)
+        except ValueError:  # outside a mechanism's range
+            return -math.inf
+        return float(row_log_likelihoods(self.model, posterior).sum().nan_to_num(-math.inf))
+
+    def _choose_signs(self) -> None:
+        """Transport hardly sees a sign that shows only in three columns at once, and EM cannot turn one over."""
+        moves, best = sign_changes(self.model, self.rows), self._evidence(_SIGN_ROWS)
+        untried = deque(moves)
+        while untried:
+            turn_over(move := untried.popleft())
+            if (evidence := self._evidence(_SIGN_ROWS)) > best + _PLAIN_GAIN:
+                best, untried = evidence, deque(other for other in moves if other is not move)
+            else:
+                turn_over(move)
+
     def _twice(self, settings: Settings, step: int) -> dict[str, float]:
         if step < self.n_descending:
             return steady(replace(settings, max_steps=self.n_descending), step)
@@ -69,6 +123,9 @@ class FinishedModule(ForwardModule):
 
     @torch.no_grad()
     def _populate(self) -> None:
+        if self.n_descending >= LEAST_STEPS:
+            self._choose_signs()
+        self.memory.before = parameters_to_vector(self.free) if self.free else None
         self.laws.copy_(rough_laws(self.model, self.coupling.proposed))
         for rows, points in zip(self.rows.split(500), self.points.split(500, 1), strict=True):
             found, _ = Unknowns(self.model, self.coupling, rows, self.laws).annealed(_ANNEALED, _MOVES)

@@ -8,11 +8,13 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.utils import parameters_to_vector
 
 from otpdag.core.ranks import mean_over_ranks
 from otpdag.core.seeding import seeded
 from otpdag.fit.batches import Batches, even_size
 from otpdag.fit.settings import Settings
+from otpdag.fit.stopping import LEAST_STEPS
 from otpdag.fit.updates import in_strides
 from otpdag.forward.closing import MOST_PARAMETERS
 from otpdag.forward.ground import Ground
@@ -21,12 +23,13 @@ from otpdag.network.custom import Custom
 from otpdag.network.drawn import Cloud, DrawnGraph
 from otpdag.network.modules import NetworkLearner
 from otpdag.network.problem import NetworkProblem
+from otpdag.network.units import reaches_of, widen_noises
 from otpdag.ot.line import transport_to_draws
 
 _LEAST_DRAWS, _N_DIRECTIONS = 1500, 32
-_LEAST_STEPS = 100  # that bring a fit near enough to close
 _JUMPS, _MOST_JUMPING = (0.0, 0.15, 0.35, 0.55), 60  # shares of the steps; parameters
 _FACTORS = (-1, 0.5, 2, -0.5, -2, 0.7, 1.4, 3)
+_MOST_BLUR = 0.05  # of a column's standard deviation
 _PLAIN_MISFIT = 1.5  # times the cost of nearly all of the model's own data sets
 
 
@@ -34,6 +37,7 @@ _PLAIN_MISFIT = 1.5  # times the cost of nearly all of the model's own data sets
 class Verdict:
     closed: bool = False
     misfit: bool = False
+    before: Tensor | None = None  # the free parameters, as they were when a finish on the likelihood began
 
 
 class ForwardModule(NetworkLearner):
@@ -50,34 +54,49 @@ class ForwardModule(NetworkLearner):
         self.cloud, self.memory, self.n_descending = Cloud(model, rows), Verdict(), self.max_steps
         self.ground = Ground(self.cloud.of_rows(model, rows).numpy(), self.cloud.mixtures()[0])
         self.free = [each for each in model.parameters() if each.requires_grad]
+        self.reaches = reaches_of(model, rows)  # at the start, since a noise that shrinks has ever less effect
         self.scale = Units(sum(each.numel() for each in self.free), n_probes=2)
         self.register_buffer("rows", rows, persistent=False)
         self.register_buffer("neighbourhoods", self.cloud.neighbourhoods.float(), persistent=False)
 
     def terms(self, start: int, batch: Tensor) -> dict[str, Tensor]:
         rows, step, seed = self.rows[batch], self.progress.step, int(torch.randint(2**31, ()))
-        if step in {round(share * self.n_descending) for share in _JUMPS}:
-            self._jump(rows, seed)
         loss, points = self._cost(rows, seed)
         if step % MEASURED_EVERY == 0 and self.free:
             self.scale.measure(points, self.free, step / self.n_descending)
+            self.scale.units.clamp_max_(parameters_to_vector(self.reaches.values()).to(self.device))
         return {"loss": loss + self._differences(rows, seed)}
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         self.scale.scale_gradients(self.free)
 
     def update(self, descend: Callable[[], Any]) -> None:
+        if (step := self.progress.step) < self.n_descending and step in {
+            round(share * self.n_descending) for share in _JUMPS
+        }:
+            self._jump(self.rows[self.batches.batch(step)], step)  # not within the step, which would scale it
         with in_strides(self.starts), self.scale.scaling_step(self.free):
             descend()
-        if self.progress.step + 1 == self.n_descending and self.n_descending >= _LEAST_STEPS:
+        if self.progress.step + 1 == self.n_descending and self.n_descending >= LEAST_STEPS:
             self.close()
+            self.widen()
 
-    def close(self) -> None:
+    def has_converged(self) -> bool:
+        return False  # the cost is too noisy for a tolerance
+
+    def widen(self) -> None:
+        """Raise a noise that has collapsed below what n rows can resolve by transport: about 1 / √n of its column."""
+        least = min(self.problem.n_effective**-0.5, _MOST_BLUR)
+        widen_noises(self.model, self.rows, below=least, to=least)
+
+    def close(self, stay: bool = False) -> None:
         """A small hidden class may fall between the knots, so with classes the surface only judges the fit."""
         drawn, model = DrawnGraph(self.model, self.rows), self.model
         if 0 < len(drawn.start) <= MOST_PARAMETERS:
             closing = drawn.close(
-                self.batches.seed, stay := any(model.variables[each].size for each in model.graph.hidden)
+                self.batches.seed,
+                stay := stay or any(model.variables[each].size for each in model.graph.hidden),
+                self.reaches,
             )
             if not stay:
                 drawn.move_to(closing.point)
@@ -86,10 +105,10 @@ class ForwardModule(NetworkLearner):
             cost *= min(
                 1.0, self.problem.n_effective / len(self.rows)
             )  # rows that were repeated are fewer than they look
-            self.memory = Verdict(True, bool(cost > _PLAIN_MISFIT * np.quantile(closing.usual, 0.95)))
+            self.memory.closed, self.memory.misfit = True, bool(cost > _PLAIN_MISFIT * np.quantile(closing.usual, 0.95))
 
     def has_settled(self) -> bool | None:
-        return self.memory.closed or None
+        return self.progress.notes.get("stationary", self.memory.closed or None)
 
     def hurried(self, history: Any) -> list[str]:
         return []  # its steps are in each parameter's own units
@@ -99,7 +118,7 @@ class ForwardModule(NetworkLearner):
             "The graph's draws are plainly unlike the data: either the fit is a local optimum, or the graph is wrong. "
             "check(frame) names the columns. Starting the mechanisms nearer may help."
         )
-        return [message] * self.memory.misfit
+        return [message] if self.memory.misfit else super().doubts()
 
     def _cost(self, rows: Tensor, seed: int) -> tuple[Tensor, Tensor]:
         """Along each column, and along fresh mixtures of a few related ones. Also returns the draws."""
@@ -129,8 +148,13 @@ class ForwardModule(NetworkLearner):
         if sum(map(len, free)) > _MOST_JUMPING:
             return
         least = mean_over_ranks(self._cost(rows, seed)[0])
+        reaches = {
+            each.data_ptr(): self.reaches[name] for name, each in self.model.named_parameters() if each.requires_grad
+        }
         for values, index in ((each, index) for each in free for index in range(len(each))):
             best = first = values[index].clone()
+            if first.abs().item() > 3 * reaches[values.data_ptr()].flatten()[index]:
+                continue  # an offset, such as the logarithm of a unit, whose multiples mean nothing
             for factor in _FACTORS if self.progress.step < 0.2 * self.n_descending else _FACTORS[:1]:
                 values[index] = factor * first
                 try:

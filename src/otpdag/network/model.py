@@ -91,8 +91,24 @@ class Network(Model):
     def columns(self, rows: Tensor) -> dict[str, Tensor]:
         return dict(zip(self.variables, rows.T.contiguous(), strict=False))
 
+    def log_scales(self, rows: Tensor) -> Tensor:
+        """What each row's log-density gains by the standardising of its cells."""
+        columns = self.columns(rows)
+        shown = (~columns[name].isnan() * rows.new_tensor(self.variables[name].scale).log() for name in self.reals)
+        return sum(shown, rows.new_zeros(len(rows)))
+
     def features(self, columns: Mapping[str, Tensor], names: list[str]) -> Tensor:
         return torch.cat([features(columns[name], self.variables[name], name in self.raw) for name in names], -1)
+
+    def points(self, columns: Mapping[str, Tensor], names: list[str]) -> Tensor:
+        """The `features`, but with an angle as its cosine and sine, so that no cut of the circle parts near ones."""
+        parts = (
+            torch.stack([columns[name].cos(), columns[name].sin()], -1).nan_to_num(0)
+            if self.dag.declared[name].family.period
+            else self.features(columns, [name])
+            for name in names
+        )
+        return torch.cat(list(parts), -1)
 
     def width(self, name: str) -> int:
         """The number of a node's `features`."""

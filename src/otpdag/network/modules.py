@@ -1,37 +1,81 @@
 """The LightningModules of general graphs."""
 
-from typing import Self
+import math
+from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from otpdag.core.costs import log_loss
+from otpdag.core.coupling import Coupling
+from otpdag.core.divergences import measure
+from otpdag.core.model import EXACT
+from otpdag.core.seeding import seeded
+from otpdag.fit import stopping
 from otpdag.fit.algorithm import TransportModule
 from otpdag.fit.batches import Batches
 from otpdag.fit.learner import Learner
+from otpdag.fit.quasi_newton import gain_of_a_step, has_few_own_parameters, own_parameters
 from otpdag.fit.settings import Settings
+from otpdag.network.last_look import last_look
+from otpdag.network.model import Network
+from otpdag.network.otp import RowCoupling, on_grid
 from otpdag.network.paper import NodeMaps
-from otpdag.network.problem import NetworkProblem
+from otpdag.network.problem import NetworkProblem, resampled
 from otpdag.network.queries import FittedNetwork
+from otpdag.network.signs import fix_signs
+from otpdag.network.units import step_units
+
+_GRADIENT_ROWS, _LEAST_GAIN = 2000, 0.02  # in each estimate of a noisy gradient; nats a row that show it is not 0
 
 
 class NetworkLearner(Learner):
+    units: list[Tensor] | None = None  # of an optimiser's step, for each of `own_parameters`
+
+    def __init__(self, starts: Sequence[Any], *args: Any) -> None:
+        super().__init__(starts, *args)
+        self.first_state = deepcopy(starts[0].state_dict())
+
     def fitted(self) -> FittedNetwork:
         state = {**(self.backward_map.state_dict() if self.backward_maps else {}), **self.model.state_dict()}
-        return FittedNetwork(self.model.dag, self.model.variables, state)
+        fitted = FittedNetwork(self.model.dag, self.model.variables, state)
+        fix_signs(fitted.model, fitted.coupling.proposal)
+        return fitted
+
+    def finish(self) -> None:
+        """Under the backward map if that is exact, and otherwise on a grid, where one is fine enough."""
+        rows = self.problem.patterns.to(self.device)
+        if self.backward_maps and not self.backward_map.plan(self.model, rows).sampled:
+            stopping.finish(self, partial(_posteriors, self.model, self.backward_map, rows))
+            return
+        gap = math.inf  # the finish may narrow the posterior, and so call for a finer grid
+        while (coupling := on_grid(self.model, rows)) and (coupling.gap or 0) < gap:
+            stopping.finish(self, partial(_posteriors, self.model, coupling, rows))
+            gap = coupling.gap or 0
+        if coupling is None:
+            self.progress.notes.pop("stationary", None)
 
     def hurried(self, history: pd.DataFrame) -> list[str]:
         """Parameters of a user's mechanisms, in their own units, that went over half as far as Adam's steps can go."""
-        if "learning_rate" not in history:
+        if "learning_rate" not in history or self.units:
             return []
         reach = (history["learning_rate"] * history.get("model_speedup", 1)) @ np.diff(history.index, prepend=0)
         return [
             f"{node}.{name}"
             for node, declared in self.model.dag.declared.items()
             if declared.mechanism is not None and not declared.carried
-            for name, start in declared.mechanism.named_parameters()
-            if ((self.model.mechanisms[node].module.get_parameter(name).cpu() - start.cpu()).abs() > reach / 2).any()
+            for name, end in self.model.mechanisms[node].module.named_parameters()
+            for start in [self.first_state[f"mechanisms.members.{self.model.mechanisms.position[node]}.module.{name}"]]
+            if ((end.cpu() - start).abs() > reach / 2).any()
         ]
+
+    def doubts(self) -> list[str]:
+        return last_look(self.fitted(), self.first_state, self.problem.rows)
 
     def scores(self, data: Tensor) -> dict[str, float]:
         return {"log_likelihood": float(self.fitted().log_likelihoods(data).mean())}
@@ -40,10 +84,47 @@ class NetworkLearner(Learner):
 class NetworkModule(TransportModule, NetworkLearner):
     """Any graph of the user's."""
 
+    def in_own_units(self) -> Self:
+        """Scale the steps of the user's parameters, where their units are plainly not those of standardised data."""
+        self.units = step_units(self.start(0), self.batches.data)
+        return self
+
+    def update(self, descend: Callable[[], Any]) -> None:
+        models = map(self.start, range(len(self.starts))) if self.units else ()
+        scaled = [pair for model in models for pair in zip(own_parameters(model), self.units or (), strict=True)]
+        before = [parameter.detach().clone() for parameter, _ in scaled]
+        super().update(descend)
+        for (parameter, unit), was in zip(scaled, before, strict=True):
+            parameter.data.copy_(was.lerp(parameter.data, unit.to(was)))
+
+    def has_settled(self) -> bool | None:
+        """Without an exact finish, J's gradient can still show that the mechanisms had not arrived."""
+        if (verdict := super().has_settled()) is not None or not (self.cost is log_loss and self.in_force):
+            return verdict
+        if self.model.simulates or not self.on_likelihood() or not has_few_own_parameters(self.model):
+            return None
+        with seeded(0):
+            halves = (partial(self._couplings, resampled(self.batches.data, _GRADIENT_ROWS, seed)) for seed in (1, 2))
+            return False if gain_of_a_step(self.model, *halves) > _LEAST_GAIN else None
+
+    def _couplings(self, rows: Tensor) -> Iterator[tuple[float, Coupling]]:
+        weights = self.weights(self.leader)
+        for block in rows.to(self.device).split(max(self.batches.size, 250)):
+            coupling = self.backward_map(self.model, block, weights)
+            penalty = weights.eta * sum(measure(constraint, self.divergence) for constraint in coupling.constraints)
+            yield len(block) / len(rows), replace(coupling, log_density=coupling.log_density + penalty)
+
     @classmethod
     def as_published(cls, problem: NetworkProblem, settings: Settings) -> Self:
         """A backward map for each observed node. The paper gives no start, so it takes that of `otp`."""
         model = problem.blank()
         backward_map = NodeMaps(model, settings.part("backward"), settings.tau or 0)
+        if not backward_map.groups:
+            settings.refuse("no column has a hidden parent", "backward", "divergence", "eta")
         problem.initialise([model], "data")
         return cls([model], Batches(problem, problem.repeated(), settings.batch_size), settings, [backward_map])
+
+
+def _posteriors(network: Network, coupling: RowCoupling, rows: Tensor) -> Iterator[tuple[float, Coupling]]:
+    for block in rows.split(coupling.rows_per_block(network, rows)):
+        yield len(block) / len(rows), coupling(network, block, EXACT)

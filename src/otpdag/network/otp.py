@@ -21,6 +21,9 @@ from otpdag.network.quadrature import Quadrature
 
 N_PARTICLES = 16
 MAX_JOINT_STATES = 100_000
+_MOST_ENTRIES = 30_000_000  # in all the tables of a step
+_GAPS = (1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32)  # in standard deviations of the prior
+_GRID_ERROR, _MOST_GRID_POINTS = 1e-3, 1_200_000  # nats a row, which halving the gap about raises to the 4th power
 Particles = tuple[dict[str, Tensor], Tensor]  # values (rows, particles) of the sampled nodes, and their log-density
 
 
@@ -62,8 +65,10 @@ class RowCoupling(BackwardMap):
 
     proposable: Tensor
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, gap: float | None = None) -> None:
+        """With a `gap`, a single hidden Normal is put on a grid that fine, whatever its children."""
         super().__init__()
+        self.gap = gap
         self.graph, self.variables = graph, variables = network.graph, network.variables
         self.leaves = {name for name in graph.observed if not graph.arcs[name] and not network.is_joint(name)}
         self.proposed = [name for name, each in variables.items() if not each.size and name not in self.leaves]
@@ -86,12 +91,18 @@ class RowCoupling(BackwardMap):
             self._plans[unknown] = self._new_plan(network, unknown)
         return replace(self._plans[unknown], most_gaps=most_gaps, uniform=set(counts) <= {0, len(rows)})
 
+    def rows_per_block(self, network: Network, rows: Tensor) -> int:
+        """How many rows memory allows a step."""
+        plan = self.plan(network, rows)
+        tables = sum(math.prod(self.variables[name].size for name in scope) for scope in plan.scopes.values())
+        return max(16, _MOST_ENTRIES // (plan.n_points * (plan.largest + tables)))
+
     def _new_plan(self, network: Network, unknown: tuple[str, ...]) -> Plan:
         sizes = {name: self.variables[name].size for name in unknown if self.variables[name].size}
         continuous = [name for name in unknown if name not in sizes]
         if gaussian := GaussianBlock.find(network, continuous, sizes):
             sizes = {name: size for name, size in sizes.items() if name not in gaussian.switches}
-        quadrature = None if gaussian else Quadrature.find(network, continuous, sizes)
+        quadrature = None if gaussian else Quadrature.find(network, continuous, sizes, self.gap)
         scopes = {node.name: tuple(each for each in (*node.parents, node.name) if each in sizes) for node in self.graph}
         order, largest = elimination_order(list(scopes.values()), sizes)
         if largest > MAX_JOINT_STATES:
@@ -225,6 +236,22 @@ class RowCoupling(BackwardMap):
     def advance(self, network: Network, coupling: Coupling, weights: Weights, rate: float) -> None:
         for (_, balance), constraint in zip(self.balances.items(), coupling.constraints, strict=True):
             balance.update(constraint, weights, damping=0.5)
+
+
+@torch.no_grad()
+def on_grid(network: Network, rows: Tensor) -> RowCoupling | None:
+    """For rows that would be sampled, the first coupling on a grid to agree with one half as fine, if there is any."""
+    coarser = None
+    for gap in _GAPS:
+        coupling = RowCoupling(network, gap).to(rows.device).eval()
+        plan = coupling.plan(network, rows)
+        if plan.sampled or len(rows) * plan.n_points > _MOST_GRID_POINTS:
+            break
+        evidence = coupling.posterior(network, rows).log_evidence
+        if coarser is not None and (evidence - coarser).abs().mean() < _GRID_ERROR:
+            return coupling
+        coarser = evidence
+    return None
 
 
 def state_weights(atoms: Atoms, size: int) -> Tensor:

@@ -1,5 +1,6 @@
 """Rows to fit a user's graph to."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -15,6 +16,7 @@ from otpdag.network.dag import DAG
 from otpdag.network.model import Network
 from otpdag.network.otp import RowCoupling
 from otpdag.network.starts import initialise, start_from_classes
+from otpdag.network.units import start_in_units
 
 
 @dataclass
@@ -70,6 +72,8 @@ class NetworkProblem:
             )
         for index, model in enumerate(models):
             initialise(model, self.rows, from_data=init == "data" and index != 1)  # one wild card
+            with suppress(NotImplementedError):  # a user's distribution may have only a density
+                start_in_units(model, self.rows)
 
     def coupled_starts(self, count: int | None, init: str | None) -> tuple[list[Network], list[RowCoupling]]:
         """Where the coupling is exact, every table takes natural steps, and two starts are fitted to classes."""
@@ -112,6 +116,13 @@ def repeated(rows: Tensor, n_rows: float) -> Tensor:
         size = len(rows) if (weights - 1).abs().max() < 1e-9 else 5 * len(rows) + 1000
     ends = (weights.cumsum(0) * size / len(rows)).round().long()
     return F.pad(rows[:, :-1].repeat_interleave(ends.diff(prepend=ends[:1] * 0), 0), (0, 1), value=1)
+
+
+def resampled(rows: Tensor, size: int, seed: int) -> Tensor:
+    """Rows of weight 1, in a random order. Each comes in proportion to its weight: once, if `size` is their number."""
+    rng, ends = np.random.default_rng(seed), rows[:, -1].cumsum(0).cpu().numpy()
+    chosen = ends.searchsorted((rng.permutation(size) + rng.random()) * ends[-1] / size)
+    return F.pad(rows.cpu()[chosen, :-1], (0, 1), value=1)
 
 
 def _are_counts(rows: Tensor, n_rows: float) -> bool:

@@ -49,6 +49,17 @@ class Proposal(nn.Module):
         for parameter in (*self.deep[-1].parameters(), self.linear.weight):
             nn.init.zeros_(parameter)
 
+    @torch.no_grad()
+    def mirror(self, name: str) -> None:
+        """Propose minus the values that it did for this node, and the same for the others."""
+        index, size = list(self.variables).index(name), len(self.variables)
+        signs = self.linear.weight.new_ones(size, size + 2)
+        signs[index, 0] = -1
+        signs[index, 2:] *= -1
+        signs[:, 2 + index] *= -1
+        for parameter in (*self.deep[-1].parameters(), self.linear.weight):
+            parameter.mul_(signs.view(-1, *(1,) * (parameter.ndim - 1)))
+
     def forward(
         self, inputs: Tensor, columns: Mapping[str, Tensor], uniform: Tensor
     ) -> tuple[dict[str, Tensor], Tensor]:

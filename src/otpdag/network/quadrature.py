@@ -1,4 +1,4 @@
-"""One or two hidden Normal nodes above discrete items, integrated on an even grid, as in item response models."""
+"""One or two hidden Normal nodes, integrated on an even grid, as in item response and random-effects models."""
 
 import math
 from collections.abc import Mapping
@@ -20,23 +20,28 @@ class Quadrature:
     log_density: float  # of the points, if they were spread evenly over their cells
 
     @classmethod
-    def find(cls, network: Network, unknown: list[str], discrete: Mapping[str, int]) -> "Quadrature | None":
+    def find(
+        cls, network: Network, unknown: list[str], discrete: Mapping[str, int], gap: float | None
+    ) -> "Quadrature | None":
+        """Discrete items set the gap between points. Other children can have one node above them, given a `gap`."""
         graph, declared = network.graph, network.dag.declared
         items = {child for name in unknown for child in graph.arcs[name]} - set(unknown)
-        if not (
-            0 < len(unknown) <= 2
-            and all(
-                isinstance(getattr(network.mechanisms[name], "family", 0), Normal)
-                and not graph[name].observed
-                and discrete.keys().isdisjoint(graph[name].parents)
-                for name in unknown
-            )
-            and all(network.variables[name].size or isinstance(declared[name].family, Binomial) for name in items)
+        if not 0 < len(unknown) <= 2 or not all(
+            isinstance(getattr(network.mechanisms[name], "family", 0), Normal)
+            and not graph[name].observed
+            and discrete.keys().isdisjoint(graph[name].parents)
+            for name in unknown
         ):
             return None
+        if not all(network.variables[name].size or isinstance(declared[name].family, Binomial) for name in items):
+            return cls.even(unknown, gap) if gap and len(unknown) == 1 else None
         # A yes-or-no answer narrows the posterior by only so much.
         answers = sum(getattr(declared[name].family, "trials", network.variables[name].size - 1) for name in items)
         gap = min(0.25, 0.9 / (answers / len(unknown) + 1) ** 0.5) * (1.4 if len(unknown) == 2 else 1)
+        return cls.even(unknown, gap)
+
+    @classmethod
+    def even(cls, unknown: list[str], gap: float) -> "Quadrature":
         reach = 6.5 if len(unknown) == 1 else 5.2
         line = gap * torch.arange(-(reach // gap), reach // gap + 1, dtype=torch.float64)
         points = torch.cartesian_prod(*[line] * len(unknown)).view(-1, len(unknown))

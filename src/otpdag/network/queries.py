@@ -20,8 +20,8 @@ from otpdag.fit.curvature import Likelihood
 from otpdag.network.curved import Unknowns, rough_laws, suits_particles
 from otpdag.network.dag import DAG
 from otpdag.network.model import Network
-from otpdag.network.otp import Posterior, RowCoupling, state_weights
-from otpdag.network.questions import moments
+from otpdag.network.otp import Posterior, RowCoupling, on_grid
+from otpdag.network.questions import summarised
 from otpdag.network.readings import readings
 
 _PARTICLES, _ANNEALED, _MOVES = 256, 128, 4
@@ -54,16 +54,9 @@ class FittedNetwork:
     @torch.no_grad()
     def log_likelihoods(self, rows: Tensor, seed: int = 0) -> Tensor:
         """log p(observed cells) of each row, in the user's units."""
-        model, parts = self.model, []
-        for posterior in self._posteriors(_unweighted(rows), seed):
-            total = posterior.log_evidence
-            for name in posterior.settled:
-                atoms = posterior.atoms[name]
-                total = total + (model.log_prob(name, atoms) * atoms.weight)[:, 0]
-            parts.append(total)
-        columns = model.columns(rows)
-        shown = ((~columns[name].isnan()).double() * math.log(model.variables[name].scale) for name in model.reals)
-        return torch.cat(parts) - sum(shown)
+        posteriors = self._posteriors(_unweighted(rows), seed)
+        parts = [row_log_likelihoods(self.model, posterior) for posterior in posteriors]
+        return torch.cat(parts) - self.model.log_scales(rows)
 
     @torch.no_grad()
     def hidden_posteriors(self, rows: Tensor) -> dict[str, Tensor]:
@@ -71,8 +64,7 @@ class FittedNetwork:
         parts: dict[str, list[Tensor]] = {name: [] for name in self.model.graph.hidden}
         for posterior in self._posteriors(rows):
             for name, found in parts.items():
-                atoms, size = posterior.atoms[name], self.model.variables[name].size
-                found.append(state_weights(atoms, size) if size else moments(atoms))
+                found.append(summarised(self.model, name, posterior.atoms[name]))
         return {name: torch.cat(found) for name, found in parts.items()}
 
     def monte_carlo_error(self, rows: Tensor) -> float:
@@ -84,6 +76,9 @@ class FittedNetwork:
     def likelihood(self, rows: Tensor, smoothing: float) -> Likelihood:
         """Of a copy, whose parameters may be moved."""
         own, n_rows = deepcopy(self), float(rows[:, -1].sum())
+        if not self.is_exact(rows):
+            with seeded(0):
+                own.coupling = on_grid(own.model, rows) or own.coupling
         for table in tables_of(own.model):
             table.pseudo_count *= smoothing / n_rows
 
@@ -95,7 +90,7 @@ class FittedNetwork:
                 if isinstance(loss, Tensor) and loss.requires_grad:
                     loss.backward()
 
-        sample = rows[:: math.ceil(len(rows) / (20_000 if self.is_exact(rows) else 500))]
+        sample = rows[:: math.ceil(len(rows) / (20_000 if own.is_exact(rows) else 500))]
         held = list(own._posteriors(_unweighted(sample)))
         nodes: dict[int, list[str]] = {}
         for name, mechanism in own.model.mechanisms.items():
@@ -131,6 +126,15 @@ class FittedNetwork:
                     particles = unknowns.particles(*unknowns.annealed(_ANNEALED, _MOVES))
                 posterior = self.coupling.posterior(self.model, block, uniform=uniform, particles=particles)
             yield posterior
+
+
+def row_log_likelihoods(network: Network, posterior: Posterior) -> Tensor:
+    """Of rows of weight 1, in standardised units."""
+    total = posterior.log_evidence
+    for name in posterior.settled:
+        atoms = posterior.atoms[name]
+        total = total + (network.log_prob(name, atoms) * atoms.weight)[:, 0]
+    return total
 
 
 def expected_terms(network: Network, posterior: Posterior, names: Iterable[str]) -> Tensor:

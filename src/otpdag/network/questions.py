@@ -69,7 +69,7 @@ def _exactly(cut: Network, coupling: RowCoupling, row: Tensor, target: str, give
             raise _impossible(name if name in given else ", ".join(given))
     atoms, size = posterior.atoms[target], cut.variables[target].size
     if target not in coupling.leaves:
-        return state_weights(atoms, size)[0] if size else moments(atoms)[0]
+        return summarised(cut, target, atoms)[0]
     law, weight = cut.mechanisms[target](*atoms.parents), posterior.marginals.get(target, row.new_ones(1, 1))
     if size:
         probs = law.probs if cut.mechanisms[target].natural.requires_grad else law.probs * (law.probs > 1.01e-12)
@@ -97,7 +97,7 @@ def _by_weighting(
     if log_weights.max() < IMPOSSIBLE / 2:
         raise _impossible(", ".join(given))
     atoms, size = Atoms(values[target][None], (), log_weights.softmax(0)[None]), cut.variables[target].size
-    found, effective = state_weights(atoms, size)[0] if size else moments(atoms)[0], 1 / atoms.weight.square().sum()
+    found, effective = summarised(cut, target, atoms)[0], 1 / atoms.weight.square().sum()
     error = f"{0.5 / effective**0.5:.2g} in a probability" if size else f"{effective**-0.5:.2g} standard deviations"
     warnings.warn(f"This answer is sampled, with a Monte Carlo error of about {error}.", stacklevel=4)
     return found
@@ -107,8 +107,17 @@ def _impossible(evidence: str) -> InputError:
     return InputError(f"The evidence on {evidence!r} is impossible under the model, given the rest.")
 
 
-def moments(atoms: Atoms) -> Tensor:
+def summarised(network: Network, name: str, atoms: Atoms) -> Tensor:
+    """Each row's probabilities of a node's states, or its mean and standard deviation."""
+    size = network.variables[name].size
+    return state_weights(atoms, size) if size else moments(atoms, bool(network.dag.declared[name].family.period))
+
+
+def moments(atoms: Atoms, circular: bool = False) -> Tensor:
     """Each row's mean and standard deviation."""
     value, weight = (each.flatten(1) for each in torch.broadcast_tensors(atoms.value, atoms.weight))
+    if circular:
+        arrow = torch.polar(weight, value.to(weight)).sum(1, True)
+        return torch.cat([arrow.angle(), (-2 * arrow.abs().log()).clamp_min(0).sqrt()], 1)
     mean = (weight * value).sum(1, True)
     return torch.cat([mean, (weight * (value - mean).square()).sum(1, True).sqrt()], 1)

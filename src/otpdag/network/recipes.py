@@ -1,6 +1,5 @@
 """How each method fits a general graph: its parts, and every default."""
 
-import math
 from dataclasses import replace
 from functools import partial
 
@@ -8,6 +7,7 @@ from otpdag.core.divergences import sliced_wasserstein
 from otpdag.fit.batches import Batches, SmallFirst, even_size
 from otpdag.fit.learner import Learner
 from otpdag.fit.method import Recipe
+from otpdag.fit.quasi_newton import has_few_own_parameters
 from otpdag.fit.recipes import AMORTISED, PAPER, exact_recipe, to_the_maximum
 from otpdag.fit.settings import Settings
 from otpdag.fit.updates import UpdateRule, adam
@@ -16,10 +16,11 @@ from otpdag.network.baselines import NetworkEMModule, check_enumerable
 from otpdag.network.curved import begins_forward, suits_particles
 from otpdag.network.finish import FinishedModule
 from otpdag.network.forward import ForwardModule
+from otpdag.network.model import Network
 from otpdag.network.modules import NetworkModule
 from otpdag.network.problem import NetworkProblem
 
-_MOST_ENTRIES, _RACE_ROWS = 30_000_000, 2500  # in all the tables of a graph's step; in a step of its race
+_RACE_ROWS = 2500  # in a step of a race
 
 
 def _amortised(problem: NetworkProblem, settings: Settings) -> Learner:
@@ -31,7 +32,8 @@ def _amortised(problem: NetworkProblem, settings: Settings) -> Learner:
         settings.refuse("no cell has to be inferred", "backward", "epsilon")
     if not models[0].graph.hidden:
         _refuse_constraint(settings, "the graph has no hidden node", "divergence")
-    return NetworkModule(models, Batches(problem, rows, even_size(len(rows), settings.batch_size or 1)), settings, maps)
+    batches = Batches(problem, rows, even_size(len(rows), settings.batch_size or 1))
+    return NetworkModule(models, batches, settings, maps).in_own_units()
 
 
 def _exact(problem: NetworkProblem, settings: Settings) -> Learner:
@@ -40,25 +42,24 @@ def _exact(problem: NetworkProblem, settings: Settings) -> Learner:
     plan, graph = maps[0].plan(models[0], problem.rows), models[0].graph
     if begins_forward(models[0], plan):
         return _from_forward(problem, settings, suits_particles(models[0], plan))
+    settings = _finished_exactly(problem, settings, models[0])
     if not len(maps[0].balances.members):
         _refuse_constraint(settings, "the graph has no hidden classes for it to push towards even use")
     if plan.sampled or UpdateRule(adam, natural=True).optimised(models[0]):
         size = even_size(len(problem.rows), min(256, max(16, 2_000_000 // plan.largest)))
         batches = Batches(problem, problem.rows, settings.batch_size or size)
-        return NetworkModule(models, batches, settings.adapted(free_start=False), maps)
+        return NetworkModule(models, batches, settings.adapted(free_start=False), maps).in_own_units()
     settings.refuse("every parameter of this graph takes natural steps, which have no learning rate", "learning_rate")
     rows = problem.rows if settings.batch_size else problem.patterns
-    per_row = plan.n_points * (
-        plan.largest + sum(math.prod(problem.variables[each].size for each in scope) for scope in plan.scopes.values())
-    )
-    batches = Batches(problem, rows, settings.batch_size or even_size(len(rows), max(16, _MOST_ENTRIES // per_row)))
+    size = settings.batch_size or even_size(len(rows), maps[0].rows_per_block(models[0], rows))
+    batches = Batches(problem, rows, size)
     if not len(maps[0].balances.members):  # without hidden classes there is little to choose between starts
         settings = settings.adapted(race_steps=4 if graph.hidden or "n_init" in settings.given else 0)
     if batches.per_epoch == 1 and len(rows) > 2 * _RACE_ROWS:
         settings = settings.adapted(race_steps=settings.race_steps // 2)
         sample = Batches(problem, rows, even_size(len(rows), _RACE_ROWS))
         batches = SmallFirst(problem, rows, sample, min(settings.race_steps, (settings.max_steps or 0) // 2))
-    module = NetworkModule(models, batches, to_the_maximum(settings, problem.smoothing, problem.n_rows), maps)
+    module = NetworkModule(models, batches, settings, maps)
     module.progress.winner = None if settings.race_steps else 0
     return module
 
@@ -73,7 +74,21 @@ def _from_forward(problem: NetworkProblem, settings: Settings, finished: bool) -
     given = {name: getattr(settings, name) for name in settings.given & _FORWARD_SETTINGS}
     steps = None if "epochs" in given else _FINISHED_STEPS if finished else _FORWARD.max_steps
     forward = replace(_FORWARD, **given, given=frozenset(given)).adapted(max_steps=steps)
-    return FinishedModule(problem, forward, bool(settings.eta)) if finished else ForwardModule(problem, forward)
+    if not finished:
+        return ForwardModule(problem, forward)
+    forward = to_the_maximum(
+        replace(forward, quasi_newton=True, tolerance=_RACE.tolerance), problem.smoothing, problem.n_rows
+    )
+    return FinishedModule(problem, forward, bool(settings.eta))
+
+
+def _finished_exactly(problem: NetworkProblem, settings: Settings, model: Network) -> Settings:
+    """Quasi-Newton steps need a likelihood, and would only overfit a large network of the user's."""
+    if model.simulates or not has_few_own_parameters(model):
+        settings.refuse("this graph has no likelihood, or too many parameters", "quasi_newton", unless=[False])
+        return settings.adapted(quasi_newton=False)
+    settings = settings.adapted(quasi_newton=settings.polish is not False)
+    return to_the_maximum(settings, problem.smoothing, problem.n_rows)
 
 
 def _refuse_constraint(settings: Settings, reason: str, *parts: str) -> None:
@@ -84,10 +99,11 @@ def _refuse_constraint(settings: Settings, reason: str, *parts: str) -> None:
 def _em(problem: NetworkProblem, settings: Settings) -> Learner:
     models, couplings = problem.coupled_starts(settings.n_init, settings.init)
     check_enumerable(models[0], couplings[0], problem.rows)
+    settings = _finished_exactly(problem, settings, models[0])
     return NetworkEMModule(models, Batches(problem, problem.rows, None), replace(settings, update="natural"), couplings)
 
 
-_RACE = Settings(max_steps=600, n_init=4, init="data", race_steps=30, tolerance=1e-5)
+_RACE = Settings(max_steps=600, n_init=4, init="data", race_steps=30, tolerance=1e-5, quasi_newton=True)
 _AMORTISED = replace(
     AMORTISED,
     max_steps=800,

@@ -8,6 +8,7 @@ from torch import Tensor
 from otpdag.core.families import Normal
 from otpdag.core.families.scored import ScoredFamily
 from otpdag.core.families.table import Table
+from otpdag.core.families.von_mises import best_line
 from otpdag.core.model import Weights
 from otpdag.fit.clustering import cluster
 from otpdag.fit.em import maximise_all
@@ -16,7 +17,7 @@ from otpdag.fit.sketch import Sketch, Sketched
 from otpdag.network.model import Network
 from otpdag.network.otp import RowCoupling
 
-_MAX_ROWS = 3000
+_MAX_ROWS, _LINE_ROWS = 3000, 500
 _FACTORING_ROUNDS, _MOST_CLASSES = 15, 30
 
 
@@ -51,6 +52,8 @@ def initialise(network: Network, rows: Tensor, from_data: bool) -> None:
         if any(not graph[each].observed for each in arguments):
             clustered = graph[name].observed and any(each in clusters for each in arguments)
             table.natural.add_(torch.randn_like(table.natural), alpha=0.05 if clustered else 0.7)
+        if from_data and table.family.period and graph[name].observed:
+            _start_angles(network, name, columns)
     if from_data:
         _start_factors(network, columns)
 
@@ -102,7 +105,7 @@ def _classes(network: Network, name: str, rows: Tensor, by_mixture: bool, hard: 
     columns, nearest, size = network.columns(rows), _nearest(network, name), network.variables[name].size
     seed, weights = int(torch.randint(2**31, ())), rows[:, -1].numpy()
     if not by_mixture or size == 1 or (hard and all(network.variables[each].size for each in nearest)):
-        points = network.features(columns, nearest).numpy()
+        points = network.points(columns, nearest).numpy()
         return torch.from_numpy(cluster(points, size, seed, weights=None if (weights == 1).all() else weights))
     parts = [Sketched(network.dag.declared[each].family, *_cells(network, columns, each)) for each in nearest]
     rng = np.random.default_rng(seed)
@@ -118,6 +121,25 @@ def _cells(network: Network, columns: dict[str, Tensor], name: str) -> tuple[np.
     parents = [each for each in network.graph[name].parents if network.graph[each].observed and linear]
     inputs = [network.standardised(each, columns[each]) for each in parents if not network.variables[each].size]
     return column.numpy(), torch.column_stack([column[:, :0], *inputs]).numpy()
+
+
+def _start_angles(network: Network, name: str, columns: dict[str, Tensor]) -> None:
+    """Each row of the table takes the best line through its data. Hidden classes take what those before them leave."""
+    table, graph = network.mechanisms[name], network.graph
+    discrete, continuous = network.arguments[name][: len(table.sizes)], network.arguments[name][len(table.sizes) :]
+    if not (shown := [parent for parent in continuous if graph[parent].observed]):
+        return
+    inputs = torch.stack([network.standardised(parent, columns[parent]) for parent in shown], 1)
+    weights = (~(columns[name] + inputs.sum(1)).isnan()).double()
+    angles, inputs, variables = columns[name].nan_to_num(0), inputs.nan_to_num(0), network.variables
+    for row in range(len(table.natural)):
+        members = weights > 0
+        for parent, states in zip(discrete, table.row_parents(), strict=True):
+            members &= columns[parent] == states[row] if graph[parent].observed else True
+        if len(own := members.nonzero()[:_LINE_ROWS, 0]):
+            intercept, slopes = best_line(angles[own], inputs[own], weights[own], [variables[each] for each in shown])
+            table.natural[row], table.slopes[row, [continuous.index(parent) for parent in shown]] = intercept, slopes
+            weights[members] *= (1 - (angles - intercept - inputs @ slopes).cos()[members]) / 2
 
 
 def _start_factors(network: Network, columns: dict[str, Tensor]) -> None:
@@ -158,7 +180,7 @@ def _natural_by_group(network: Network, name: str, column: Tensor, members: Tens
     sizes = members.sum(0)
     if isinstance(table.family, ScoredFamily):
         shares = (members.T + 1e-9) / (sizes.unsqueeze(-1) + 1e-9 * len(members))
-        return table.family.to_natural(table.family.centres(shares, network.known(name, column)))
+        return table.family.to_natural(table.family.centres(shares, column.nan_to_num(variable.centre)))
     if not variable.size:
         return table.family.to_natural((members.T @ column.nan_to_num(0) + table.prior_mean) / (sizes + 1))
     counted = members.new_zeros(variable.size, members.shape[1]).index_add_(0, network.known(name, column), members)

@@ -20,3 +20,9 @@ def common_units(dag: DAG) -> list[list[str]]:
             if dag.declared[name].mechanism is None and pair[0] != pair[1]:
                 links.add_edge(*pair)
     return [[node.name for node in graph if node.name in group] for group in nx.connected_components(links)]
+
+
+def hidden_groups(dag: DAG) -> list[tuple[str, ...]]:
+    """Each hidden node, with any others that must have its units. Parents come first."""
+    tied = {name: group for group in common_units(dag) for name in group}
+    return list(dict.fromkeys(tuple(tied.get(name, [name])) for name in dag.graph().hidden))

@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from otpdag.core.columns import check_frame, describe_column, encoded, label_indices
+from otpdag.core.columns import check_frame, describe_column, encoded, label_indices, refuse_dates
 from otpdag.core.families import Bernoulli, Categorical, Family, Normal
 from otpdag.core.families.base import Variable
 from otpdag.errors import InputError
@@ -28,7 +28,7 @@ def resolved(dag: DAG, frame: pd.DataFrame) -> DAG:
     check_frame(frame, open_inputs)
     families: dict[str, Family] = {}
     for name in open_inputs:
-        column = frame[name]
+        refuse_dates(column := frame[name])
         numbers = pd.to_numeric(pd.Series(column.dropna().unique(), dtype=object), errors="coerce").notna().mean() > 0.5
         labelled = isinstance(column.dtype, pd.CategoricalDtype) or not numbers
         families[name] = Bernoulli() if pd.api.types.is_bool_dtype(column) else Categorical() if labelled else Normal()

@@ -46,7 +46,7 @@ class Variable:
         around = np.lib.stride_tricks.sliding_window_view(np.pad(repeats, 2), 5)[:, [0, 1, 3, 4]].max(1)
         heaps = distinct[repeats >= _HEAP * np.maximum(around, 2)].tolist()
         gap = float(np.diff(distinct).min()) if len(distinct) > 1 else 0.1
-        return cls((), float(values.mean()), float(values.std()) or 1.0, gap, heaps)
+        return cls((), float(values.mean()), float(values.std()) if len(distinct) > 1 else 1.0, gap, heaps)
 
 
 @dataclass(frozen=True)
@@ -133,9 +133,23 @@ class Family(ABC):
     def prior_gradient(self, table: Any) -> Tensor:
         return table.pseudo_count * (self.to_mean(table.natural) - self.prior_mean(table))
 
+    def prior_cost(self, table: Any) -> Tensor | float:
+        """The function whose gradient that is. Only probabilities and rates have a prior, and no regression has."""
+        if table.slopes is not None or self.support not in ("bits", "labels", "counts"):
+            return 0.0
+        if self.support == "counts":
+            least = table.prior_mean.clamp(1e-300, 1)
+            natural = table.natural.minimum(least.log())
+            return table.pseudo_count * (natural.exp() - least * natural).sum()
+        return -table.pseudo_count * self.law(table.natural).log_prob(table.prior_mean.expand_as(table.natural)).sum()
+
     def information(self, natural: Tensor, *extras: Tensor) -> Tensor:
         """One observation's Fisher information about `natural`."""
         return self.law(natural, *extras).variance
+
+    def extra_information(self, natural: Tensor, *extras: Tensor) -> list[Tensor | float]:
+        """The same about each of the `extras`."""
+        return []
 
     def blend(self, weights: Tensor, natural: Tensor) -> Tensor:
         """The parameter under a relaxed parent. Shapes: (..., rows), (rows,) or (rows, D) -> (...) or (..., D)."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch.nn.functional as F
 from torch import Tensor, distributions
 
 from otpdag.core.families.scored import ScoredFamily
@@ -40,11 +41,13 @@ class Binomial(ScoredFamily):
     def centres(self, shares: Tensor, values: Tensor) -> Tensor:
         return (shares @ values + 0.01) / (self.trials + 0.02)
 
-    def extra_information(self, natural: Tensor, *extras: Tensor) -> list[Tensor | float]:
-        return []
-
     def prior_gradient(self, table: Any) -> Tensor:
         return table.pseudo_count * (table.natural.sigmoid() - 0.5)
+
+    def prior_cost(self, table: Any) -> Tensor | float:
+        if table.slopes is not None:
+            return 0.0
+        return table.pseudo_count * self.trials * (F.softplus(table.natural) - table.natural / 2).sum()
 
     def descend(self, table: Any, step: Tensor, term_weight: float) -> None:
         if table.natural.grad is not None:

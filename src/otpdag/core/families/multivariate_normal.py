@@ -56,6 +56,13 @@ class MultivariateNormal(Family):
     def frozen(self, variable: Variable, given: Given) -> dict[str, Tensor]:
         return {}
 
+    def information(self, natural: Tensor, *extras: Tensor) -> Tensor:
+        return torch.cholesky_inverse(cholesky_factor(extras[0])).diagonal(0, -2, -1)
+
+    def extra_information(self, natural: Tensor, *extras: Tensor) -> list[Tensor | float]:
+        precisions = self.information(natural, *extras).unsqueeze(-1).expand_as(extras[0])
+        return [precisions.tril(-1) + (2 * torch.ones_like(natural)).diag_embed()]
+
     def descend(self, table: Any, step: Tensor, term_weight: float) -> None:
         """Σ − 2 Σ G Σ for the gradient G in Σ, which is read off the gradient in its factor (Murray 2016)."""
         root, step = cholesky_factor(table.root), step[:, :1, None]

@@ -36,6 +36,10 @@ class NegativeBinomial(Family):
     def information(self, natural: Tensor, *extras: Tensor) -> Tensor:
         return 1 / ((-natural).exp() + extras[0].exp())
 
+    def extra_information(self, natural: Tensor, *extras: Tensor) -> list[Tensor | float]:
+        """Exact near Poisson, and within a factor of 2 elsewhere."""
+        return [0.75 * (natural + extras[0]).sigmoid().square()]
+
     def descend(self, table: Any, step: Tensor, term_weight: float) -> None:
         if table.natural.grad is not None:
             mean = table.natural.exp()
@@ -44,10 +48,10 @@ class NegativeBinomial(Family):
         self.descend_extras(table, step, term_weight, 0.0)
 
     def descend_extras(self, table: Any, step: Tensor, term_weight: float, explained: Tensor | float) -> None:
-        """Fisher scoring, with an information that is exact near Poisson and within a factor of 2 elsewhere."""
+        """Fisher scoring."""
         if table.log_dispersion.grad is not None:
             typical = table.natural if table.slopes is None else table.natural + table.slopes.square().sum(-1)
-            information = 0.75 * (typical + table.log_dispersion).sigmoid().square()
+            information = torch.as_tensor(self.extra_information(typical, table.log_dispersion)[0])
             change = (step * table.log_dispersion.grad / term_weight / information.clamp_min(1e-30)).clamp(-1, 1)
             table.log_dispersion.sub_(change).clamp_(_LEAST_LOG_DISPERSION + 1e-6, 19)
 

@@ -35,6 +35,9 @@ class Normal(Family):
     def information(self, natural: Tensor, *extras: Tensor) -> Tensor:
         return (-2 * extras[0]).exp()
 
+    def extra_information(self, natural: Tensor, *extras: Tensor) -> list[Tensor | float]:
+        return [2.0]
+
     def descend(self, table: Any, step: Tensor, term_weight: float) -> None:
         """The prior's pseudo-observations sit at the current parameters, so they only damp the step."""
         shift = torch.zeros_like(table.natural)

@@ -1,6 +1,6 @@
 """What families share that have no closed-form update."""
 
-from abc import ABC, abstractmethod
+from abc import ABC
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -17,10 +17,6 @@ class ScoredFamily(Family, ABC):
     """Each parameter takes a step of Fisher scoring. `extras` are logarithms, and the first sets the spread."""
 
     spread_power: ClassVar[float] = 1.0  # the spread goes as this power of the first extra: −½ for a precision
-
-    @abstractmethod
-    def extra_information(self, natural: Tensor, *extras: Tensor) -> list[Tensor | float]:
-        """One observation's Fisher information about each of the `extras`."""
 
     def descend(self, table: Any, step: Tensor, term_weight: float) -> None:
         information = self.information(table.natural, *table.extras).clamp_min(1e-30)

@@ -23,7 +23,8 @@ class StudentT(ScoredFamily):
     support, mean_name, extras = "reals", "location", ("log_scale", "log_df")
 
     def law(self, natural: Tensor, *extras: Tensor) -> distributions.StudentT:
-        return distributions.StudentT(extras[1].exp(), natural, extras[0].clamp_min(-60).exp(), validate_args=False)
+        df = extras[1].clamp(_LOG_DF_LIMITS[0] - 1e-9, _LOG_DF_LIMITS[1] + 1e-9).exp()
+        return distributions.StudentT(df, natural, extras[0].clamp_min(-60).exp(), validate_args=False)
 
     def to_mean(self, natural: Tensor) -> Tensor:
         return natural

@@ -73,12 +73,12 @@ class Table(nn.Module):
             (value - each.centre) / each.scale if standardised else value for each in variables for value in each.heaps
         ]
 
-    def collapsed(self, spuriously: bool = False) -> Tensor:
+    def collapsed(self, spuriously: bool = False, margin: float = 0.1) -> Tensor:
         """Whether a spread has fallen to its floor. On a value that the column heaps up, that is not spurious."""
         scales = self.family.log_scales(self)
         if scales is None or not getattr(self, self.family.extras[0]).requires_grad:
             return self.natural.new_zeros((), dtype=torch.bool)
-        fallen = scales < self.least_log_scale + 0.1
+        fallen = scales < self.least_log_scale + margin
         if spuriously and self.heaps:
             means = self.family.to_mean(self.natural).unsqueeze(-1)
             fallen = fallen & ~means.isclose(means.new_tensor(self.heaps), atol=1e-6).any(-1)
@@ -130,6 +130,21 @@ class Table(nn.Module):
         index, weight = torch.broadcast_tensors(index, weight)
         mass = self.natural.new_zeros(len(self.natural)).index_add_(0, index.flatten(), weight.flatten())
         return mass.unsqueeze(-1) if self.natural.ndim == 2 else mass
+
+    @torch.no_grad()
+    def information(self, atoms: Atoms) -> list[tuple[Tensor, Tensor]]:
+        """Each free parameter, and roughly the diagonal of its Fisher information in `atoms` and the prior.
+
+        It takes continuous parents to be standardised.
+        """
+        mass = (self.row_mass(atoms) + self.pseudo_count).expand_as(self.natural)
+        natural = mass * self.family.information(self.natural, *self.extras)
+        extras = self.family.extra_information(self.natural, *self.extras)
+        values = {"natural": natural, "slopes": natural.unsqueeze(-1)}
+        for name, extra, unit in zip(self.family.extras, self.extras, extras, strict=True):
+            total = (mass.view(*mass.shape, *(1,) * (extra.ndim - mass.ndim)) * unit).expand_as(extra)
+            values[name] = total.sum_to_size(self.get_parameter(name).shape)
+        return [(parameter, values[name]) for name, parameter in self.named_parameters() if parameter.requires_grad]
 
     @torch.no_grad()
     def natural_step(self, atoms: Atoms, rate: float, term_weight: float = 1.0) -> None:

@@ -1,6 +1,7 @@
 """An angle."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,11 @@ import torch
 from torch import Tensor, distributions
 from torch.special import i0e, i1e
 
+from otpdag.core.families.base import Variable
 from otpdag.core.families.scored import ScoredFamily
+
+_SLOPE_GAP, _STEEPEST = 0.5, 300  # radians per standard deviation of an input, in which a peak is about 2 wide
+_MOST_LINES = 20_000
 
 
 class Angles(distributions.VonMises):
@@ -59,6 +64,25 @@ class VonMises(ScoredFamily):
 
     def stabilised(self, values: np.ndarray) -> np.ndarray:
         return np.hstack([np.cos(values), np.sin(values)])
+
+
+def best_line(angles: Tensor, inputs: Tensor, weights: Tensor, variables: Sequence[Variable]) -> tuple[Tensor, Tensor]:
+    """The intercept and slopes at the periodogram's peak, for standardised inputs (rows, d) of these `variables`.
+
+    The likelihood of such a regression has a maximum for every whole turn that a line may gain or lose, so a descent
+    has to start beside the right one. A Cauchy prior keeps noise from passing for a steep slope.
+    """
+    most = min(_STEEPEST, (_MOST_LINES ** (1 / len(variables)) - 1) / 2 * _SLOPE_GAP)
+    # On an input with even steps, a slope of over half a turn a step is an alias of a gentler one.
+    reaches = [min(most, math.pi * each.scale / (each.resolution or 1e-300)) // _SLOPE_GAP for each in variables]
+    axes = [_SLOPE_GAP * torch.arange(-reach, reach + 1, dtype=inputs.dtype) for reach in reaches]
+    slopes = torch.cartesian_prod(*axes).view(-1, len(axes))
+    shares = weights / weights.sum()
+    residuals = (angles - part @ inputs.T for part in slopes.split(1000))
+    arrows = torch.cat([torch.complex(part.cos() @ shares, part.sin() @ shares) for part in residuals])
+    gains = -(1 + 1e-9 - arrows.abs().square()).log() / shares.square().sum()
+    best = (gains - 2 * slopes.square().log1p().sum(1)).argmax()
+    return arrows[best].angle(), slopes[best]
 
 
 def _length(concentration: Tensor) -> Tensor:

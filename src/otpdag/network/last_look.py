@@ -1,0 +1,39 @@
+"""The last look at a graph's fit: its likelihood beside that of its start, and that of independent columns."""
+
+from collections.abc import Mapping
+
+from torch import Tensor
+
+from otpdag.core.families.table import Table
+from otpdag.fit.last_look import failures, independent_log_likelihood
+from otpdag.fit.quasi_newton import has_few_own_parameters
+from otpdag.network.curved import suits_particles
+from otpdag.network.model import Network
+from otpdag.network.problem import resampled
+from otpdag.network.queries import FittedNetwork
+
+_EXACTLY_SCORED, _SAMPLED_SCORED = 2000, 40  # rows
+
+
+def last_look(fitted: FittedNetwork, first_state: Mapping[str, Tensor], rows: Tensor) -> list[str]:
+    """Why the fit has failed, if it has. That needs a likelihood, or a sampler that suits the posterior."""
+    model, rows = fitted.model, resampled(rows, min(len(rows), _EXACTLY_SCORED), seed=0)
+    plan = fitted.coupling.plan(model, rows)
+    can_sample = has_few_own_parameters(model) and (fitted.learned or suits_particles(model, plan))
+    if model.simulates or (plan.sampled and not can_sample):
+        return []
+    rows = rows[:_SAMPLED_SCORED] if plan.sampled else rows
+    start = FittedNetwork(model.dag, model.variables, first_state)
+    at_end, at_start = (float(network.log_likelihoods(rows).mean()) for network in (fitted, start))
+    return failures(at_end, at_start, _independent(model, rows))
+
+
+def _independent(network: Network, rows: Tensor) -> float | None:
+    """Per row, in the user's units. None where frozen values or ties may rightly keep the graph from doing as well."""
+    names, columns = network.graph.modelled, network.columns(rows)
+    tables = [table for name in names if isinstance(table := network.mechanisms[name], Table)]
+    if network.dag.tied or not all(parameter.requires_grad for table in tables for parameter in table.parameters()):
+        return None
+    families = {name: declared.family for name, declared in network.dag.declared.items()}
+    total = sum(independent_log_likelihood(families[name], network.variables[name], columns[name]) for name in names)
+    return total / len(rows) - float(network.log_scales(rows).mean())

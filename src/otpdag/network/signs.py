@@ -1,0 +1,95 @@
+"""The signs of hidden numbers: a fixed one where the mirror image fits exactly as well, and a search where not."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from otpdag.core.coupling import Atoms
+from otpdag.core.families.table import Table
+from otpdag.network.custom import Custom
+from otpdag.network.model import Network
+from otpdag.network.proposal import Proposal
+from otpdag.network.ties import hidden_groups
+
+_N_PROBES = 20
+
+
+@torch.no_grad()
+def fix_signs(network: Network, proposal: Proposal | None) -> None:
+    """Mirror each hidden number, where that changes no likelihood, so that it rises with its children's total."""
+    graph = network.graph
+    for group in reversed(hidden_groups(network.dag)):
+        if not all(_can_mirror(network, name) for name in group):
+            continue
+        arcs = [(name, child) for name in group for child in graph.arcs[name]]
+        judged = [arc for arc in arcs if graph[arc[1]].observed] or [arc for arc in arcs if arc[1] not in group]
+        if sum(_rise(_slopes(network, *arc)) for arc in judged) >= 0:
+            continue
+        # Tied nodes share tables, each of which must turn over once.
+        turn_over({(view := _slopes(network, *arc)).data_ptr(): view for arc in arcs}.values())
+        for table in {network.mechanisms[name] for name in group}:
+            turn_over([table.natural] if table.slopes is None else [table.natural, table.slopes])
+        for name in group if proposal is not None else ():
+            proposal.mirror(name)  # type: ignore[union-attr]
+
+
+@torch.no_grad()
+def sign_changes(network: Network, rows: Tensor) -> list[list[Tensor]]:
+    """Sets of a user's parameters, as views of one number each, that may have ended with the wrong sign.
+
+    Such a parameter undoes the mirroring of a hidden parent, as a gain on an odd function does. Each is a set of its
+    own, and so are those of one parent together.
+    """
+    values = network.sample(_N_PROBES, network.given(network.columns(rows[torch.arange(_N_PROBES) % len(rows)])))
+
+    def log_density(name: str, given: dict[str, Tensor]) -> Tensor:
+        try:
+            return network.log_prob(name, Atoms(values[name], network.parents(name, given), values[name]))
+        except ValueError:  # outside the mechanism's range
+            return torch.full_like(values[name], torch.nan, dtype=torch.float64)
+
+    singles: dict[int, list[Tensor]] = {}
+    together = []
+    for parent in (name for name in network.graph.hidden if name in network.reals):
+        odd = {}
+        for child in (name for name in network.graph.arcs[parent] if isinstance(network.mechanisms[name], Custom)):
+            plain, free = (
+                log_density(child, values),
+                (p for p in network.mechanisms[child].parameters() if p.requires_grad),
+            )
+            for number in (number for parameter in free for number in parameter.view(-1)):
+                number.neg_()
+                if log_density(child, values | {parent: -values[parent]}).allclose(plain, atol=1e-6):
+                    odd[number.data_ptr()] = number
+                number.neg_()
+        singles |= {key: [number] for key, number in odd.items()}
+        together += [list(odd.values())] * (len(odd) > 1)
+    return [*singles.values(), *together]
+
+
+def turn_over(numbers: Iterable[Tensor]) -> None:
+    for number in numbers:
+        number.neg_()
+
+
+def _can_mirror(network: Network, name: str) -> bool:
+    own, children = network.mechanisms[name], network.graph.arcs[name]
+    return (
+        name in network.reals
+        and not network.graph[name].observed
+        and isinstance(own, Table)
+        and (own.natural.requires_grad or not own.natural.any())
+        and all(isinstance(network.mechanisms[child], Table) for child in children)
+    )
+
+
+def _slopes(network: Network, parent: str, child: str) -> Tensor:
+    """A view: (rows,) or (rows, labels)."""
+    table = network.mechanisms[child]
+    return table.slopes[..., network.arguments[child].index(parent) - len(table.sizes)]
+
+
+def _rise(slopes: Tensor) -> float:
+    """Labels count in their order."""
+    return float((slopes if slopes.ndim == 1 else slopes[:, -1] - slopes[:, 0]).mean())
