@@ -63,3 +63,11 @@ def test_the_papers_recipe_says_what_it_is_for(tasks, name):
 def test_the_independent_model_is_just_below_scipys_fit(family, values, peer):
     ours = independent_log_likelihood(family, Variable.of_numbers(values), torch.tensor(values))
     assert 0 < peer(values).sum() - ours < 0.03 * len(values)
+
+
+def test_the_command_line_says_so_only_of_a_users_own_data(otpdag_cli, capsys, recwarn):
+    LINE.abs().round()[["y"]].to_csv("counts.csv", index=False)
+    for data, own in (("data=generated_counts", False), ("data=file data.path=counts.csv", True)):
+        otpdag_cli("task=poisson method=otp_paper budget=smoke", data)
+        said = "".join([*capsys.readouterr(), *(str(warning.message) for warning in recwarn)])
+        assert ("for checking the paper" in said) == own

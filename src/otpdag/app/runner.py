@@ -34,6 +34,7 @@ from otpdag.escaping import write_csv
 from otpdag.files import atomic_write, digest, write_text
 from otpdag.fit.learner import Learner
 from otpdag.fit.loop import train
+from otpdag.fit.method import Method
 from otpdag.loading import load, own_code
 from otpdag.records import Record, as_stored, mark_last_run, read_record, under_other_code
 
@@ -226,6 +227,8 @@ class Job:
         began, task, record = time.perf_counter(), self.cell.task, self.cell.record
         fitted = self.cell.estimator.set_params(device=device)
         task.announce(device)
+        if task.own_data and isinstance(fitted.method, Method):
+            fitted.method.caution()
         modules, cpu_seconds, resumed = {}, {}, (self.folder / "main.ckpt").exists()
         for name in () if task.saved else task.training_sets():
             used = time.process_time()
