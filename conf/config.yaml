@@ -1,8 +1,8 @@
 defaults:
   - _self_
   - data: null  # each task has its own default
+  - method: otp  # before the task, which may choose another
   - task: bars
-  - method: otp
   - method/backward: null
   - method/cost: null
   - method/divergence: null
@@ -79,7 +79,7 @@ hydra:
         poisson, chorales   batch_em, map
         images              vqvae, vqvae_ema
         network, hmm        batch_em
-      task=simulator takes otp alone.
+      task=simulator takes otp alone, and task=program otp_amortised and svi.
 
       Examples:
         otpdag task=topics data=bbc method=otp seed=0

@@ -1,6 +1,7 @@
 # @package _global_
 defaults:
   - override /data: file
+  - override /method: otp_amortised
 
 task:
   name: program
