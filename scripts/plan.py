@@ -29,7 +29,9 @@ def fits_of(overrides: Sequence[str]) -> Iterator[Fit]:
     """Each job of one sweep. As in Hydra, the last value given for a key counts."""
     parser = OverridesParser.create()
     fixed = [
-        override.input_line for override in parser.parse_overrides([*overrides]) if not override.is_sweep_override()
+        str(override.input_line)
+        for override in parser.parse_overrides([*overrides])
+        if not override.is_sweep_override()
     ]
     with initialize_config_dir(str(CONF), version_base="1.3"):
         config = compose("config", fixed, return_hydra_config=True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -25,7 +26,7 @@ def topic_grids(rows: Mapping[str, np.ndarray]) -> Figure:
         image = panel.imshow(np.hstack(list(grids)), cmap="YlGnBu", vmin=0, vmax=1 / side)
         frameless(panel)
         panel.set_ylabel(literal(label), rotation=0, ha="right", va="center", fontsize=9)
-    thickness = {"shrink": 0.35, "aspect": 25, "fraction": 0.15 / len(lines), "pad": 0.1 / len(lines)}
+    thickness: dict[str, Any] = {"shrink": 0.35, "aspect": 25, "fraction": 0.15 / len(lines), "pad": 0.1 / len(lines)}
     figure.colorbar(image, ax=axes, location="bottom", extend="max", label="probability of the word", **thickness)
     return figure
 

@@ -19,12 +19,13 @@ class Bars(TopicTask):
 
     def load(self) -> None:
         self.corpus, name = self.loader(), self.data["name"]
-        self.counts, self.size = self.corpus.counts, self.options.get("n_components") or len(self.corpus.alpha)
+        asked = self.options.get("n_components")
+        self.counts, self.size = self.corpus.counts, len(self.corpus.alpha) if asked is None else asked
         self.on_grid = name.startswith("bars") and self.size == len(self.corpus.alpha)
         n_documents, tokens = self.corpus.counts.shape[0], self.corpus.counts.sum()
         kind = {"uneven": "uneven topics", "bars_uneven": "bars with uneven α"}.get(name, name.rstrip("0123456789"))
         label = f"{kind} K={len(self.corpus.alpha)}, M={n_documents:,}, N={tokens // n_documents}"
-        self.rows = self.with_second({"main": np.arange(n_documents)}, bool(self.options.get("n_components")))
+        self.rows = self.with_second({"main": np.arange(n_documents)}, asked is not None)
         self.keeps_snapshots = self.seed == 0 and name == "bars10" and self.on_grid
         self.source = Source.of_bytes(label, self.corpus.counts.data.astype(np.int64).tobytes())
 
