@@ -1,6 +1,5 @@
 """A simulator: one of ours with a known truth, or a user's with a table of data."""
 
-import inspect
 import warnings
 from typing import Any
 
@@ -55,11 +54,6 @@ class Simulation(Task):
             self.account, self.rows = sheet.account(list(families), {"Inputs": named}), typed_frame(sheet, families)
             self.design = typed_frame(sheet, conditions) if named else None
             self.source = Source.of_files(path.name, path)
-        if self.options["simulator"].get("_target_"):  # an edited simulator is a new run
-            code = inspect.getmodule(getattr(self.simulator, "func", self.simulator))
-            self.source = Source.of_bytes(
-                self.source.label, (self.source.checksum + inspect.getsource(code or type(self.simulator))).encode()
-            )
 
     def _load_series(self) -> None:
         if self.options.get("inputs"):
