@@ -87,7 +87,8 @@ class _Likelihood:
             return math.nan
         # L-BFGS takes a first step of length 1, so a unit is made as long as EM's step.
         slope = root.T @ gradient
-        if (unit := float(np.linalg.norm(slope))) ** 2 < 1e-6 * tolerance:
+        rounding = np.clip(1e-12 * abs(first), 1e-6 * tolerance, 1e-3 * tolerance)  # which would hide a smaller gain
+        if (unit := float(np.linalg.norm(slope))) ** 2 < rounding:
             return 0.0
         losses = [first]
 
