@@ -8,7 +8,7 @@ _CHAINS = {"otp": 3, "otp_amortised": 2, "batch_em": 2, "map": 2}
 TASK_REVISIONS = {
     "network": {"otp": 4, "otp_amortised": 3, "otp_forward": 2, "batch_em": 4},
     "poisson": _CHAINS,
-    "hmm": _CHAINS,
+    "hmm": {"otp": 4, "otp_amortised": 3, "otp_paper": 3, "batch_em": 3, "map": 2},
     "chorales": {"otp": 2},
     "mixture": {"otp_paper": 1},
     "bench": {"otp_paper": 1},
@@ -16,7 +16,9 @@ TASK_REVISIONS = {
     "topics": {"otp": 2},
     "simulator": {"otp": 2},
 }  # of a method's recipe for one task
-FILE_REVISIONS = {"chorales": _CHAINS, "topics": {"otp": 3}}  # where only data unlike the built-in sets are affected
+# Where only data unlike the built-in sets are affected.
+_OWN_CHAINS = _CHAINS | {"otp": 4, "batch_em": 3}
+FILE_REVISIONS = {"poisson": _OWN_CHAINS, "chorales": _OWN_CHAINS, "topics": {"otp": 3}}
 METRIC_REVISIONS = {"images": {"ssim": 2, "ssim_256": 2, "psnr_256": 2, "lpips_256": 2, "fd_dinov2": 2}}  # by task
 
 

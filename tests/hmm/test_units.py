@@ -90,7 +90,7 @@ def test_labels_and_angles_have_no_slope_and_the_remedy_works(role):
     with pytest.raises(InputError, match="'turn' is an angle.*np.cos"):
         HMM(2, emissions, **role(["turn"])).fit(X)
     for kind in (object, "string", "category"):
-        with pytest.raises(InputError, match=r"'site'.*pd.get_dummies\(X\['site'\], prefix='site', drop_first=True\)"):
+        with pytest.raises(InputError, match="'site'.*pd.get_dummies"):
             HMM(2, emissions, **role(["site"])).fit(X.astype({"site": kind}))
     X = X.join(pd.get_dummies(X["site"], prefix="site", drop_first=True)).assign(cos=np.cos(X["turn"]))
     fitted = HMM(2, emissions, **role(["site_b", "site_c", "cos"]), n_init=1, random_state=0).fit(X)

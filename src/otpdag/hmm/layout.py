@@ -135,15 +135,7 @@ def _input(name: str, emitted_as: Family | None, column: pd.Series) -> Variable:
             f"Column {name!r} is an angle, so a slope on it would depend on where the circle is cut. Add columns of "
             f"np.cos(X[{name!r}]) and np.sin(X[{name!r}]), and name those two in its place."
         )
-    try:
-        return describe_column(name, Normal(), column)
-    except InputError as error:
-        if pd.api.types.is_numeric_dtype(column):
-            raise
-        raise InputError(
-            f"{error} A covariate or a regressor cannot hold labels. Join the columns of "
-            f"pd.get_dummies(X[{name!r}], prefix={name!r}, drop_first=True) to X, and name those in its place."
-        ) from error
+    return describe_column(name, Normal(), column)
 
 
 def _standardised(frame: pd.DataFrame, variables: Mapping[str, Variable]) -> np.ndarray:

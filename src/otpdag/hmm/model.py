@@ -30,7 +30,9 @@ class Chain(Table):
 
     def __init__(self, probabilities: Tensor, fixed_rows: Tensor, pseudo_count: float, n_covariates: int = 0) -> None:
         logits = probabilities.log().clamp_min(LOG_ZERO)
-        super().__init__(Categorical(), logits, [len(logits)], n_covariates, pseudo_count, 1 / logits.shape[1])
+        # A fixed row's parameter is unused. At LOG_ZERO, the cost of its prior would swallow the likelihood's digits.
+        natural = logits.where(~fixed_rows.unsqueeze(-1) | (probabilities > 0), 0)
+        super().__init__(Categorical(), natural, [len(logits)], n_covariates, pseudo_count, 1 / logits.shape[1])
         self.register_buffer("fixed_rows", fixed_rows.unsqueeze(-1))
         self.register_buffer("fixed_logits", logits.clone())
         self.natural.requires_grad_(not fixed_rows.all())

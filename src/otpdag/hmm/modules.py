@@ -1,18 +1,44 @@
 """The LightningModules of hidden Markov models."""
 
-from typing import Self
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any, Self
 
+import torch
+
+from otpdag.core.families.base import Variable
 from otpdag.core.networks import build_network
 from otpdag.fit.algorithm import TransportModule
 from otpdag.fit.batches import Batches
+from otpdag.fit.last_look import failures, independent_log_likelihood
 from otpdag.fit.learner import Learner
 from otpdag.fit.settings import Settings
+from otpdag.hmm.model import HiddenMarkovModel
 from otpdag.hmm.paper import StepMap, chorale_start, poisson_start
 from otpdag.hmm.problem import ChainProblem
 from otpdag.hmm.sequences import Sequences
+from otpdag.hmm.smoothing import smooth
+
+_MOST_STEPS = 200_000  # to which the last look fits independent columns, by a search that takes memory
 
 
 class ChainLearner(Learner):
+    def __init__(self, starts: Sequence[Any], *args: Any) -> None:
+        super().__init__(starts, *args)
+        self._as_started = tuple(map(deepcopy, starts))
+
+    @torch.no_grad()
+    def doubts(self) -> list[str]:
+        """The last look. `otp_paper` is reported as it is."""
+        if self.settings.reading:
+            return []
+        sequences, n_steps = self.problem.sequences, len(self.problem.sequences.values)
+        fitted, start = (
+            (float(smooth(*model.trellis(sequences)).log_likelihood) + model.log_base(sequences)) / n_steps
+            for model in (deepcopy(self.model).cpu().double(), self._as_started[self.leader])
+        )
+        return failures(fitted, start, _independent(self.model, sequences) if n_steps <= _MOST_STEPS else None)
+
     def scores(self, data: Sequences) -> dict[str, float]:
         total = self.model.log_likelihood(data.to(self.device)).cpu() + self.model.log_base(data)
         return {"nats": -float(total) / len(data.values)}
@@ -47,6 +73,22 @@ class ChoraleHMMModule(TransportModule, ChainLearner):
         backward_map = _step_map(problem, settings, int(problem.sequences.lengths.max()))
         batches = Batches(problem, problem.sequences, settings.batch_size)
         return cls([chorale_start(problem)], batches, settings, [backward_map])
+
+
+def _independent(model: HiddenMarkovModel, sequences: Sequences) -> float | None:
+    """Per step. None where frozen values may rightly keep the chain from doing as well."""
+    if not all(parameter.requires_grad for _, table in model.emitters() for parameter in table.parameters()):
+        return None
+    total = 0.0
+    for _, emission, values, seen in model.parts(sequences):
+        cells = values.where(seen > 0, torch.nan)
+        if emission.family.support == "labels":
+            cells = cells @ torch.arange(emission.width, dtype=cells.dtype).unsqueeze(1)
+        for column in cells.T:
+            discrete = emission.family.support in ("labels", "bits")
+            variable = Variable(range(max(2, emission.width))) if discrete else Variable.of_numbers(column.numpy())
+            total += independent_log_likelihood(emission.family, variable, column)
+    return total / len(sequences.values)
 
 
 def _step_map(problem: ChainProblem, settings: Settings, padded_length: int | None = None) -> StepMap:

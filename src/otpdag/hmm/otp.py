@@ -33,7 +33,8 @@ class PathCoupling(BackwardMap):
             pairs = torch.cat([posterior.transitions / n_steps, openings], 1)
             pairs = F.pad(pairs, (0, 0, 0, 0, 0, 1), value=chain.pseudo_count / plan.shape[1])
             parents = (states, *F.pad(sequences.drivers, (0, 0, 0, 1)).unsqueeze(1).unbind(-1))
-        departures, log_prior = pairs.sum(-1), (pairs * chain(*parents).logits).sum()
+        departures, log_moves = pairs.sum(-1), pairs * chain(*parents).logits
+        log_prior = (log_moves if chain.slopes is None else log_moves[:-1]).sum()  # so J counts the prior's pairs
         atoms = model.atoms(plan, sequences)
         atoms["Z"] = Atoms(barycentres(pairs, departures.unsqueeze(-1)), parents, departures)
         log_density = log_prior + tilted.flatten() @ plan.flatten() - posterior.log_likelihood / n_steps

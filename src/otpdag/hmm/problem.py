@@ -19,6 +19,7 @@ from otpdag.hmm.starts import (
     in_segments,
     random_means,
     scouted,
+    start_lines,
 )
 
 
@@ -71,12 +72,12 @@ class ChainProblem:
                 start = by_context(*given, rng, reach=1 if index % 4 == 1 else 4)
             else:
                 start = clustered(*given, rng, windows[(index - 2 * ordered) % len(windows)], by_rank=index % 4 == 3)
-            models.append(self._started(start, ordered and init != "random"))
+            models.append(self._started(start, ordered and init != "random", regroup=index % 2 == 0))
         return models if scout is None else [self._started(scout, ordered), *models]
 
-    def _started(self, start: Start, ordered: bool) -> HiddenMarkovModel:
+    def _started(self, start: Start, ordered: bool, regroup: bool = False) -> HiddenMarkovModel:
         model = self.model(start.natural, start.transitions)
-        fit_to_members(model, self.sequences, start)
+        fit_to_members(model, self.sequences, start_lines(model, self.sequences, start, regroup))
         if ordered:
             follow_chain(model, self.sequences)
         return model

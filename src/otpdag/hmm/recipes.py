@@ -58,18 +58,26 @@ def _score_tables(models: Sequence[HiddenMarkovModel]) -> None:
         table.scores = True
 
 
+def _stopping(problem: ChainProblem, settings: Settings) -> Settings:
+    """Quasi-Newton steps finish EM. A piano roll has so many parameters that they would only fit its noise."""
+    emissions, n_steps = problem.layout.emissions, len(problem.sequences.values)
+    bits = sum(emission.width for emission in emissions if emission.family.support == "bits")
+    settings = settings.adapted(quasi_newton=bits <= MANY_COLUMNS and settings.polish is not False)
+    return to_the_maximum(settings, problem.smoothing, n_steps)
+
+
 def _exact(kind: type[TransportModule], problem: ChainProblem, settings: Settings) -> Learner:
     models = problem.starts(settings.n_init, settings.init)
     _score_tables(models)
     batches = _windows_first(problem, min(2 * settings.race_steps, (settings.max_steps or 0) // 2))
-    settings = to_the_maximum(settings, problem.smoothing, len(problem.sequences.values))
-    return kind(models, batches, settings, [PathCoupling(problem.n_states) for _ in models])
+    return kind(models, batches, _stopping(problem, settings), [PathCoupling(problem.n_states) for _ in models])
 
 
 def _baseline(kind: type[Learner], problem: ChainProblem, settings: Settings) -> Learner:
     models = problem.starts(settings.n_init, settings.init)
     _score_tables(models)
     couplings = [PathCoupling(problem.n_states) for _ in models if kind is BaumWelchModule]
+    settings = _stopping(problem, settings) if couplings else settings
     return kind(models, Batches(problem, problem.sequences, None), settings, couplings)
 
 

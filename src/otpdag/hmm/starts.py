@@ -6,6 +6,7 @@ from itertools import combinations
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from scipy import sparse
 from scipy.ndimage import uniform_filter1d
 from scipy.stats import rankdata
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from otpdag.core.families.normal import weighted_moments
 from otpdag.core.families.scored import ScoredFamily
+from otpdag.core.families.von_mises import best_line
 from otpdag.fit.clustering import cluster
 from otpdag.fit.em import maximise
 from otpdag.fit.scouting import MOST_ROWS, is_affordable, scout
@@ -23,7 +25,7 @@ from otpdag.hmm.model import HiddenMarkovModel
 from otpdag.hmm.recursions import log_likelihood
 from otpdag.hmm.sequences import Sequences
 
-_MAX_CLUSTERED, _MOST_REORDERED, _STRETCH = 5000, 12, 100
+_MAX_CLUSTERED, _MOST_REORDERED, _STRETCH, _LINE_STEPS = 5000, 12, 100, 500
 MANY_COLUMNS = 24  # more tell a step's state by themselves
 
 
@@ -140,6 +142,31 @@ def random_means(emissions: Sequence[Emission], sequences: Sequences, n_states: 
     steps = np.arange(min(len(sequences.values), _MAX_CLUSTERED))
     transitions = torch.tensor(rng.dirichlet(np.ones(n_states), n_states))
     return Start(torch.hstack(parts), transitions, steps, np.ones((len(steps), n_states)))
+
+
+@torch.no_grad()
+def start_lines(model: HiddenMarkovModel, sequences: Sequences, start: Start, regroup: bool) -> Start:
+    """An angle's regression has many maxima, so each state starts on the best line through its members.
+
+    Clusters of angles are blind to a steep line. With `regroup`, a state takes the best line through what those before
+    it leave, and the steps nearest to that line become its members.
+    """
+    sample, members = sequences.windows(1)[torch.tensor(start.steps)], torch.tensor(start.members)
+    for name, emission, values, seen in model.parts(sample):
+        if not (emission.family.period and emission.regressors):
+            continue
+        table, inputs, angles = model.mechanisms[name], sample.regressors[:, emission.places], values[:, 0]
+        left, nearness = torch.ones_like(angles), []
+        for state, shares in enumerate(members.T):
+            weights = (left if regroup else shares) * seen[:, 0] + 1e-12
+            rows = weights.multinomial(min(len(weights), _LINE_STEPS))
+            intercept, slopes = best_line(angles[rows], inputs[rows], weights[rows], [*emission.regressors.values()])
+            table.natural[state], table.slopes[state] = intercept, slopes
+            nearness.append((angles - intercept - inputs @ slopes).cos())
+            left *= (1 - nearness[-1]) / 2
+        if regroup:
+            members = F.one_hot(torch.stack(nearness).argmax(0), len(nearness)).double().where(seen > 0, members)
+    return replace(start, members=members.numpy())
 
 
 @torch.no_grad()
