@@ -45,7 +45,7 @@ report = $(BIN)/otpdag-report $@ --results $(RESULTS) --budget $(BUDGET) || fail
 
 TABLES := table1 table2 table3 table4 uneven earthquakes networks
 FIGURES := figure1 figure2 figure3 figure4 figure5
-.PHONY: help setup test lint all $(TABLES) $(FIGURES) ablation ladder transport presence mixture theorem bench unseen curved simulators settings classics report verify reference dashboard gpu-check check-slurm check-install check-lowest
+.PHONY: help setup test lint all $(TABLES) $(FIGURES) ablation ladder transport presence mixture theorem versus programs bench unseen curved simulators settings classics report verify reference dashboard gpu-check check-slurm check-install check-lowest
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z].*## / {printf "  %-14s %s\n", $$1, $$2}' Makefile
@@ -56,7 +56,7 @@ setup: .venv/installed ## install every extra but the peers of bench and simulat
 
 # Each other target installs only what it needs. PINNED=1 takes the versions behind the reference results.
 INSTALL := $(BIN)/pip install --quiet $(if $(PINNED),--constraint constraints.txt)
-EXTRAS := topics images encoder bif wandb tensorboard slurm dev
+EXTRAS := topics images encoder bif wandb tensorboard slurm pyro dev
 NEEDED := .venv/with-core $(addprefix .venv/with-,$(filter wandb tensorboard,$(LOGGER)) $(if $(SLURM),slurm))
 
 $(BIN)/pip:
@@ -145,6 +145,12 @@ presence: $(NEEDED) ## why otp_paper leads on BBC News: η = 0, binarised baseli
 mixture: $(NEEDED) ## a mixture of Gaussians under wrong variances or weights, against EM
 	$(BIN)/python -m scripts.mixture --results $(RESULTS) --budget $(BUDGET) || failed=1; $(report)
 
+versus: $(NEEDED) .venv/with-pyro ## the paper's objective against the ELBO and Trace_MMD, on Pyro programs
+	$(BIN)/python -m scripts.versus --results $(RESULTS) --budget $(BUDGET) $(ARGS) || failed=1; $(report)
+
+programs: $(NEEDED) .venv/with-pyro .venv/with-dev ## the gallery of Pyro programs; ARGS names some
+	$(BIN)/python -m examples.programs --pictures $(RESULTS)/programs $(ARGS)
+
 theorem: $(NEEDED) ## Theorem 1, by our objective on small graphs
 	$(BIN)/python -m scripts.theorem --results $(RESULTS)
 	$(BIN)/otpdag-report $@ --results $(RESULTS)
@@ -170,7 +176,7 @@ reference: $(NEEDED) ## for maintainers: make your records the reference, and re
 	rm -rf results/reference && mkdir -p results/reference && cp -r $(RESULTS)/records results/reference/
 	rm -rf results/reference/records/sweep
 	$(BIN)/otpdag-report figure1 figure2 theorem verdicts --results results/reference >/dev/null
-	$(BIN)/otpdag-report $(TABLES) figure3 figure4 figure5 ablation ladder transport presence mixture bench unseen curved simulators settings classics --results results/reference --budget cpu >/dev/null
+	$(BIN)/otpdag-report $(TABLES) figure3 figure4 figure5 ablation ladder transport presence mixture versus bench unseen curved simulators settings classics --results results/reference --budget cpu >/dev/null
 	$(BIN)/python -m scripts.bench --draw-only --results results/reference >/dev/null
 	$(BIN)/python examples/one_run.py $$OTPDAG_DATA/series results/reference/figures >/dev/null
 	sed -i -e '/<!-- verdicts -->/,/<!-- .verdicts -->/{//!d}' docs/verdicts.md

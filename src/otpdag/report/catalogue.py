@@ -14,6 +14,7 @@ from otpdag.report.published import METHOD_NAMES
 from otpdag.report.reference import comparable
 from otpdag.report.sweep import sweep, sweep_figures
 from otpdag.report.table import Report
+from otpdag.report.versus import versus
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ _TABLES = {
     "table4": paper_tables.table4,
     **dict.fromkeys(["figure1", "figure2", "figure3", "figure4"]),
     "figure5": paper_tables.figure5,
+    "versus": versus,
     "presence": paper_tables.presence,
     "uneven": paper_tables.recovery,
     "earthquakes": paper_tables.earthquakes,
@@ -72,6 +74,7 @@ _SELF_DESCRIBED = (
     "curved",
     "classics",
     "theorem",
+    "versus",
 )  # their rows name their many data sets
 
 

@@ -22,6 +22,7 @@ from otpdag.report.evidence import (
 from otpdag.report.groups import Stat, group_records
 from otpdag.report.layouts import DATA_TITLES
 from otpdag.report.table import Column, Panel, Report, Row
+from otpdag.report.versus import SCORES, tally
 
 _TOPIC_BASELINES = ("batch_em", "svi")
 _CHORALE_SIZES = (4, 8, 16, 32, 64)
@@ -278,8 +279,30 @@ def _mixtures(results: Path) -> Iterator[Verdict]:
     )
 
 
+def _against_the_elbo(results: Path) -> Iterator[Verdict]:
+    """The paper argues this, but has no test in which only the objective differs. The test is ours."""
+    groups = [group for group in group_records(read_records(results, "versus", "cpu")) if group.complete]
+    outcomes = tally(groups)
+    errors = outcomes["error"]
+    truer = [outcome == "win" for outcome in errors.elements()]
+    counts = "{0[win]} wins, {0[tie]} ties and {0[loss]} losses"
+    steps = [group.mean("steps") for group in groups]
+    remark = f"The fits are short: {min(steps):,.0f} to {max(steps):,.0f} steps, in equal time." if truer else ""
+    yield Verdict(
+        "Truer than the ELBO, in equal time",
+        "The paper's objective finds truer parameters than variational inference."
+        + f" In short fits of Pyro programs, it has {counts.format(errors)}." * bool(truer),
+        "an argument",
+        _rate(truer, "models"),
+        _NO_NUMBER,
+        (holding(truer), remark) if truer else (NOT_RUN, ""),
+        "on every program, J at ε = 0 has a significantly smaller error than the ELBO with the same map and start",
+        "; ".join(f"{column.title}: {counts.format(outcomes[column.key])}" for column in SCORES if truer).capitalize(),
+    )
+
+
 def verdicts(results: Path) -> Report:
-    parts = _theorem1, _theorem_a2, _bars, _patterns, _corpora, _rates, _chorales, _images, _mixtures
+    parts = _theorem1, _theorem_a2, _bars, _patterns, _corpora, _rates, _chorales, _images, _mixtures, _against_the_elbo
     rows = [verdict.row() for part in parts for verdict in part(results)]
     claim, answers = (
         Column("claim", "claim"),
