@@ -8,6 +8,7 @@ import numpy as np
 import pyro
 import pyro.distributions as dist
 import pytest
+import pytorch_lightning as pl
 import torch
 from scipy import stats
 from scipy.special import logsumexp
@@ -17,7 +18,9 @@ from torch.distributions import constraints
 
 import otpdag
 from examples.programs import meta_analysis, mixture, nile
+from otpdag.canvas import canvas
 from otpdag.errors import InputError
+from otpdag.fit.loop import train
 
 RNG = np.random.default_rng(0)
 VALUES = RNG.normal(3, 2, 400)
@@ -94,8 +97,6 @@ def test_enumeration_gives_the_exact_likelihood_and_posterior_and_a_short_fit_sa
 
 
 def test_a_chain_is_within_a_standard_error_of_the_kalman_filter(monkeypatch):
-    from otpdag.canvas import canvas
-
     monkeypatch.setattr(otpdag, "PyroModel", partial(otpdag.PyroModel, max_steps=400))
     assert max(nile.run(1, canvas(1, 1, 3, 3)[1][0, 0]).values()) < 1
 
@@ -189,6 +190,20 @@ def growing(calls=[]):  # noqa: B006
 def test_refusals_name_the_cause(model, data, options, message):
     with pytest.raises(InputError, match=message):
         otpdag.PyroModel(model, max_steps=2, **options).fit(data)
+
+
+def test_a_resumed_fit_is_an_unbroken_one():
+    class Interrupt(pl.Callback):
+        def on_train_batch_end(self, trainer, module, *_):
+            if module.progress.step == 45:
+                trainer.save_checkpoint("half.ckpt")
+
+    estimator, ends = otpdag.PyroModel(effects, random_state=0, max_steps=60, n_init=2), []
+    for options in ({"callbacks": [Interrupt()]}, {"resume": "half.ckpt"}):
+        module, _ = estimator.prepare(VALUES)
+        train(module, accelerator="cpu", **options)
+        ends.append(estimator.adopt(module).parameters_)
+    assert ends[0] == ends[1]
 
 
 def test_otpdag_imports_without_pyro():

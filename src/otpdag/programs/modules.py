@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from otpdag.core.model import Weights
+from otpdag.core.seeding import seeded
 from otpdag.errors import InputError
 from otpdag.fit.batches import Batches, even_size
 from otpdag.fit.learner import Learner
@@ -101,7 +102,8 @@ class ProgramModule(Learner):
         if self.progress.step % _MEASURE_EVERY == _MEASURE_EVERY // 2 and not self.gradient_sums.any():
             racers: Any = self.starts if self.progress.winner is None else [self.model]
             for start in racers:
-                Gauge(start, self.problem.sample().to(self.device)).measure_units(Draws(detached=True))
+                with seeded(self.progress.step, self.device):  # alike on every rank, and in a resumed run
+                    Gauge(start, self.problem.sample().to(self.device)).measure_units(Draws(detached=True))
 
     def update(self, descend: Any) -> None:
         descend()

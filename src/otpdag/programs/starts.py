@@ -29,7 +29,10 @@ class Gauge:
     n_particles: int = 1
 
     def measure_units(self, draws: Draws) -> None:
-        """Set the coordinates from the Fisher information, which is the variance of the score of simulated values."""
+        """Set the coordinates from the Fisher information, which is the variance of the score of simulated values.
+
+        As in Levenberg and Marquardt's method, it is damped until a trial step bends the loss about as it predicts.
+        """
         start, size = self.start, len(self.start.whitening)
         start.anchor = start.point().detach()
         start.moves.data.zero_()
@@ -45,7 +48,14 @@ class Gauge:
         leading = (scores * start.units)[:, :size]
         eigenvalues, axes = torch.linalg.eigh((leading.T @ leading / len(leading)).fill_diagonal_(1))
         # Along a direction that the data do not see at all, a long step would gain nothing.
-        start.whitening = axes * eigenvalues.where(eigenvalues > 1e-9, 1).rsqrt() @ axes.T
+        eigenvalues, trial = eigenvalues.where(eigenvalues > 1e-9, 1), torch.zeros_like(point)
+        trial[:size] = torch.randn(size).sign() / 2
+        for damping in (0, 1e-5, 1e-3, 0.1, 1):
+            start.whitening = axes * (eigenvalues + damping).rsqrt() @ axes.T
+            step = start.units * start.whitened(trial)
+            left, middle, right = (self._loss(point + sign * step, draws) for sign in (-1, 0, 1))
+            if (left + right - 2 * middle) * start.share_of_unit <= size:  # four times what F predicts
+                break
 
     def adapt(self) -> None:
         """Move the parameters only as far as a poor choice of units needs: a fair start stays as it is.
@@ -72,6 +82,7 @@ class Gauge:
         for site in self._sites(start.anchor + 0 * start.moves, Draws(self.n_particles, from_prior=True)):
             if hidden := start.backward_map.layout.hidden.get(site.name):
                 self._take_units(site, hidden.kind)
+        start.units = start.units.minimum(start.longest)
 
     def _take_units(self, site: Site, kind: str) -> None:
         start, value = self.start, site.value.detach()
@@ -80,6 +91,7 @@ class Gauge:
             start.anchor[place] = transform_to(start.constraints[site.name]).inv(value).flatten()
             error = start.units[place].min() * (start.share_of_unit / start.n_rows) ** 0.5
             start.anchor[start.places[f"{site.name} scale"]] = error.log()
+            start.longest[place] /= value.numel()  # the jitter of many effects would inflate their variance
         elif kind in ("normal", "path"):
             units: Any = start.backward_map.units[start.backward_map.places[site.name]]
             units.measure(by_row(site, biject_to(site.distribution.support).inv(value)))
@@ -125,9 +137,9 @@ class Gauge:
             self.start.anchor = best
         return gained
 
-    def _loss(self, point: Tensor) -> Tensor:
+    def _loss(self, point: Tensor, draws: Draws | None = None) -> Tensor:
         # With a gradient on the parameters, a global site can tell whether its prior depends on any.
-        sites = self._sites(point + 0 * self.start.moves, Draws(self.n_particles, from_prior=True))
+        sites = self._sites(point + 0 * self.start.moves, draws or Draws(self.n_particles, from_prior=True))
         total = torch.stack([(site.weight * site.cost()).sum() for site in sites]).sum()
         return total.where(total.isfinite(), math.inf)
 
