@@ -46,7 +46,9 @@ class Gauge:
         scores = torch.stack([_gradient(total, point) for total in totals]) * start.share_of_unit**0.5
         start.units = scores.square().mean(0).rsqrt().nan_to_num(1, 1).minimum(start.longest)
         leading = (scores * start.units)[:, :size]
-        eigenvalues, axes = torch.linalg.eigh((leading.T @ leading / len(leading)).fill_diagonal_(1))
+        # As if a logarithm or a logit had a standard Normal prior, so that no direction takes it far in one step.
+        prior = (start.units**2 * (1 - start.real.to(point)))[:size].diag()
+        eigenvalues, axes = torch.linalg.eigh((leading.T @ leading / len(leading)).fill_diagonal_(1) + prior)
         # Along a direction that the data do not see at all, a long step would gain nothing.
         eigenvalues, trial = eigenvalues.where(eigenvalues > 1e-9, 1), torch.zeros_like(point)
         trial[:size] = torch.randn(size).sign() / 2
@@ -128,7 +130,8 @@ class Gauge:
         gradient = free * _gradient(self._loss(point), point)
         step = start.units * start.whitened(start.whitened(start.units * gradient))
         step *= free / (step @ gradient).sqrt()
-        return self._take_best(start.anchor - 3.0**power * step for power in range(-2, 8))
+        most = 1 / (1 - start.real)  # or a component could be thrown away while the others gain
+        return self._take_best(start.anchor - (3.0**power * step).clamp(-most, most) for power in range(-2, 8))
 
     def _take_best(self, points: Iterable[Tensor]) -> bool:
         """Whether one of them gained."""
