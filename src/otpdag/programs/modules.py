@@ -77,12 +77,13 @@ class ProgramModule(Learner):
         first = Start(problem.code, AutomaticMap(layout, settings.part("backward")), problem.store, len(rows))
         first.backward_map.columns.measure(problem.sample().table())
         gauge = Gauge(first, problem.sample(), n_particles)
-        gauge.measure_units(Draws()) if guide else gauge.adapt()
+        gauge.measure_units(Draws(detached=True)) if guide else gauge.adapt()
         # Classes and topics, which a distribution may also sum out by itself, give the likelihood many maxima.
         n_starts = settings.n_init or (1 if large or guide or (layout.kinds and layout.kinds <= _SMOOTH) else 4)
         starts = [deepcopy(first, {id(first.code): first.code}) for _ in range(n_starts)]
         for index, start in enumerate(starts):  # even the first, since equal components would never part
-            start.moves.data.normal_(0, (0.5 if index else 0.1) / SPEED)
+            start.anchor += (0.5 if index else 0.1) * start.units * torch.randn_like(start.units)
+            Gauge(start, problem.sample()).measure_units(Draws(detached=True))
 
         super().__init__(starts, batches, settings)
         self.settings = replace(

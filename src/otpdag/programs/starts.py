@@ -45,18 +45,25 @@ class Gauge:
         )
         scores = torch.stack([_gradient(total, point) for total in totals]) * start.share_of_unit**0.5
         start.units = scores.square().mean(0).rsqrt().nan_to_num(1, 1).minimum(start.longest)
+        level = self._loss(point, draws)
+        for name in start.initial.keys() - start.backward_map.layout.hidden.keys():
+            # The logits of equal components carry no information, and yet have no long unit: the loss stays flat.
+            step, place = torch.zeros_like(point), start.places[name]
+            step[place][::2] = 100 * start.units[place][::2]
+            if step.max() > 100 and self._loss(point + step, draws).sub(level).abs() < 1:
+                start.units[place] = 1
         leading = (scores * start.units)[:, :size]
         # As if a logarithm or a logit had a standard Normal prior, so that no direction takes it far in one step.
         prior = (start.units**2 * (1 - start.real.to(point)))[:size].diag()
         eigenvalues, axes = torch.linalg.eigh((leading.T @ leading / len(leading)).fill_diagonal_(1) + prior)
         # Along a direction that the data do not see at all, a long step would gain nothing.
         eigenvalues, trial = eigenvalues.where(eigenvalues > 1e-9, 1), torch.zeros_like(point)
-        trial[:size] = torch.randn(size).sign() / 2
+        trial[:size] = torch.randn(size) / 2
         for damping in (0, 1e-5, 1e-3, 0.1, 1):
             start.whitening = axes * (eigenvalues + damping).rsqrt() @ axes.T
             step = start.units * start.whitened(trial)
-            left, middle, right = (self._loss(point + sign * step, draws) for sign in (-1, 0, 1))
-            if (left + right - 2 * middle) * start.share_of_unit <= size:  # four times what F predicts
+            bend = self._loss(point - step, draws) + self._loss(point + step, draws) - 2 * level
+            if bend * start.share_of_unit <= size:  # four times what F predicts
                 break
 
     def adapt(self) -> None:
@@ -102,7 +109,7 @@ class Gauge:
         """Move to the nearest power of ten that is about as good as any. A real parameter only shrinks.
 
         A positive one also leaves a plateau for its edge: a variance that is far too small has no gradient to grow by.
-        Then each of its first rows is tried for all, which brings back a component that lies far from any data.
+        Then a row is tried in the place of all, or of another, which brings back a component that no data are near.
         """
         start, place = self.start, self.start.places[name]
         value = start.anchor[place].view_as(start.initial[name])
@@ -122,7 +129,13 @@ class Gauge:
         worse = {power for power in losses if power not in good and losses[power] < math.inf}
         edges = [power for power in good if positive and {power - 1, power + 1} & worse]
         start.anchor = points[(edges or good)[0]]
-        self._take_best(map(moved, torch.atleast_1d(value)[:5]))
+        if value.ndim:
+            value, jitter = start.anchor[place].view_as(value), start.units[place].view_as(value) / 2
+            splits = (
+                value.index_put([dead], value[live] + jitter[live] * torch.randn_like(value[live]))
+                for dead, live in torch.randint(len(value), [16, 2])
+            )
+            self._take_best(map(moved, [*value[:4], *splits]))
 
     def _take_scoring_step(self, free: Tensor) -> bool:
         self.measure_units(Draws(from_prior=True))
