@@ -49,8 +49,9 @@ class Gauge:
         for name in start.initial.keys() - start.backward_map.layout.hidden.keys():
             # The logits of equal components carry no information, and yet have no long unit: the loss stays flat.
             step, place = torch.zeros_like(point), start.places[name]
-            step[place][::2] = 100 * start.units[place][::2]
-            if step.max() > 100 and self._loss(point + step, draws).sub(level).abs() < 1:
+            step[place] = 100 * start.units[place]
+            step[place][1::2] *= -1
+            if step.abs().max() > 100 and self._loss(point + step, draws).sub(level).abs() < 1:
                 start.units[place] = 1
         leading = (scores * start.units)[:, :size]
         # As if a logarithm or a logit had a standard Normal prior, so that no direction takes it far in one step.
