@@ -75,6 +75,11 @@ class Gauge:
         before it is placed. The backward map then takes its own units from the prior.
         """
         start, positive, real = self.start, self.start.positive, self.start.real
+        for name in start.initial.keys() - start.backward_map.layout.hidden.keys():
+            shifted, place = start.anchor.clone(), start.places[name]
+            shifted[place] += 1e4 * real[place]
+            if self._loss(shifted).isclose(self._loss(start.anchor), atol=0.01):  # the logits of a softmax
+                real[place], start.longest[place] = 0, 1
         for _ in range(_MOST_ROUNDS * bool((positive + real).any())):
             before = self._loss(start.anchor)
             self._take_best(start.anchor + positive * power * math.log(10) for power in _POWERS)
