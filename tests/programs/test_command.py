@@ -17,7 +17,7 @@ def test_a_users_program_is_fitted_from_a_file(otpdag_cli):
     estimate, error = meta_analysis.simulate(0)
     pd.DataFrame({"error": error, "estimate": estimate}).to_csv("studies.csv", index=False)
     model = "task.model._target_=examples.programs.meta_analysis.model"
-    otpdag_cli("task=program method=otp_amortised data.path=studies.csv data.holdout=0.2 method.max_steps=30", model)
+    otpdag_cli("task=program data.path=studies.csv data.holdout=0.2 method.max_steps=30", model)
     (record,) = read_records(Path("results"), "sweep")
     fit = otpdag.PyroModel(meta_analysis.model, random_state=0, max_steps=30).fit(estimate[:240], error[:240])
     assert record.metrics["estimate of spread"] == pytest.approx(fit.parameters_["spread"], rel=1e-3)
