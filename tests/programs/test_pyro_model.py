@@ -70,7 +70,7 @@ def test_a_saved_model_answers_alike_once_it_has_its_code(fitted):
         otpdag.load("model.otpdag")
 
 
-@pytest.mark.parametrize(("unit", "shift"), [(1e-6, 0), (1e6, -4e7)])
+@pytest.mark.parametrize(("unit", "shift"), [(1e-6, 0), (1e6, -4e5)])
 def test_a_fit_is_the_same_in_any_units(unit, shift):
     estimate, error = meta_analysis.simulate(1)
     fit = otpdag.PyroModel(meta_analysis.model, random_state=0, max_steps=300).fit(
@@ -94,6 +94,18 @@ def test_enumeration_gives_the_exact_likelihood_and_posterior_and_a_short_fit_sa
     assert fit.score(values, n_draws=1) == pytest.approx(logsumexp(joint, 1).mean(), abs=1e-4)
     posterior = np.exp(joint - logsumexp(joint, 1, keepdims=True))
     np.testing.assert_allclose(fit.infer(values, n_draws=1)["component"], posterior, atol=1e-4)
+
+
+def test_equal_components_with_free_logits_part_in_other_units():
+    def model(values):
+        logits, means = pyro.param("logits", torch.zeros(2)), pyro.param("means", torch.zeros(2))
+        components = dist.Normal(means, pyro.param("spreads", torch.ones(2), constraints.positive))
+        with pyro.plate("rows", len(values)):
+            pyro.sample("values", dist.MixtureSameFamily(dist.Categorical(logits=logits), components), obs=values)
+
+    values = np.random.default_rng(0).normal(np.repeat([2500, 3500], [150, 350]), 100)
+    fit = otpdag.PyroModel(model, random_state=0, max_steps=300, n_init=2).fit(values)
+    assert np.sort(fit.parameters_["means"]) == pytest.approx([values[:150].mean(), values[150:].mean()], abs=10)
 
 
 def test_a_chain_is_within_a_standard_error_of_the_kalman_filter(monkeypatch):

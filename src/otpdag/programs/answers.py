@@ -39,9 +39,8 @@ def posteriors(program: Program, rows: Rows, n_draws: int) -> dict[str, pd.DataF
     for site in hidden:
         mean, square = (pd.DataFrame(part) for part in means[site.name].cpu().numpy())
         frame = pd.concat({"mean": mean, "sd": (square - mean**2).abs() ** 0.5}, axis=1)
-        frames[site.name] = (
-            mean if isinstance(site.distribution, DISCRETE) else frame.droplevel(1, 1) if mean.shape[1] == 1 else frame
-        )
+        frame = frame.droplevel(1, axis=1) if mean.shape[1] == 1 else frame
+        frames[site.name] = mean if isinstance(site.distribution, DISCRETE) else frame
     return frames
 
 

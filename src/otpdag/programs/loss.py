@@ -41,7 +41,8 @@ def program_terms(sites: list[Site], settings: Settings, weights: Weights) -> di
             atoms[site.name] = Atoms(site.value, (), site.weight)
             mechanisms[site.name] = lambda site=site: site.distribution
         elif site.observed or not site.axis:
-            atoms[site.name] = Atoms((site.weight * site.cost()).flatten(), (), torch.ones(1), lambda value, _: value)
+            costs = (site.weight * site.cost()).flatten()
+            atoms[site.name] = Atoms(costs, (), costs.new_ones(1), lambda costs, _: costs)
             mechanisms[site.name] = lambda: Unit(torch.zeros(1))
         else:
             information = information + (site.weight * site.information).sum()

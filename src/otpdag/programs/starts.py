@@ -77,8 +77,8 @@ class Gauge:
         start, positive, real = self.start, self.start.positive, self.start.real
         for name in start.initial.keys() - start.backward_map.layout.hidden.keys():
             shifted, place = start.anchor.clone(), start.places[name]
-            shifted[place] += 1e4 * real[place]
-            if self._loss(shifted).isclose(self._loss(start.anchor), atol=0.01):  # the logits of a softmax
+            shifted[place] += 1e12 * real[place]  # which only the logits of probabilities can bear
+            if self._loss(shifted).isclose(self._loss(start.anchor), atol=1):
                 real[place], start.longest[place] = 0, 1
         for _ in range(_MOST_ROUNDS * bool((positive + real).any())):
             before = self._loss(start.anchor)
