@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from otpdag.report.groups import Group, split
-from otpdag.report.layouts import DATA, METHOD, SEEDS, log, plain
+from otpdag.report.layouts import DATA, METHOD, SEEDS, heading, log, plain
 from otpdag.report.table import Column, Panel, Report
 
 SCORES = (
@@ -51,6 +51,7 @@ def tally(groups: list[Group], side: str = "J, ε = 0", rival: str = "ELBO") -> 
 
 def versus(groups: list[Group]) -> Report:
     setting = Column("setting", "tuned to", of=lambda group: group.first.details.get("setting"))
+    seconds = heading("seconds", "CPU seconds", lambda group: group.settings()["method.seconds"], "method.seconds")
     note = (
         "Every side has the same guide, start and CPU seconds, and the best of four settings on another seed. "
         "The error is the matched KL for bars, and the worst absolute one for the studies' two parameters and the "
@@ -58,5 +59,5 @@ def versus(groups: list[Group]) -> Report:
     )
     headings = [Column(key, key, heading=True) for key in ("data", "method", "against")]
     judged = Panel("Outcomes", [*headings, *SCORES], outcomes(groups), f"By a paired t-test at the level {_LEVEL}.")
-    scores = log(groups, (DATA, METHOD, *SCORES, setting, plain("steps", "steps"), SEEDS), "Scores", note)
+    scores = log(groups, (DATA, METHOD, seconds, *SCORES, setting, plain("steps", "steps"), SEEDS), "Scores", note)
     return Report("Transport against the ELBO, on Pyro programs", [scores, judged])
