@@ -17,7 +17,6 @@ from otpdag.programs.layout import Rows
 from otpdag.programs.loss import guided_sites
 from otpdag.programs.sites import Message, Site
 
-_UNITLESS = type(constraints.simplex) | type(constraints.corr_cholesky) | constraints.interval
 _MOST_WHITENED = 40  # coordinates that get a full Fisher matrix; the others get its diagonal
 _LEAST_ROWS = 1000  # a unit is the standard error from one row, or that of all the data times the root of this
 SPEED = 8  # of the parameters, in their units, over that of a network's weights
@@ -97,7 +96,7 @@ class Start(nn.Module):
         self.anchor, self.whitening = nn.Buffer(anchor.double()), nn.Buffer(torch.eye(n_whitened).double())
         self.units = nn.Buffer(torch.ones_like(self.anchor))
         self.positive = self._mask(constraints.greater_than)
-        self.real = self._mask(object) - self._mask(_UNITLESS) - self.positive  # or partly so, as a Cholesky factor is
+        self.real = self._mask(type(constraints.real))
         self.longest = nn.Buffer(1 / (1 - self.real))  # a logarithm or a logit has no unit longer than 1
 
     def _mask(self, kind: Any) -> Tensor:
