@@ -60,4 +60,4 @@ def versus(groups: list[Group]) -> Report:
     headings = [Column(key, key, heading=True) for key in ("data", "method", "against")]
     judged = Panel("Outcomes", [*headings, *SCORES], outcomes(groups), f"By a paired t-test at the level {_LEVEL}.")
     scores = log(groups, (DATA, METHOD, seconds, *SCORES, setting, plain("steps", "steps"), SEEDS), "Scores", note)
-    return Report("Transport against the ELBO, on Pyro programs", [scores, judged])
+    return Report("Transport against the ELBO, on Pyro programs", [scores, judged], brief=judged)
