@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,15 @@ class Simulator:
     def calls_left(self) -> float:
         return self.limit - self.n_calls
 
+    @contextmanager
+    def reserving(self, n_calls: float) -> Iterator[None]:
+        """Meanwhile, so many calls are kept back."""
+        self.limit -= n_calls
+        try:
+            yield
+        finally:
+            self.limit += n_calls
+
     def _call(self, point: np.ndarray, n_rows: int, seed: int) -> Any:
         raise InputError("its code was not passed to otpdag.load.")
 
@@ -83,7 +92,7 @@ class Simulator:
 
     def draw_many(self, points: np.ndarray, n_rows: int, seeds: Iterable[int]) -> Iterator[np.ndarray | None]:
         """Parallel calls, in order. One beyond the limit gives None. So does one that fails, noted in `failures`."""
-        allowed = int(min(len(points), self.calls_left))
+        allowed = int(np.clip(self.calls_left, 0, len(points)))
         calls = [(point, n_rows, int(seed), os.getpid()) for point, seed in zip(points[:allowed], seeds, strict=False)]
         for answer in Parallel(self.n_jobs, backend="loky", return_as="generator")(
             delayed(self._attempt)(*each) for each in calls
@@ -97,10 +106,6 @@ class Simulator:
                 self.n_drawn, self.n_lost = self.n_drawn + n_rows, self.n_lost + answer[1]
             yield None if isinstance(answer, str) else answer[0]
         yield from [None] * (len(points) - allowed)
-
-    def try_draw(self, point: np.ndarray, n_rows: int, seed: int) -> np.ndarray | None:
-        (draws,) = self.draw_many(point[None], n_rows, [seed])
-        return draws
 
     def _attempt(self, point: np.ndarray, n_rows: int, seed: int, parent: int) -> tuple[np.ndarray, int] | str:
         if parent != os.getpid():

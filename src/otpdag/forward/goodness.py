@@ -1,16 +1,15 @@
-"""Does the fitted model explain the data?"""
+"""Does the fitted model explain the data? A parametric bootstrap answers."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy.stats import rankdata
 
-from otpdag.forward.calls import Simulator, SimulatorError
-from otpdag.forward.ground import Ground
-from otpdag.forward.surface import Surface, inverse_variances, net
-
-_NAMED = 3
+from otpdag.forward.calls import SimulatorError
+from otpdag.forward.linearisation import Linearisation, Weighting
+from otpdag.forward.moments import Moments
 
 
 @dataclass(frozen=True)
@@ -41,55 +40,50 @@ class Check:
 
 
 def check_fit(
-    simulator: Simulator,
-    ground: Ground,
-    rows: np.ndarray,
-    point: np.ndarray,
-    surface: Surface | None,
+    moments: Moments,
+    replicates: Iterable[np.ndarray],
     n_sets: int,
-    seed: int,
-    owners: Sequence[Any],
-    fitted_rows: float | None = None,
+    fit: Linearisation | None = None,
+    box: Any = None,
+    new_share: float | None = None,
 ) -> Check:
-    """A parametric bootstrap of the least transport cost. `owners` name the ground's first slices.
+    """Rank the data among `n_sets` data sets of the model, by the least p-value of the moments' tests.
 
     The data's cost is low because the parameters were fitted to them, so each simulated set is fitted too, on the
-    surface. Rows that are new to a model of `fitted_rows` others are not, and the sets bear the error of its estimate.
-    Without a surface, neither is allowed for.
+    linearisation and within the `box`. New rows, of which there are `new_share` times as many as were fitted, are not.
+    The simulated sets then bear the error of the estimate. Without a linearisation, neither is allowed for.
     """
-    seeds = np.random.default_rng([seed, 3]).integers(2**31, size=n_sets)
-    found, shown = [ground.quantiles(rows)], list[np.ndarray]()
-    for draws in simulator.draw_many(np.tile(point, (n_sets, 1)), len(rows), seeds):
-        if draws is not None:
-            found.append(ground.quantiles(draws))
-            shown += [draws] * (len(shown) < 39 and len(shown) * draws.size < 10**7)
-    if len(found) <= n_sets / 2:
-        raise SimulatorError(f"Most calls at the estimate fail. {simulator.failures[-1]}")
-    changes = np.array(found) - np.mean(found[1:], 0)
-    if surface is None:
-        squares = inverse_variances(changes - changes.mean(0)) * (changes - changes.mean(0)) ** 2
+    values, shown = [moments.observed], list[np.ndarray]()
+    for sets in replicates:
+        values += [*moments(sets)]
+        shown += [*sets] * (len(shown) * sets[0].size < 10**7)
+    if len(values) <= n_sets / 2:
+        raise SimulatorError(f"Most calls at the estimate fail: only {len(values) - 1} of {n_sets} data sets came.")
+    changes = np.array(values[: n_sets + 1]) - np.mean(values[1:], 0)
+    if fit is None:
+        changes -= changes.mean(0)
+        residuals = Weighting(moments, moments.observed, changes, changes[:0])(changes)
+    elif new_share is None:
+        residuals = fit.residuals(fit.weigh(changes), box)
     else:
-        if fitted_rows is None:
-            local = replace(surface, centre=point, level=0 * changes[0])
-            moves = np.array([local.minimum(each, simulator.box) - point for each in changes])
-        else:
-            moves = (
-                np.vstack([0 * point, np.roll(surface.shifts(changes[1:]), 1, 0)]) * (len(rows) / fitted_rows) ** 0.5
-            )
-        squares = surface.weights * (net(changes, surface.links) - moves @ surface.slopes) ** 2
-    costs, by_slice = squares.mean(1), squares.reshape(len(squares), len(ground.slices), -1).sum(-1)
-    picture = "data_against_draws", rows, np.array(shown), simulator.columns
-    return Check(float(costs[0]), float((costs >= costs[0]).mean()), worst_of(by_slice, owners), picture)
+        residuals = fit.weigh(changes)
+        residuals[1:] -= np.roll(residuals[1:] @ fit.gain.T, 1, 0) * new_share**0.5 @ fit.jacobian
+    tests = np.array(moments.tests(residuals))
+    # Standard scores part the sets that lead in one test each.
+    standard = (tests - tests.mean(1, keepdims=True)) / (tests.std(1, keepdims=True) + 1e-300)
+    least = (rankdata(-tests, "max", axis=1) - 0.01 * np.tanh(standard / 9)).min(0)
+    p_value = float((least <= least[0]).mean())
+    return Check(float(tests[0, 0]), p_value, _worst(moments, residuals), moments.picture(np.array(shown)))
 
 
-def worst_of(costs: np.ndarray, owners: Sequence[Any]) -> list[Any]:
+def _worst(moments: Moments, residuals: np.ndarray) -> list[Any]:
     """By the data's cost over the model's usual one. A pair counts for what its own columns do not explain."""
-    totals: dict[Any, np.ndarray] = {}
-    for owner, each in zip(owners, costs.T, strict=False):
-        totals[owner] = totals.get(owner, 0) + each
-    excess = {owner: (each[0] - each[1:].mean()) / (each[1:].std() + 1e-12) for owner, each in totals.items()}
+    costs: dict[Any, Any] = {}
+    for index, label in enumerate(moments.labels):
+        costs[label] = costs.get(label, 0) + np.square(residuals[:, moments.owners == index]).sum(1)
+    excess = {label: (cost[0] - cost[1:].mean()) / (cost[1:].std() + 1e-12) for label, cost in costs.items()}
     own = {
-        owner: each - max(0, *(excess.get(name, 0) for name in owner)) if isinstance(owner, tuple) else each
-        for owner, each in excess.items()
+        label: score - max(0, *(excess.get(name, 0) for name in label)) if isinstance(label, tuple) else score
+        for label, score in excess.items()
     }
-    return sorted(own, key=lambda owner: -own[owner])[:_NAMED]
+    return sorted(own, key=lambda label: -own[label])[:3]

@@ -1,106 +1,94 @@
-"""Partial transport: the rows that the model's draws cannot supply are left where they are."""
+"""`robust=True`, by partial transport: the rows that are dearer to move onto the model than to leave where they are.
 
-from typing import Literal
+This is transport at a truncated cost (Mukherjee et al. 2021), solved exactly as an assignment problem. It alternates
+with fits to the other rows, from several trimmed starts, like the concentration steps of least trimmed squares.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 import torch
+from scipy.optimize import linear_sum_assignment
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
-from otpdag.forward.ground import Ground
+from otpdag.forward.projections import Projections
+from otpdag.ot.line import sorted_transport
 
-CAPACITY = 8  # how many times its own mass the model may supply to a neighbourhood
-_NEIGHBOURS, _REACH = 10, 3
-_LEVEL = 0.05  # of the test of all columns' ends
-_BLOCK = 2048  # rows that are searched together: in many columns, a tree takes quadratic time
-
-Crowds = Literal["all", "outside", "none"]
-
-
-def n_draws(n_rows: int) -> int:
-    return max(4000, 2 * n_rows)
+_CAPACITY = 4  # draws for each row, so that the model may supply a region with four times its own mass
+_BLOCK = 256  # rows that are assigned together; the time for a block is cubic
+_AS_GOOD = 1.6  # the ratio of two transport costs that chance explains
 
 
-def unsupplied(rows: np.ndarray, draws: np.ndarray, ground: Ground, crowds: Crowds = "all") -> np.ndarray:
-    """Rows beyond the reach of every draw, and those that crowd where the model is thin. At most half.
+def sets_needed(has_inputs: bool) -> int:
+    """With inputs, they must also show each row's own centre and spread."""
+    return 40 if has_inputs else 2 * _CAPACITY
 
-    `crowds` says which of the latter go: all, those outside the draws' range, or none.
-    Distance from the model alone would not do: a model's tails can grow until they cover the outliers.
+
+def outliers(residuals_after: Callable[[np.ndarray], np.ndarray], n_rows: int) -> np.ndarray:
+    """The outlier mask. `residuals_after` fits the rows of a mask, and returns `residuals` for all of them.
+
+    A fit to all rows may have widened to take the outliers in, or have given them a class. So unless it explains its
+    rows, fits also begin from the central rows alone. Of those that explain their rows, the one that keeps most wins.
     """
-    beyond = gross(rows, draws)
-    isolated, crowded = _in_blocks(rows, draws, ground, beyond)
-    outside = _outside(rows, draws)
-    misplaced_edge = outside & ~_outside(rows, np.vstack([draws, _bulk(rows)]))
-    beyond = (beyond | isolated) & ~misplaced_edge
-    crowded = (crowded | _overhanging(rows, draws)) & ~misplaced_edge
-    crowding = crowded & (outside if crowds == "outside" else crowds == "all")
-    return next(each for each in (beyond | crowding, beyond, beyond & False) if each.mean() <= 0.5)
+    known: dict[bytes, np.ndarray] = {}
+
+    def after(kept: np.ndarray) -> np.ndarray:
+        if kept.tobytes() not in known:
+            known[kept.tobytes()] = residuals_after(kept)
+        return known[kept.tobytes()]
+
+    distances, results = np.linalg.norm(after(np.ones(n_rows, bool))[0], axis=1), []
+    for trimmed in (0, 0.12, 0.3):
+        kept = distances <= np.quantile(distances, 1 - trimmed)
+        for _ in range(3):
+            before, kept = kept, ~unmatched(after(kept))
+            if (before == kept).all():
+                break
+        results.append((kept, _misfit(after(kept)[:, kept])))
+        if (least := min(misfit for _, misfit in results)) <= _AS_GOOD:
+            break
+    return ~max((kept for kept, misfit in results if misfit <= _AS_GOOD * least), key=np.sum)
 
 
-def _outside(rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    return ((rows < draws.min(0)) | (rows > draws.max(0))).any(1)
+def residuals(rows: np.ndarray, sets: np.ndarray, has_inputs: bool) -> np.ndarray:
+    """The data and then eight of the model's data sets (9, n, d), whitened, and net of what the inputs explain."""
+    values = np.concatenate([rows[None], sets[: 2 * _CAPACITY]])
+    if has_inputs:
+        centres = np.median(sets, 0)
+        spreads = np.abs(sets - centres).mean(0)
+        values = (values - centres) / (spreads + 0.1 * spreads.mean(0) + 1e-300 + ~spreads.any(0))
+    values = np.where(np.isnan(rows), 0, values)
+    projections = Projections(np.concatenate(values[1:]))
+    projections.scale *= 2  # so that asinh leaves a light tail alone, and a row beyond it stays far
+    whitened = projections(torch.tensor(values)).numpy()
+    return 2 * whitened
 
 
-def _bulk(rows: np.ndarray) -> np.ndarray:
-    """Two rows: the ends of the stretch of each column that runs on from its median without a gap.
+def unmatched(values: np.ndarray) -> np.ndarray:
+    """The rows that partial transport leaves in place, given `residuals`. None, if those were more than half.
 
-    Rows in it that the draws do not reach show a misplaced edge. Were they left out, the next fit would confirm it.
+    Leaving a row costs a little more than the longest move that a data set of the model itself needs.
     """
-    ordered, middle = np.sort(rows, 0), len(rows) // 2
-    usual = np.ptp(np.quantile(rows, [0.25, 0.75], 0), 0) / (len(rows) / 2)
-    breaks = np.diff(ordered, axis=0, prepend=ordered[:1]) > usual * (np.log(len(rows)) + 5)  # rare among even rows
-    stretch = breaks.cumsum(0)
-    bulk = np.where(stretch == stretch[middle], ordered, ordered[middle])
-    return np.array([bulk.min(0), bulk.max(0)])
+    rows, draws, own = values[0], values[1 : _CAPACITY + 1], values[_CAPACITY + 1 :][: 1 + _BLOCK // len(values[0])]
+    price = 0.75 + max((_moves(points, draws, np.inf).max() for points in own), default=np.inf)
+    moves = _moves(rows, draws, price)
+    if (left := moves >= price).any():  # the model may have spared a few draws for the members of a crowd
+        left |= KDTree(rows[left]).query(rows)[0] < moves - price / 4
+    return left & (left.mean() <= 0.5)
 
 
-def _overhanging(rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    """Groups past an end of a column's draws, larger than chance makes them, though perhaps not a neighbourhood.
-
-    Under the model, the c most extreme of all rows and draws are all rows with a probability below their share ** c.
-    A group must be further from the other rows than it is wide, or it is their own tail.
-    """
-    found, share = np.zeros(len(rows), bool), len(rows) / (len(rows) + len(draws))
-    for values, end in zip(np.hstack([rows, -rows]).T, np.r_[draws.max(0), -draws.min(0)], strict=True):
-        past = values > end
-        if share ** past.sum() < _LEVEL / (2 * rows.shape[1]) and not past.all():
-            found |= past & (values[past].min() - values[~past].max() > np.ptp(values[past]))
-    return found
+def _moves(rows: np.ndarray, draws: np.ndarray, price: float) -> np.ndarray:
+    """How far each row moves in the cheapest assignment to the draws (copies, n, d), where no move costs over `price`."""
+    moves = np.zeros(len(rows))
+    for block in np.array_split(np.random.default_rng(0).permutation(len(rows)), -(-len(rows) // _BLOCK)):
+        distances = cdist(rows[block], np.concatenate(draws[:, block])).clip(max=price)
+        moves[block] = distances[linear_sum_assignment(distances**2)]
+    return moves
 
 
-def _in_blocks(rows: np.ndarray, draws: np.ndarray, ground: Ground, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`_by_neighbours` for every row. Those `known` to be outliers get no second look."""
-    ours, theirs = (ground.squashed(torch.tensor(each)).numpy() for each in (rows, draws))
-    isolated, crowded, in_tails = np.zeros((3, len(rows)), bool)
-    rng, n_blocks = np.random.default_rng(0), max(1, len(rows) // _BLOCK)
-    for own, drawn in zip(*(np.array_split(rng.permutation(len(x)), n_blocks) for x in (rows, draws)), strict=True):
-        isolated[own], crowded[own] = _by_neighbours(ours[own], ours[own], theirs[drawn])
-        in_tails[own] = _outside(rows[own], draws[drawn])
-    # A block's draws reach less far than all of them, and its rows may hold too little of a crowd to show it.
-    if n_blocks > 1 and (suspects := (isolated | in_tails) & ~known).any():
-        isolated[suspects], crowded[suspects] = _by_neighbours(ours[suspects], ours, theirs)
-    return isolated, crowded
-
-
-def _by_neighbours(asked: np.ndarray, rows: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each asked row is far from every draw, and whether it is in a crowd of rows that they cannot supply."""
-    # Equal rows are one point with a count, or a tree of discrete data would take quadratic time.
-    points, inverse = np.unique(asked, axis=0, return_inverse=True)
-    (sinks, demand), (sources, supply) = (np.unique(each, axis=0, return_counts=True) for each in (rows, draws))
-    model, data = KDTree(sources), KDTree(sinks)
-    enough = _NEIGHBOURS * max(4, 2 * len(draws) // (CAPACITY * len(rows)))  # draws, to supply a neighbourhood twice
-    gaps, nearest = model.query(points, np.arange(1, min(len(sources), enough) + 1))
-    spacing = model.query(sources[nearest[:, 0]], [min(len(sources), _NEIGHBOURS + 1)])[0][:, 0]
-    isolated = gaps[:, 0] > _REACH * spacing
-
-    distances, neighbours = data.query(points, np.arange(1, min(len(sinks), _NEIGHBOURS) + 1))
-    filled = demand[neighbours].cumsum(1)
-    last = np.arange(len(points)), (filled < min(_NEIGHBOURS, len(rows))).sum(1)
-    supplied = (supply[nearest] * (gaps <= distances[last][:, None])).sum(1) / len(draws)
-    crowded = filled[last] / len(rows) > CAPACITY * (supplied + 1 / len(draws))
-    return isolated[inverse.ravel()], crowded[inverse.ravel()]
-
-
-def gross(rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    """Whether each row lies outside the draws' range by more than that range, in a column where they have one."""
-    low, high = draws.min(0), draws.max(0)
-    return (((rows < 2 * low - high) | (rows > 2 * high - low)) & (high > low)).any(1)
+def _misfit(values: np.ndarray) -> float:
+    """Sliced W₁ from the data to the model, over that between two of the model's own data sets."""
+    lines = Projections(values[0]).projected(torch.tensor(values))
+    between = sorted_transport(lines[1:], lines[1:].roll(1, 0), 1).mean().clamp_min(1e-12)
+    return max(1.0, float(sorted_transport(lines[0], lines[1:], 1).mean() / between))

@@ -18,7 +18,7 @@ def data_against_draws(rows: np.ndarray, draws: np.ndarray, columns: Sequence[ob
     across = min(n_panels, 4)
     down = math.ceil(n_panels / across)
     figure, axes = canvas(down, across, max(5.5, 3 * across), 0.9 + 2.5 * down)
-    levels = np.linspace(0.005, 0.995, 100)
+    levels, draws = np.linspace(0.005, 0.995, 100), draws[:39]  # their range is a 95% band
     for index, panel in enumerate(axes.flat[:shown]):
         simulated = np.quantile(draws[..., index], levels, axis=1)
         band = f"range of {len(draws)} simulated data sets"

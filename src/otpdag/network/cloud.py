@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from otpdag.network.gaps import Gaps
+from otpdag.forward.gaps import Gaps
 from otpdag.network.model import Network
 
 _MOST_PAIRS, _MOST_TRIPLES = 150, 40
@@ -25,10 +25,9 @@ class Cloud:
         self.names, columns = network.graph.observed, network.columns(rows)
         self.sizes = {name: network.variables[name].size for name in self.names}
         self.angles = {name for name in self.names if network.dag.declared[name].family.period}
-        self.typical = {name: columns[name].nanmedian().nan_to_num(0).item() for name in self.names}
         widths = [self._points(name, columns[name].nan_to_num(0)).shape[1] for name in self.names]
         self.owners = np.array(self.names, object).repeat(widths)
-        self.gaps = Gaps({name: columns[name] for name in self.names}, network.graph.inputs, self._points)
+        self.gaps = Gaps(self._with_gaps(columns), np.isin(self.owners, list(network.graph.inputs)))
         # Columns are related if they are a parent and its child, have a child in common, or meet at a hidden node.
         graph = network.graph
         self.links = nx.moral_graph(graph.arcs.subgraph(self.names))
@@ -39,15 +38,18 @@ class Cloud:
 
     def points(self, values: dict[str, Tensor], columns: dict[str, Tensor]) -> Tensor:
         """Of draws, one for each row of `columns`."""
-        return self._filled(values, self.gaps.of_draws(values, columns))
+        points = torch.hstack([self._points(name, values[name].double()) for name in self.names])
+        return self.gaps.imposed(points, self._missing(columns)) if self.gaps.missing.any() else points
 
     def of_rows(self, network: Network, rows: Tensor) -> Tensor:
-        columns = network.columns(rows)
-        return self._filled(columns, {name: columns[name].isnan() for name in self.names})
+        return self.gaps.filled(self._with_gaps(network.columns(rows)))
 
-    def _filled(self, values: dict[str, Tensor], gaps: dict[str, Tensor]) -> Tensor:
-        filled = (values[name].double().where(~gaps[name], self.typical[name]) for name in self.names)
-        return torch.hstack([self._points(name, each) for name, each in zip(self.names, filled, strict=True)])
+    def _with_gaps(self, columns: dict[str, Tensor]) -> Tensor:
+        points = torch.hstack([self._points(name, columns[name].double().nan_to_num(0)) for name in self.names])
+        return points.masked_fill(self._missing(columns), torch.nan)
+
+    def _missing(self, columns: dict[str, Tensor]) -> Tensor:
+        return torch.stack([columns[name].isnan() for name in self.owners], 1)
 
     def _points(self, name: str, column: Tensor) -> Tensor:
         if size := self.sizes[name]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from otpdag.core.seeding import seeded
 from otpdag.fit.coordinates import count_parameters
-from otpdag.forward.closing import MOST_PARAMETERS
+from otpdag.forward.refinement import MOST_PARAMETERS
 from otpdag.network import population
 from otpdag.network.model import Network
 from otpdag.network.otp import Particles, Plan, RowCoupling

@@ -1,6 +1,8 @@
 """A graph as a simulator of rows like some given ones: with their inputs and their gaps."""
 
 from copy import deepcopy
+from functools import partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -9,8 +11,10 @@ from torch import Tensor
 from otpdag.core.seeding import seeded
 from otpdag.fit.coordinates import coordinates_of
 from otpdag.forward.calls import Simulator
-from otpdag.forward.closing import Closing, close_fit
-from otpdag.forward.ground import Ground, KnottedGround
+from otpdag.forward.moments import Comparison
+from otpdag.forward.projections import Projections
+from otpdag.forward.quantiles import Quantiles
+from otpdag.forward.refinement import Estimate, refine
 from otpdag.network.cloud import Cloud
 from otpdag.network.model import Network
 from otpdag.network.units import reaches_of
@@ -27,25 +31,28 @@ class DrawnGraph(Simulator):
             self.cloud.of_rows(self.network, self.rows).numpy(),
             self.cloud.mixtures(every_pair),
         )
-        self.start, self.owners = np.array([each.value for each in self.coordinates]), [*self.columns, *pairs]
-        self.ground = Ground(self.data, mixtures)
-        if every_pair or any(each.size or name in network.counts for name, each in network.variables.items()):
-            self.ground = KnottedGround(self.data, mixtures, self.draw(self.start, max(4000, len(rows)), 0))
+        self.start = np.array([each.value for each in self.coordinates])
+        smooth = every_pair or any(each.size or name in network.counts for name, each in network.variables.items())
+        moments = partial(
+            Quantiles, self.data, Projections(self.data, mixtures), [*self.columns, *pairs], smooth=smooth
+        )
+        self.comparison = Comparison(self, self.data, moments)
 
     def move_to(self, point: np.ndarray) -> None:
         for each, value in zip(self.coordinates, point, strict=True):
             each.tensor.data.view(-1)[each.index] = value
 
-    def close(self, seed: int, stay: bool = False, reaches: dict[str, Tensor] | None = None) -> Closing:
-        """Steps towards the data or, to `stay` and only measure the surface, towards the model's own draws."""
-        target, n_rows = self.ground.quantiles(self.data), len(self.rows)
-        if stay:
-            target = np.mean([self.ground.quantiles(self.draw(self.start, n_rows, each)) for each in range(20)], 0)
+    def refined(self, seed: int, stay: bool = False, reaches: dict[str, Tensor] | None = None) -> Estimate:
+        """By Gauss–Newton steps from the present parameters. With `stay`, they are only measured."""
         reaches = reaches or reaches_of(self.network, self.rows)
         names = {id(parameter): name for name, parameter in self.network.named_parameters()}
         widest = [float(reaches[names[id(each.tensor)]].flatten()[each.index]) for each in self.coordinates]
         sizes = np.minimum(np.abs(self.start).clip(1), widest)
-        return close_fit(self, self.ground, target, n_rows, self.start, sizes / n_rows**0.5, sizes / 2, seed)
+        estimate = cast(
+            Estimate, refine(self.comparison, self.start, sizes / len(self.rows) ** 0.5, sizes / 2, seed, stay)
+        )
+        self.move_to(estimate.point)
+        return estimate
 
     def _call(self, point: np.ndarray, n_rows: int, seed: int) -> np.ndarray:
         self.move_to(point)

@@ -40,10 +40,9 @@ from otpdag.network.queries import FittedNetwork
 from otpdag.network.questions import answer
 from otpdag.network.readings import readings
 from otpdag.network.recipes import RECIPES
-from otpdag.network.robust import outliers
 from otpdag.network.small_samples import for_small_samples
 from otpdag.network.tables import take_readable
-from otpdag.network.transported import check_graph, transport_errors
+from otpdag.network.transported import check_graph, outlier_mask, transport_errors
 from otpdag.network.units import with_hidden_units
 from otpdag.network.variables import counted, describe, digest_of, encode, resolved, weighted_rows, with_labels
 
@@ -93,14 +92,10 @@ class BayesianNetwork(LikelihoodEstimator):
     ) -> Check:
         """A test of the graph against rows: its `p_value`, the columns and pairs that fit `worst`, and `plot(path)`.
 
-        They may be the rows of the fit, of which a robust one tests those that it kept, or new ones.
+        They may be the rows of the fit, or new ones. All are tested, so after a robust fit pass `frame[~outliers_]`.
         """
         check_whole("n_simulations", n_simulations, least=19)
         rows = self._rows(frame, y, sample_weight)
-        if len(frame) == len(self.outliers_) and self.outliers_.any():
-            weights = np.ones(len(frame)) if sample_weight is None else np.asarray(sample_weight)
-            kept = self._rows(frame, y, weights * ~self.outliers_)
-            rows = kept if digest_of(kept) == self._digest else rows
         own = self._digest in (None, digest_of(rows))
         return check_graph(self._network, rows, n_simulations, None if own else self._n_fitted)
 
@@ -265,7 +260,7 @@ class BayesianNetwork(LikelihoodEstimator):
         (frame, weights), left_out = counted(given, sample_weight), np.zeros(len(given), bool)
         dag = resolved(self.dag, frame)
         if self.robust:
-            far = outliers(partial(self._fitted_to, dag, frame, weights, seed), len(frame))
+            far = outlier_mask(partial(self._fitted_to, dag, frame, weights, seed), len(frame))
             left_out[np.ones(len(given), bool) if weights is None else np.asarray(sample_weight) > 0] = far
             dag = with_labels(dag, frame)
             frame, weights = frame[~far], None if weights is None else weights[~far]

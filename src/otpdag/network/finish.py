@@ -83,7 +83,7 @@ class FinishedModule(ForwardModule):
             self._move_to(finished)
         super().finish()
         if self.memory.closed and (self.memory.misfit or self._transport_cost() > _WORSE * cost):
-            self.close(stay=True)  # its verdict was on the forward fit
+            self.refine(stay=True)  # its verdict was on the forward fit
 
     def _move_to(self, point: Tensor) -> None:
         for parameter, values in zip(self.free, point.split([each.numel() for each in self.free]), strict=True):

@@ -16,8 +16,8 @@ from otpdag.fit.batches import Batches, even_size
 from otpdag.fit.settings import Settings
 from otpdag.fit.stopping import LEAST_STEPS
 from otpdag.fit.updates import in_strides
-from otpdag.forward.closing import MOST_PARAMETERS
-from otpdag.forward.ground import Ground
+from otpdag.forward.projections import Projections
+from otpdag.forward.refinement import MOST_PARAMETERS
 from otpdag.forward.units import MEASURED_EVERY, Units
 from otpdag.network.custom import Custom
 from otpdag.network.drawn import Cloud, DrawnGraph
@@ -41,7 +41,7 @@ class Verdict:
 
 
 class ForwardModule(NetworkLearner):
-    """There is no backward map. The cost is sliced W₁, and a fit closes on its surface, as a simulator's does."""
+    """There is no backward map. The cost is sliced W₁, and Gauss–Newton steps end the fit, as a simulator's."""
 
     rows: Tensor
     neighbourhoods: Tensor
@@ -52,7 +52,7 @@ class ForwardModule(NetworkLearner):
             [model], Batches(problem, torch.arange(len(rows)), even_size(len(rows), settings.batch_size or 1)), settings
         )
         self.cloud, self.memory, self.n_descending = Cloud(model, rows), Verdict(), self.max_steps
-        self.ground = Ground(self.cloud.of_rows(model, rows).numpy(), self.cloud.mixtures()[0])
+        self.projections = Projections(self.cloud.of_rows(model, rows).numpy(), self.cloud.mixtures()[0])
         self.free = [each for each in model.parameters() if each.requires_grad]
         self.reaches = reaches_of(model, rows)  # at the start, since a noise that shrinks has ever less effect
         self.scale = Units(sum(each.numel() for each in self.free), n_probes=2)
@@ -78,7 +78,7 @@ class ForwardModule(NetworkLearner):
         with in_strides(self.starts), self.scale.scaling_step(self.free):
             descend()
         if self.progress.step + 1 == self.n_descending and self.n_descending >= LEAST_STEPS:
-            self.close()
+            self.refine()
             self.widen()
 
     def has_converged(self) -> bool:
@@ -89,23 +89,19 @@ class ForwardModule(NetworkLearner):
         least = min(self.problem.n_effective**-0.5, _MOST_BLUR)
         widen_noises(self.model, self.rows, below=least, to=least)
 
-    def close(self, stay: bool = False) -> None:
-        """A small hidden class may fall between the knots, so with classes the surface only judges the fit."""
+    def refine(self, stay: bool = False) -> None:
+        """A small hidden class may fall between the knots of the moments, so with classes they only judge the fit."""
         drawn, model = DrawnGraph(self.model, self.rows), self.model
         if 0 < len(drawn.start) <= MOST_PARAMETERS:
-            closing = drawn.close(
-                self.batches.seed,
-                stay := stay or any(model.variables[each].size for each in model.graph.hidden),
-                self.reaches,
-            )
+            stay = stay or any(model.variables[name].size for name in model.graph.hidden)
+            estimate = drawn.refined(self.batches.seed, stay, self.reaches)
             if not stay:
-                drawn.move_to(closing.point)
                 model.load_state_dict(drawn.network.state_dict())
-            cost = closing.surface.least_cost(drawn.ground.quantiles(drawn.data), drawn.box)
-            cost *= min(
-                1.0, self.problem.n_effective / len(self.rows)
-            )  # rows that were repeated are fewer than they look
-            self.memory.closed, self.memory.misfit = True, bool(cost > _PLAIN_MISFIT * np.quantile(closing.usual, 0.95))
+            cost = estimate.cost * min(1.0, self.problem.n_effective / len(self.rows))  # repeated rows count once
+            self.memory.closed, self.memory.misfit = (
+                True,
+                bool(cost > _PLAIN_MISFIT * np.quantile(estimate.usual, 0.95)),
+            )
 
     def has_settled(self) -> bool | None:
         return self.progress.notes.get("stationary", self.memory.closed or None)
@@ -132,7 +128,7 @@ class ForwardModule(NetworkLearner):
             chosen = near * (torch.rand_like(near) < 3 / near.sum(1, True))
             slices = torch.cat([near.new_ones(width).diag(), F.normalize(chosen * torch.randn_like(near))])
         data, draws = (
-            self.ground.squashed(each)
+            self.projections.standardised(each)
             for each in (self.cloud.of_rows(self.model, rows), self.cloud.points(values, columns))
         )
         return transport_to_draws(slices @ data.float().T, slices @ draws.float().T, log_probs), draws

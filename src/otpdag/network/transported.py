@@ -1,4 +1,6 @@
-"""What a graph's draws say of its fit: a test against rows, and standard errors that need no likelihood."""
+"""What a graph's draws say of its fit: its outliers, a test against rows, and standard errors that need no likelihood."""
+
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -7,14 +9,28 @@ from torch import Tensor
 
 from otpdag.errors import InputError
 from otpdag.fit.information import Uncertainty, delta_errors
-from otpdag.forward.closing import MOST_PARAMETERS
+from otpdag.forward import outliers
 from otpdag.forward.goodness import Check, check_fit
+from otpdag.forward.refinement import MOST_PARAMETERS
 from otpdag.network.drawn import DrawnGraph
 from otpdag.network.model import Network
 from otpdag.network.problem import repeated
 from otpdag.network.readings import readings
 
-_N_RESAMPLES, _MOST_REFITTED = 400, 100
+_MOST_REFITTED = 100  # parameters; with more, a check does not allow for their fit
+
+
+def outlier_mask(fit: Callable[[np.ndarray], tuple[Network, Tensor]], n_rows: int) -> np.ndarray:
+    """By partial transport. From the rows to keep, `fit` gives a model and all the rows in its units."""
+
+    def residuals_after(kept: np.ndarray) -> np.ndarray:
+        network, rows = fit(kept)
+        drawn, has_inputs = DrawnGraph(network, rows), bool(network.graph.inputs)
+        numbers = [not network.variables[name].size for name in drawn.columns]  # a label is never far
+        sets = np.concatenate([*drawn.comparison.replicates(drawn.start, outliers.sets_needed(has_inputs), 0)])
+        return outliers.residuals(drawn.data * numbers, sets * numbers, has_inputs)
+
+    return outliers.outliers(residuals_after, n_rows)
 
 
 def check_graph(network: Network, rows: Tensor, n_sets: int, fitted_rows: float | None) -> Check:
@@ -23,25 +39,22 @@ def check_graph(network: Network, rows: Tensor, n_sets: int, fitted_rows: float 
     if counts.sum() < 10:
         raise InputError("check needs ten rows or more, where a row of weight w counts as w.")
     drawn = DrawnGraph(network, rows.repeat_interleave(counts, 0), every_pair=True)
-    surface = drawn.close(0, stay=True).surface if 0 < len(drawn.start) <= _MOST_REFITTED else None
-    return check_fit(drawn, drawn.ground, drawn.data, drawn.start, surface, n_sets, 0, drawn.owners, fitted_rows)
+    comparison, new_share = drawn.comparison, fitted_rows and len(drawn.data) / fitted_rows
+    fit = drawn.refined(0, stay=True).linearisation if 0 < len(drawn.start) <= _MOST_REFITTED else None
+    moments = fit.moments if fit else comparison.moments(drawn.draw(drawn.start, len(drawn.data), 0)[None])
+    return check_fit(moments, comparison.replicates(drawn.start, n_sets, 0), n_sets, fit, drawn.box, new_share)
 
 
 def transport_errors(network: Network, rows: Tensor) -> pd.DataFrame:
-    """Of the estimate by forward transport, from bootstrap samples refitted on its surface."""
+    """Of the estimate by forward transport, from its sandwich covariance."""
     n_rows = float(rows[:, -1].sum())
     drawn = DrawnGraph(network, repeated(rows, n_rows))
     if not 0 < len(drawn.start) <= MOST_PARAMETERS:
         raise InputError(f"Errors by transport take 1 to {MOST_PARAMETERS} parameters, not {len(drawn.start):,}.")
-    surface, size, rng = drawn.close(0, stay=True).surface, len(drawn.data), np.random.default_rng(0)
-    drawn.move_to(drawn.start)
-    shifts = surface.resampled(drawn.ground, drawn.data, (rng.integers(size, size=size) for _ in range(_N_RESAMPLES)))
-    variances, axes = np.linalg.eigh(surface.covariance / np.outer(surface.widest, surface.widest))
-    unknown = axes[:, variances > 4]
-    unknown = np.where(np.abs(unknown) > 0.1, unknown, 0)  # the rest is the noise of the slopes
-    covariance = np.atleast_2d(np.cov((shifts / surface.widest).T)) * size / n_rows
-    steps, edge = 1e-5 * surface.widest, np.zeros(len(drawn.start), bool)
-    known = Uncertainty(
-        drawn.coordinates, steps, 1 / surface.widest, edge, *map(sparse.csr_array, (covariance, unknown))
-    )
-    return delta_errors(readings(drawn.network), known).assign(df=np.inf)
+    fit = drawn.refined(0, stay=True).linearisation
+    axes, spreads, _ = np.linalg.svd(fit.root / fit.widest[:, None])
+    unknown = np.where(np.abs(axes) > 0.1, axes, 0)[:, spreads > 2]  # the rest is the noise of the slopes
+    covariance = axes * np.where(spreads > 2, 0, spreads**2) @ axes.T * len(drawn.data) / n_rows
+    steps, edge = 1e-5 * fit.widest, np.zeros(len(drawn.start), bool)
+    known = Uncertainty(drawn.coordinates, steps, 1 / fit.widest, edge, *map(sparse.csr_array, (covariance, unknown)))
+    return delta_errors(readings(drawn.network), known).assign(df=len(fit.noise) - 1.0)

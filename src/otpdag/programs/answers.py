@@ -1,17 +1,16 @@
 """What a fitted program says of rows: their likelihood, their hidden values, and draws in their place."""
 
 import math
-from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from pyro import poutine
 from torch import Tensor
 
 from otpdag.forward.goodness import Check, check_fit
-from otpdag.forward.ground import Ground
+from otpdag.forward.projections import Projections
+from otpdag.forward.quantiles import Quantiles
 from otpdag.programs.backward import Draws
 from otpdag.programs.layout import Rows
 from otpdag.programs.model import Program
@@ -64,9 +63,9 @@ def check(program: Program, rows: Rows, n_simulations: int) -> Check:
         return pd.concat([columns(site, values).add_prefix(f"{site.name} ") for site in sites], axis=1)
 
     data = table({site.name: site.value for site in sites})
-    draws = (table(simulate(program, rows)).to_numpy() for _ in range(n_simulations))
-    simulator: Any = SimpleNamespace(draw_many=lambda *_: draws, columns=[*data])
-    return check_fit(simulator, Ground(data.to_numpy()), data.to_numpy(), np.zeros(0), None, n_simulations, 0, [*data])
+    replicates = (table(simulate(program, rows)).to_numpy()[None] for _ in range(n_simulations + 1))
+    moments = Quantiles(data.to_numpy(), Projections(data.to_numpy()), [*data], next(replicates))
+    return check_fit(moments, replicates, n_simulations)
 
 
 def _bounds(sites: list[Site], rows: Rows) -> Tensor:

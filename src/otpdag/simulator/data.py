@@ -14,11 +14,22 @@ def checked_rows(X: Any) -> np.ndarray:
     rows = rows[:, None] if rows.ndim == 1 else rows
     if rows.ndim != 2 or not rows.size:
         raise InputError(f"X must have shape (rows, columns), neither 0; not {rows.shape}.")
-    if not np.isfinite(rows).all():
-        row, column = np.argwhere(~np.isfinite(rows))[0]
+    for row, column in np.argwhere(np.isinf(rows)):
         name = X.columns[column] if isinstance(X, pd.DataFrame) else int(column)
-        raise InputError(f"Column {name!r} holds {rows[row, column]} at position {row}. A simulator needs whole rows.")
+        raise InputError(f"Column {name!r} holds {rows[row, column]} at position {row}. A missing value is NaN.")
+    if np.isnan(rows).all():
+        raise InputError("Every value of X is missing.")
     return rows
+
+
+def check_pairing(X: Any, inputs: Any) -> None:
+    """Rows are paired by position, which is in doubt if pandas would pair them otherwise."""
+    if isinstance(X, pd.DataFrame | pd.Series) and isinstance(inputs, pd.DataFrame | pd.Series):
+        if not X.index.equals(inputs.index) and set(X.index) == set(inputs.index):
+            raise InputError(
+                "X and inputs have the same index in different orders. To pair them by index, pass "
+                "inputs.loc[X.index]; to pair them by position, pass inputs.set_axis(X.index)."
+            )
 
 
 def checked_inputs(inputs: Any, n_rows: int | None = None, like: Any = None) -> Any:

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Mapping
 from copy import copy, deepcopy
-from dataclasses import KW_ONLY, asdict, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,25 +26,29 @@ from otpdag.fit.learner import Learner
 from otpdag.fit.method import Recipe
 from otpdag.fit.settings import describe
 from otpdag.forward.goodness import Check, check_fit
-from otpdag.forward.ground import Ground
-from otpdag.forward.surface import Surface, within
-from otpdag.simulator.cells import SETTINGS, Cells
-from otpdag.simulator.data import checked_inputs, checked_rows, restored_inputs, restored_names, stored_inputs
+from otpdag.forward.refinement import MOST_PARAMETERS, refine
+from otpdag.simulator.data import (
+    check_pairing,
+    checked_inputs,
+    checked_rows,
+    restored_inputs,
+    restored_names,
+    stored_inputs,
+)
 from otpdag.simulator.kinds import FunctionSimulator, ModuleSimulator, UsersSimulator
 from otpdag.simulator.problem import SimulatorProblem
 from otpdag.simulator.recipes import GRADIENT, SEARCH
-from otpdag.simulator.residuals import check_cells
 from otpdag.simulator.settings import LEAST_ROWS, dependence, setting_of, window_length
-
-_AT_BOUND = 1e-3  # of the range
+from otpdag.simulator.stored import resampled_points
 
 
 @documented
 @dataclass(eq=False, repr=False)
 class SimulatorModel(Estimator):
-    """Finds the parameters whose draws are cheapest to transport onto the data.
+    """Finds the parameters whose draws are cheapest to transport onto the data, by the simulated method of moments.
 
     The data are independent rows, of which there may be only one; or a design, with `inputs`; or one long `series`.
+    NaN is a missing value.
 
     simulator: function(parameters, n, rng) -> (n, d), searched within `bounds`; or an
         `nn.Module` whose forward(n) gives differentiable draws, fitted from its present parameters. For a design,
@@ -52,8 +56,8 @@ class SimulatorModel(Estimator):
     bounds: for a function, {name: (low, high)}.
     method: "otp".
     series: whether the rows are the steps of one stationary series, of which the simulator gives n.
-    robust: whether to leave out the rows that the model cannot supply, and mark them in `outliers_`. By default, only
-        those go that lie beyond its reach, and only if they would move an estimate out of its interval.
+    robust: whether to leave out the rows that the model cannot supply, and mark them in `outliers_`. By default, every
+        row stays, and a far one that the model cannot explain has little influence.
     max_calls: the most calls of the simulator that `fit` may make.
     journal: a folder that keeps slow calls, so that a killed fit with the same `random_state` does not make them again.
         Empty it when the simulator changes.
@@ -67,7 +71,7 @@ class SimulatorModel(Estimator):
     bounds: Any = None
     _: KW_ONLY
     series: bool = False
-    robust: bool | None = None
+    robust: bool | None = False
     max_calls: int | None = None
     journal: Any = None
     n_jobs: int | None = None
@@ -92,11 +96,11 @@ class SimulatorModel(Estimator):
             notes.append(
                 f"{calls.n_lost:,} of {calls.n_drawn:,} simulated rows were NaN or infinite, and were left out."
             )
-        if self.robust is None and (left_out := np.flatnonzero(self.outliers_)).size:
+        if far := self._account.get("discounted"):
             notes.append(
-                f"Left out {len(left_out)} of {len(self._rows)} rows, which lie beyond the model's reach and would "
-                f"move its estimates: those at {left_out[:10].tolist()}{', ...' * (len(left_out) > 10)}. "
-                "See outliers_; robust=False keeps them."
+                f"{len(far)} of {len(self._data.rows)} rows lie far from the rest and the model cannot explain them, so "
+                f"they had little influence: those at {far[:10]}{', ...' * (len(far) > 10)}. check() tests all rows, "
+                "and robust=True leaves outliers out."
             )
         for message in notes:
             warnings.warn(message, stacklevel=3)
@@ -108,10 +112,9 @@ class SimulatorModel(Estimator):
     ) -> pd.DataFrame:
         """ "low" and "high" by name, about the estimate and not any other of `optima_`.
 
-        For many independent rows, they are percentiles: each of 1,000 resamples of the kept rows is fitted on the
-        simulator's local surface, without a call. A fit that has none (another divergence, or over 200 parameters) is
-        repeated in full, 100 times. `progress` shows a bar; by default, in a terminal or a notebook.
-        For other data, they come from the model's own runs, which the fit has made.
+        They come from the sandwich covariance of the estimate, which the fit has measured. A fit that has none (another
+        divergence, or over 200 parameters) is repeated in full on `n_resamples` bootstrap samples, by default 100.
+        `progress` shows a bar for those; by default, in a terminal or a notebook.
         """
         check_is_fitted(self)
         check_level(level)
@@ -121,40 +124,44 @@ class SimulatorModel(Estimator):
             limits = np.array(
                 [self._calls.values(each) for each in (self._point + [[-1], [1]] * reach).clip(*self._calls.box)]
             )
-        elif self._surface is None and (self.max_calls or self._setting != "rows"):
-            raise InputError(
-                "The fit ended before its closing steps, and has no intervals. Raise max_calls or max_steps."
-            )
+        elif not self._surface and (self.max_calls or self._data.setting != "rows"):
+            raise InputError("The fit ended before its refinement, and has no intervals. Raise max_calls or max_steps.")
         else:
             limits = np.quantile(self._resampled(n_resamples, progress), [(1 - level) / 2, (1 + level) / 2], axis=0)
         bounds = {"low": np.minimum(limits[0], self.parameters_), "high": np.maximum(limits[1], self.parameters_)}
         return pd.DataFrame(bounds)
 
     def check(self, n_simulations: int = 199, *, inputs: Any = None, X: Any = None) -> Check:
-        """A test of the model against the kept rows: its `p_value`, `statistic`, `worst` columns and `plot(path)`.
+        """A test of the model against all rows: its `p_value`, `statistic`, `worst` columns and `plot(path)`.
 
-        A design's `inputs` are by default those of the fit. With other inputs, pass the rows `X` seen under them.
+        By default they are the rows of the fit, outliers included. `X` are other rows, with their `inputs` for a design.
         """
         check_whole("n_simulations", n_simulations, least=19)
-        calls, fitted = self._runnable(inputs), X is None
-        if not fitted and calls.inputs is None:
-            raise InputError(
-                "X is for a design's rows under other inputs. Without inputs, check tests the fitted rows."
-            )
-        rows, kept = (self._rows, ~self.outliers_) if fitted else (self._matched(X), np.ones(len(X), bool))
-        design = None if calls.inputs is None else pd.DataFrame(calls.inputs)
-        if design is not None and (
-            len(design) != len(rows) or (fitted and (design.values != np.c_[self._calls.inputs]).any())
+        calls, rows = self._runnable(inputs), self._data.rows if X is None else self._matched(X)
+        check_pairing(X, inputs)
+        if calls.inputs is not None and (
+            len(calls.inputs) != len(rows) or (X is None and (np.c_[calls.inputs] != np.c_[self._calls.inputs]).any())
         ):
             raise InputError(
                 "These are not the inputs of the fit. Pass the rows seen under them, as check(inputs=, X=)."
             )
-        if self._setting in SETTINGS:
-            root = np.array(self._account.get("root") or 0.01 * np.eye(len(self._point)))
-            cells, design = Cells(calls, rows, self._setting, kept), None if design is None else design[kept]
-            return check_cells(cells, self._point, root, design, n_simulations, self._seed, fitted)
-        ground, surface = Ground(rows[kept], window=self._window), self._surface
-        return check_fit(calls, ground, rows[kept], self._point, surface, n_simulations, self._seed, calls.columns)
+        data, point = replace(self._data, simulator=calls, rows=rows), self._point
+        comparison, widest = data.comparison(), 0.15 * np.abs(point).clip(1)
+        errors = np.mean(self._account.get("errors") or [widest / 20], 0) + 1e-6 * np.abs(point)
+        estimate = (
+            None if len(point) > MOST_PARAMETERS else refine(comparison, point, errors, widest, data.seed, stay=True)
+        )
+        fit = estimate and estimate.linearisation
+        first = calls.draw(point, comparison.n_copies * len(rows), 0)[None]
+        moments = fit.moments if fit else comparison.moments(first)
+        replicates = (
+            moments.with_noise(sets, seed)
+            for seed, sets in enumerate(comparison.replicates(point, n_simulations, data.seed))
+        )
+        fitted = X is None or np.array_equal(rows, self._data.rows[~self.outliers_], equal_nan=True)
+        return check_fit(
+            moments, replicates, n_simulations, fit, calls.box, None if fitted else len(rows) / len(self._data.rows)
+        )
 
     def sample(self, n_samples: int = 1, random_state: Any = None, *, inputs: Any = None) -> Any:
         """Draws at the estimate: a frame if the data were one, and otherwise an array.
@@ -165,15 +172,11 @@ class SimulatorModel(Estimator):
         calls, seed = self._runnable(inputs), draw_seed(self.random_state if random_state is None else random_state)
         draws = calls.draw(self._point, n_samples * calls.n_blocks, seed)
         draws = draws.reshape(calls.n_blocks, n_samples, -1).swapaxes(0, 1).reshape(draws.shape)
-        return pd.DataFrame(draws, columns=pd.Index(calls.columns)) if self._named else draws
+        return pd.DataFrame(draws, columns=pd.Index(calls.columns)) if self._data.named else draws
 
     @property
-    def _setting(self) -> str:
-        return self._account.get("setting", "rows")
-
-    @property
-    def _window(self) -> int:
-        return self._account.get("window", 1)
+    def _calls(self) -> UsersSimulator:
+        return self._data.simulator
 
     def _runnable(self, inputs: Any = None) -> UsersSimulator:
         check_is_fitted(self)
@@ -189,27 +192,26 @@ class SimulatorModel(Estimator):
         return calls
 
     def _matched(self, X: Any) -> np.ndarray:
-        rows = checked_rows(matched_by_name(X, [*map(str, self._calls.columns)] if self._named else None))
-        if rows.shape[1] != self._rows.shape[1]:
-            raise InputError(f"X has {rows.shape[1]} columns, but the model has {self._rows.shape[1]}.")
+        rows = checked_rows(matched_by_name(X, [*map(str, self._calls.columns)] if self._data.named else None))
+        if rows.shape[1] != self._data.rows.shape[1]:
+            raise InputError(f"X has {rows.shape[1]} columns, but the model has {self._data.rows.shape[1]}.")
         return rows
 
     def _resampled(self, n_resamples: int | None, progress: bool | None) -> list[np.ndarray]:
-        rows, surface, calls = self._rows[~self.outliers_], self._surface, self._calls
-        n_resamples = (100 if surface is None else 1000) if n_resamples is None else n_resamples
+        rows, calls = self._data.rows[~self.outliers_], self._calls
+        n_resamples = (1000 if self._surface else 100) if n_resamples is None else n_resamples
         check_whole("n_resamples", n_resamples, least=2)
         rng, hidden = (
-            np.random.default_rng([self._seed, 4]),
+            np.random.default_rng([self._data.seed, 4]),
             None if progress is None and not self.verbose else progress is False,
         )
         resamples = (
             rng.integers(len(rows), size=len(rows))
             for _ in trange(n_resamples, desc="Bootstrap", disable=hidden, leave=False)
         )
-        if surface is None:
-            return [self._refitted(rows[each], rng) for each in resamples]
-        shifts = surface.resampled(Ground(rows), rows, resamples)
-        return [calls.values(within(calls.box, self._point + each, surface.curvature)) for each in shifts]
+        if self._surface:
+            return [*map(calls.values, resampled_points(self._surface, rows, resamples, self._point, calls.box))]
+        return [self._refitted(rows[resample], rng) for resample in resamples]
 
     def _refitted(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         self._runnable()
@@ -221,10 +223,11 @@ class SimulatorModel(Estimator):
     def _warn_of_doubts(self) -> bool:
         """Returns whether the data pin down at least one parameter."""
         names, loose = self.parameters_.index, np.array(self._account.get("loose") or [False] * len(self._point))
-        if (loose := loose if self._surface is None else self._surface.loose).any():
+        if loose.any():
             message = f"The data do not pin down {', '.join(map(str, names[loose]))}: other values fit about as well."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
-        if (pressed := (np.abs(self._point - self._calls.box) < _AT_BOUND).any(0) & ~loose).any():
+        near = np.minimum(1e-3, 0.1 * np.max(self._account.get("errors") or [[1]], 0))
+        if (pressed := (np.abs(self._point - self._calls.box) <= near).any(0) & ~loose).any():
             values = ", ".join(f"{name}={value:.6g}" for name, value in self.parameters_[pressed].items())
             message = f"These parameters ended on a bound: {values}. Widen it, or doubt their intervals."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
@@ -233,7 +236,7 @@ class SimulatorModel(Estimator):
                 f"Distant values fit equally well, such as {self._calls.where(np.array(self._account['optima'][0]))}."
             )
             warnings.warn(f"{message} See optima_, and narrow the bounds to choose.", ConvergenceWarning, stacklevel=4)
-        if self._setting == "rows" and (correlation := dependence(self._rows[~self.outliers_])):
+        if self._data.setting == "rows" and (correlation := dependence(self._data.filled[~self.outliers_])):
             warnings.warn(
                 f"The rows are autocorrelated ({correlation:.2f}), so intervals that take them as independent are too "
                 "narrow. For one long series, set series=True; if the rows are only sorted, shuffle them.",
@@ -262,23 +265,20 @@ class SimulatorModel(Estimator):
             )
         simulator = self._wrapped(list(X.columns if named else range(rows.shape[1])))
         simulator.inputs = checked_inputs(inputs, len(rows))
+        check_pairing(X, inputs)
         if self.max_calls is not None:
             check_whole("max_calls", self.max_calls)
             simulator.limit = self.max_calls
         if self.journal is not None:  # another design would answer the same calls differently
             simulator.journal = Path(self.journal).expanduser() / joblib.hash((simulator.columns, simulator.inputs))
         held_out = None if validation is None else checked_rows(validation)
-        setting = setting_of(simulator, rows, bool(self.series), "divergence" in self._settings().given)
-        window, robust = (
-            window_length(rows) if setting == "series" else 1,
-            None if self.robust is None else bool(self.robust),
-        )
-        return SimulatorProblem(simulator, rows, named, robust, seed, held_out, setting, window)
+        filled = SimulatorProblem(simulator, rows, named, False, seed).filled
+        setting = setting_of(simulator, filled, bool(self.series), "divergence" in self._settings().given)
+        window = window_length(filled) if setting == "series" else 1
+        return SimulatorProblem(simulator, rows, named, bool(self.robust), seed, held_out, setting, window)
 
     def _adopt(self, module: Any) -> None:
-        found = {name: getattr(module.memory, name) for name in ("optima", "errors", "root", "loose", "blocked")}
-        found["freedom"] = module.memory.freedom if math.isfinite(module.memory.freedom) else None
-        self._take(module.problem, found, module.point, module.surface, ~module.kept.cpu().numpy())
+        self._take(module.problem, module.memory.account, module.point, ~module.kept.cpu().numpy())
 
     def _baseline_arguments(self, problem: SimulatorProblem, *data: Any) -> dict[str, Any]:
         return {"X": data[0], "simulator": self.simulator, "bounds": self.bounds} | (
@@ -287,19 +287,15 @@ class SimulatorModel(Estimator):
 
     def _borrow(self, fitted: Any, problem: SimulatorProblem) -> None:
         values = np.array([attribute(fitted, "parameters_", (), name) for name in problem.simulator.names])
-        self._take(problem, {}, problem.simulator.point(values), None, np.zeros(len(problem.rows), bool))
+        self._take(problem, {}, problem.simulator.point(values), np.zeros(len(problem.rows), bool))
 
-    def _take(self, problem: SimulatorProblem, found: dict[str, Any], *estimate: Any) -> None:
-        self._calls, self._rows, self._named, self._seed = problem.simulator, problem.rows, problem.named, problem.seed
-        self._account: dict[str, Any] = found | {
-            "setting": problem.setting,
-            "window": problem.window,
-            "n_calls": self._calls.n_calls,
-        }
-        self._keep(*estimate)
+    def _take(self, problem: SimulatorProblem, account: dict[str, Any], *estimate: Any) -> None:
+        about = {"setting": problem.setting, "window": problem.window, "n_calls": problem.simulator.n_calls}
+        self._surface: dict[str, np.ndarray] = {}
+        self._keep(problem, account | about, *estimate)
 
-    def _keep(self, point: np.ndarray, surface: Surface | None, outliers: np.ndarray) -> None:
-        self._point, self._surface, self.outliers_ = point, surface, outliers
+    def _keep(self, data: SimulatorProblem, account: dict[str, Any], point: np.ndarray, outliers: np.ndarray) -> None:
+        self._data, self._account, self._point, self.outliers_ = data, account, point, outliers
         self.parameters_ = pd.Series(self._calls.values(point), self._calls.names, name="estimate")
         optima = [point, *map(np.array, self._account.get("optima", ()))]
         self.optima_ = pd.DataFrame(map(self._calls.values, optima), columns=self._calls.names)
@@ -310,10 +306,15 @@ class SimulatorModel(Estimator):
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """The rows are stored too, since `intervals` and `check` need them."""
-        arrays = {"rows": self._rows, "point": self._point, "outliers": self.outliers_}
-        arrays |= {f"surface.{name}": each for name, each in (asdict(self._surface) if self._surface else {}).items()}
+        arrays = {"rows": self._data.rows, "point": self._point, "outliers": self.outliers_}
+        arrays |= {f"surface.{name}": each for name, each in self._surface.items()}
         state = to_arrays(self.module_.state_dict()) if hasattr(self, "module_") else getattr(self, "_state", {})
-        fit = {"names": self._calls.names, "columns": self._calls.columns, "named": self._named, "seed": self._seed}
+        fit = {
+            "names": self._calls.names,
+            "columns": self._calls.columns,
+            "named": self._data.named,
+            "seed": self._data.seed,
+        }
         fit |= {"account": self._account, "inputs": stored_inputs(self._calls.inputs)}
         code = type(self.simulator) if isinstance(self.simulator, nn.Module) else self.simulator
         bounds = self.bounds and {name: list(map(float, pair)) for name, pair in self.bounds.items()}
@@ -332,11 +333,12 @@ class SimulatorModel(Estimator):
         if isinstance(simulator, nn.Module):
             estimator.simulator.load_state_dict(to_tensors(state))
         absent = simulator is None and params["bounds"] is None
-        estimator._calls = (
-            UsersSimulator(fit["names"], fit["columns"]) if absent else estimator._wrapped(fit["columns"])
-        )
-        estimator._rows, estimator._named, estimator._seed = arrays["rows"], fit["named"], fit["seed"]
-        estimator._state, estimator._account = state, fit.get("account", {})
-        estimator._calls.inputs = restored_inputs(fit.get("inputs"))
-        estimator._keep(arrays["point"], Surface(**surface) if surface else None, arrays["outliers"])
+        calls = UsersSimulator(fit["names"], fit["columns"]) if absent else estimator._wrapped(fit["columns"])
+        calls.inputs, account = restored_inputs(fit.get("inputs")), fit.get("account", {})
+        if surface:  # formats 2 and 3
+            account["loose"] = (np.sqrt(surface["covariance"].diagonal()) > surface["widest"]).tolist()
+        about = {name: account[name] for name in ("setting", "window") if name in account}
+        data = SimulatorProblem(calls, arrays["rows"], fit["named"], bool(estimator.robust), fit["seed"], **about)
+        estimator._state, estimator._surface = state, surface
+        estimator._keep(data, account, arrays["point"], arrays["outliers"])
         return estimator

@@ -52,6 +52,13 @@ class FunctionSimulator(UsersSimulator):
         self.function, self.box = function, np.outer([0.0, 1], np.ones(len(bounds)))
         self.start = self.box.mean(0)
         self.limits = np.array([_limits(name, pair) for name, pair in bounds.items()]).T
+        self.reaches_zero = (self.limits == 0).any(0)
+
+    def towards_zero(self, places: np.ndarray) -> np.ndarray:
+        """Points, on a scale that is logarithmic beside a bound of 0: eight decades in one half, and two in the other."""
+        zero = self.limits[1] == 0
+        distances = 10 ** np.interp(np.abs(places - zero), [0, 0.5, 1], [-10, -2, 0])
+        return np.where(self.reaches_zero, np.abs(zero - distances), places)
 
     def values(self, point: np.ndarray) -> np.ndarray:
         low, high = self.limits

@@ -1,8 +1,9 @@
-"""LightningModules that minimise the cost of moving a simulator's draws onto the data (Eq. 1)."""
+"""What every fit of a simulator shares: the cost of moving its draws onto the data (Eq. 1), and the last stage."""
 
 import math
+from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,53 +18,25 @@ from otpdag.fit.batches import Batches
 from otpdag.fit.learner import Learner
 from otpdag.fit.settings import Settings
 from otpdag.forward import outliers
-from otpdag.forward.closing import Closing, close_fit, pairs_needed
-from otpdag.forward.ground import Ground
-from otpdag.forward.surface import Surface
+from otpdag.forward.intervals import errors_to_each_side
+from otpdag.forward.projections import Projections
+from otpdag.forward.refinement import MOST_PARAMETERS, Estimate, refine
 from otpdag.ot.line import sorted_transport
 from otpdag.simulator.problem import SimulatorProblem
 
 SEARCH_ROWS, BLOCK_ROWS = 512, 256  # that a step compares: by slices, and by a divergence between all pairs
-FLAGGING_ROUNDS = 3
-_FEW = 0.002  # of the rows: so many are flagged by chance
-_DISTANT = 6  # standard errors
-_SERIES_RUNS = 100
-_PATIENCE = 5  # seconds before a progress bar
 
 
 @dataclass
 class Findings:
     """What a fit keeps between steps, as plain data for a checkpoint."""
 
-    # The best closing so far
-    score: float = math.inf
-    point: list[float] | None = None
-    kept: Tensor | None = None
-    surface: dict[str, Tensor] | None = None
-    settled: bool | None = None
-    blocked: bool = False
-    far_off: bool = False
-    margin: float = 0.0  # of the cost, within which another closing fits as well
-    optima: list[list[float]] = field(default_factory=list)  # others that fit as well
-    # Where the rows cannot be resampled: standard errors to each side, and a root of their covariance
-    errors: list[list[float]] | None = None
-    freedom: float = math.inf
-    root: list[list[float]] | None = None
-    loose: list[bool] | None = None
     counts: tuple[int, int, int] = (0, 0, 0)  # of calls, their rows, and those that were not finite
-    # A search: where it began, each generation's costs, its best point, and where the earlier ones ended
-    mean: list[float] = field(default_factory=list)
-    sigma: float = 0.0
-    costs: list[list[float]] = field(default_factory=list)
-    best: list[float] = field(default_factory=list)
-    least: float = math.inf
-    ends: list[list[float]] = field(default_factory=list)
-    leads: list[list[float]] = field(default_factory=list)  # valleys that are still to be looked at
-    closings: list[tuple[list[float], Tensor, int]] = field(default_factory=list)  # point, level and rows kept
-    restarts: int = 0
+    first: list[float] | None = None  # the point at which a search began
+    felt: Any = False  # which parameters have had a gradient
     done: bool = False
-    # A descent: which parameters have had a gradient
-    felt: Any = False
+    settled: bool | None = None
+    account: dict[str, Any] = field(default_factory=dict)  # of the estimate, as a model file keeps it
 
 
 class SimulatorLearner(Learner):
@@ -72,19 +45,18 @@ class SimulatorLearner(Learner):
     calls_users_code = True
     rows: Tensor
     kept: Tensor
+    widest: np.ndarray  # for each parameter, the standard error beyond which it is not identified
 
     def __init__(self, problem: SimulatorProblem, settings: Settings, model: nn.Module, size: int | None) -> None:
         super().__init__([model], Batches(problem, torch.arange(len(problem.rows)), size), settings)
-        self.problem, self.simulator, self.ground = (
-            problem,
-            problem.simulator,
-            Ground(problem.rows, window=problem.window),
-        )
+        self.problem, self.simulator, self.memory = problem, problem.simulator, Findings()
+        self.projections = Projections(problem.filled, window=problem.window)
         divergence = settings.part("divergence")
         self.divergence = deepcopy(divergence) if isinstance(divergence, nn.Module) else divergence
-        self.sliced, self.memory = divergence is sliced_wasserstein, Findings()
+        self.sliced = divergence is sliced_wasserstein
+        self.refines = self.sliced and len(self.simulator.names) <= MOST_PARAMETERS
         self.progress.winner = 0
-        self.register_buffer("rows", torch.tensor(problem.rows), persistent=False)
+        self.register_buffer("rows", torch.tensor(problem.filled), persistent=False)
         self.register_buffer("kept", torch.ones(len(problem.rows), dtype=torch.bool))
 
     @property
@@ -92,42 +64,51 @@ class SimulatorLearner(Learner):
         return parameters_to_vector(self._free()).detach().double().cpu().numpy()
 
     @property
-    def surface(self) -> Surface | None:
-        stored = self.memory.surface
-        return Surface(**{name: each.cpu().numpy() for name, each in stored.items()}) if stored else None
+    def solver(self) -> str:
+        moments = {"curve": "least squares", "runs": "residual moments", "design": "residual moments"}
+        last = f", then Gauss–Newton on {moments.get(self.problem.setting, 'simulated quantiles')}"
+        return self.search_name + last * bool(self.memory.account)
 
     def scores(self, data: np.ndarray) -> dict[str, float]:
-        if self.problem.setting != "rows" or self.simulator.limit < math.inf:
+        if self.problem.setting != "rows" or self.simulator.limit < math.inf or np.isnan(data).any():
             return {}
-        ground, draws = Ground(data), self.simulator.draw(self.point, len(data), 0)
-        seen, drawn = (ground.projected(torch.tensor(each)) for each in (data, draws))
+        projections, draws = Projections(data), self.simulator.draw(self.point, len(data), 0)
+        seen, drawn = (projections.projected(torch.tensor(rows)) for rows in (data, draws))
         return {"cost": float(sorted_transport(seen, drawn, 1).mean())}
 
-    def cost(self, rows: Tensor, draws: Tensor, again: Tensor | None = None) -> Tensor:
-        """Sliced W₁, or the chosen divergence less half its value between two sets of draws, which is its bias."""
+    def cost(self, places: Tensor, *draws: Tensor) -> Tensor:
+        """From the rows at these places to one or two sets of draws.
+
+        It is sliced W₁, or the chosen divergence less half its value between the two sets, which is its bias.
+        """
+        gaps, view = self.problem.gaps, self.projections.projected if self.sliced else self.projections
+        if gaps.missing.any():
+            draws = tuple(gaps.imposed(drawn, gaps.missing[places.cpu()]) for drawn in draws)
+        rows, first, *second = map(view, (self.rows[places], *draws))
         if self.sliced:
-            return sorted_transport(self.ground.projected(rows), self.ground.projected(draws), power=1).mean(-1)
-        cost = measure(Constraint(self.ground(rows), self.ground(draws)), self.divergence)
-        return cost if again is None else cost - self.cost(again, draws) / 2
+            return sorted_transport(rows, first, power=1).mean(-1)
+        costs = [measure(Constraint(points, first), self.divergence) for points in (rows, *second)]
+        return costs[0] - sum(costs[1:]) / 2
 
     @property
     def n_copies(self) -> int:
-        """How many draws `cost` takes for each row."""
+        """How many sets of draws `cost` takes."""
         return 2 if self.divergence in (wasserstein, debiased_sinkhorn, mmd) else 1
 
     def on_train_start(self) -> None:
         super().on_train_start()
         simulator = self.simulator
-        if self.progress.step:
-            simulator.n_calls, simulator.n_drawn, simulator.n_lost = self.memory.counts
         total = None if simulator.limit == math.inf else simulator.limit
-        simulator.bar = tqdm(
-            None, "Simulating", total, False, unit=" calls", initial=simulator.n_calls, delay=_PATIENCE, mininterval=1
-        )
+        simulator.bar = tqdm(None, "Simulating", total, False, unit=" calls", initial=simulator.n_calls, delay=5)
 
     def get_extra_state(self) -> dict[str, Any]:
         self.memory.counts = self.simulator.n_calls, self.simulator.n_drawn, self.simulator.n_lost
         return super().get_extra_state()
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        super().set_extra_state(state)
+        if self.memory.first is None or self.finished:  # an unfinished search makes its calls again
+            self.simulator.n_calls, self.simulator.n_drawn, self.simulator.n_lost = self.memory.counts
 
     def teardown(self, stage: str) -> None:
         super().teardown(stage)
@@ -140,7 +121,7 @@ class SimulatorLearner(Learner):
 
     def doubts(self) -> list[str]:
         simulator = self.simulator
-        if self.memory.blocked:
+        if self.memory.account.get("blocked"):
             return [
                 f"The fit is pressed against a region where the simulator fails: the data ask for values beyond "
                 f"{simulator.where(self.point)}. {simulator.failures[-1] if simulator.failures else ''}"
@@ -149,112 +130,77 @@ class SimulatorLearner(Learner):
             return [f"The fit had not settled within max_calls={simulator.limit:,}. Raise it, or narrow the bounds."]
         return []
 
-    def note_optima(self, best: np.ndarray, rivals: list[np.ndarray], errors: np.ndarray) -> None:
-        found = [best]
-        for each in rivals:
-            found += [each] * all((np.abs(each - other) > _DISTANT * errors).any() for other in found)
-        self.memory.optima = [each.tolist() for each in found[1:]]
+    def refined(
+        self, point: np.ndarray, spread: np.ndarray, kept: Any = True, bounded: bool = False
+    ) -> Estimate | None:
+        comparison = self.problem.comparison(kept)
+        return refine(comparison, point, spread, self.widest, self.problem.seed, bounded=bounded)
 
-    def leave_out(self, crowds: outliers.Crowds = "all", few: float = _FEW) -> bool:
-        """Flag the rows that the present model cannot supply. Returns whether that is worth another fit."""
-        rows, kept = self.problem.rows, self.kept.cpu().numpy()
-        if (draws := self.simulator.try_draw(self.point, outliers.n_draws(len(rows)), self.problem.seed)) is None:
-            return False
-        supplied = ~outliers.unsupplied(rows, draws, Ground(rows[kept]), crowds)
-        if (supplied != kept).mean() <= few and not outliers.gross(rows[kept & ~supplied], draws).any():
-            return False
-        self._keep_rows(torch.from_numpy(supplied))
-        return True
+    def conclude(self, estimates: Sequence[Estimate]) -> None:
+        """End on the best estimate, with far rows discounted or left out. Note its errors and its rivals."""
+        best, *others = sorted(estimates, key=lambda estimate: estimate.deviance)
+        optima = [best.point]
+        for other in (other for other in others if other.deviance[0] < sum(best.deviance)):
+            distant = all((np.abs(other.point - point) > 6 * best.linearisation.errors).any() for point in optima)
+            optima += [other.point] * distant
+        best, far = self._with_bounded_cost(best)
+        if self.problem.robust:
+            best, far = self._without_outliers(best), far[:0]
+        errors, freedom = errors_to_each_side(self.problem.comparison(self.kept.cpu().numpy()), best, self.problem.seed)
+        self.memory.settled, self.memory.account = (
+            best.settled,
+            {
+                "optima": [point.tolist() for point in optima[1:]],
+                "errors": errors.tolist(),
+                "freedom": freedom,
+                "loose": (best.linearisation.errors > self.widest).tolist(),
+                "blocked": best.blocked,
+                "discounted": np.flatnonzero(far).tolist(),
+            },
+        )
+        self._move_to(best.point)
 
-    def close(self, spread: np.ndarray, widest: np.ndarray) -> Closing | None:
-        """Finish on the local surface, if there are the calls for that, and end on the best closing so far."""
-        start, memory = self.point, self.memory
-        closing = self._closed(spread, widest)
-        if closing and self.problem.robust:
-            closing = self._reclosed(closing, "all", spread, widest)
-        if closing and self.problem.robust is None and self.problem.window == 1 and memory.point is None:
-            closing = self._screened(closing, start, spread, widest)
-        if closing:
-            memory.closings.append((closing.point.tolist(), torch.tensor(closing.surface.level), int(self.kept.sum())))
-        if closing and closing.score < memory.score:
-            surface = {name: torch.tensor(each) for name, each in asdict(closing.surface).items()}
-            memory.surface, memory.score, memory.settled = surface, closing.score, closing.settled
-            memory.point, memory.kept, memory.blocked = closing.point.tolist(), self.kept.clone(), closing.blocked
-            memory.margin, memory.far_off = float(closing.usual.std() + 0.1 * closing.cost), closing.far_off
-        if memory.point is not None:
-            self._move_to(np.array(memory.point))
-            self._keep_rows(memory.kept)
-        return closing
+    def residuals_at(self, point: np.ndarray, kept: Any = True) -> np.ndarray:
+        """Of all rows, as partial transport takes them. A curve's noise is that of the rows that were `kept`."""
+        problem, has_inputs = self.problem, self.problem.setting in ("design", "curve")
+        comparison = problem.comparison()
+        sets = list(
+            comparison.replicates(point, outliers.sets_needed(has_inputs) if not comparison.exact else 1, problem.seed)
+        )
+        if not sets:  # no calls are left, and so no row is told from another
+            return np.zeros((9, *problem.rows.shape))
+        if comparison.exact:
+            sets = [
+                problem.comparison(kept).moments(sets[0], bounded=True).with_noise(sets[0], seed) for seed in range(3)
+            ]
+        return outliers.residuals(comparison.rows, np.concatenate(sets), has_inputs)
 
-    def finish(self) -> None:
-        """Note the closings that fit as well as the best. A series gets its errors from fresh runs of the model."""
-        if (surface := self.surface) is None:
-            return
-        ground, rows, memory = deepcopy(self.ground).cpu(), self.problem.rows[self.kept.cpu().numpy()], self.memory
-        target, errors = ground.quantiles(rows), np.sqrt(surface.covariance.diagonal())
-        bar = surface.cost(target, surface.centre) + memory.margin
-        rivals = [
-            np.array(point)
-            for point, level, n_rows in memory.closings
-            if n_rows == len(rows) and surface.between(target, level.cpu().numpy()) < bar
-        ]
-        self.note_optima(self.point, rivals, errors)
-        if self.problem.window > 1:
-            seeds = np.random.default_rng([self.problem.seed, 5]).integers(2**31, size=_SERIES_RUNS)
-            runs = self.simulator.draw_many(np.tile(self.point, (len(seeds), 1)), len(rows), seeds)
-            found = [surface.shifts(ground.quantiles(each) - surface.level) for each in runs if each is not None]
-            if len(found) >= 20:  # their root mean square takes in the closing's own noise
-                errors = np.where(surface.loose, errors, np.sqrt(np.square(found).mean(0)))
-            memory.errors, memory.freedom = [errors.tolist()] * 2, max(20, len(found))
+    def _with_bounded_cost(self, plain: Estimate) -> tuple[Estimate, np.ndarray]:
+        """If the model cannot explain some far rows and they move the estimate, the fit that discounts them."""
+        fit = plain.linearisation
+        if fit.moments.far.any() and (plain.misfit or self.problem.by_residuals):
+            bounded = self.refined(plain.point, fit.errors, bounded=True)
+            if bounded and (np.abs(bounded.point - plain.point) > bounded.linearisation.errors).any():
+                return bounded, bounded.linearisation.moments.far
+        return plain, np.zeros(0)
 
-    def _closed(self, spread: np.ndarray, widest: np.ndarray) -> Closing | None:
-        if not pairs_needed(self.simulator):
-            return None
-        ground, rows = deepcopy(self.ground).cpu(), self.problem.rows[self.kept.cpu().numpy()]
-        given = ground, ground.quantiles(rows), len(rows), self.point, spread, widest, self.problem.seed
-        closing = close_fit(self.simulator, *given)
-        self._move_to(closing.point)
-        return closing
+    def _without_outliers(self, first: Estimate) -> Estimate:
+        fits = {}
 
-    def _screened(self, plain: Closing, start: np.ndarray, spread: np.ndarray, widest: np.ndarray) -> Closing:
-        """Without the rows beyond the model's reach, if they move an estimate out of its interval.
+        def residuals_after(kept: np.ndarray) -> np.ndarray:
+            again = None if kept.all() else self.refined(first.point, first.linearisation.errors, kept)
+            fits[kept.tobytes()] = again or first
+            return self.residuals_at(fits[kept.tobytes()].point, kept)
 
-        Far rows widen a fit until it reaches them, so after a misfit the rounds go back to before the closing, and at
-        first also leave out rows that crowd where the model is thin. If the model explains all other rows, those
-        outside its range stay out, though a heavy tail comes near them.
-        """
-        closing = plain
-        if plain.misfit:
-            self._move_to(start)
-            closing = self._reclosed(closing, "all", spread, widest)
-        explained = plain.misfit and not closing.far_off
-        closing = self._reclosed(closing, "outside" if explained else "none", spread, widest)
-        errors = np.sqrt(closing.surface.covariance.diagonal())
-        if self.kept.all():  # the detour may have led out of a local minimum
-            return min(plain, closing, key=lambda each: each.score)
-        if (np.abs(plain.point - closing.point) <= 2 * errors).all():
-            self._keep_rows(torch.ones_like(self.kept))
-            return plain
-        return closing
-
-    def _reclosed(self, closing: Closing, crowds: outliers.Crowds, spread: np.ndarray, widest: np.ndarray) -> Closing:
-        """Leave rows out and close again, until the same rows are left out."""
-        for _ in range(FLAGGING_ROUNDS):
-            if not self.leave_out(crowds, 0 if closing.misfit else _FEW):
-                break
-            closing = self._closed(spread, widest) or closing
-        return closing
-
-    def _keep_rows(self, kept: Any) -> None:
-        self.kept.copy_(kept)
-        rows = self.problem.rows[self.kept.cpu().numpy()]
-        self.ground.load_state_dict(Ground(rows, window=self.problem.window).state_dict())
+        kept = ~outliers.outliers(residuals_after, len(self.rows))
+        self.kept.copy_(torch.from_numpy(kept))
+        return fits[kept.tobytes()]
 
     def _free(self) -> list[nn.Parameter]:
-        return [each for each in self.model.parameters() if each.requires_grad]
+        return [parameter for parameter in self.model.parameters() if parameter.requires_grad]
 
     @torch.no_grad()
     def _move_to(self, point: np.ndarray) -> None:
         free = self._free()
-        for each, part in zip(free, torch.tensor(point).split([each.numel() for each in free]), strict=True):
-            each.copy_(part.view_as(each))
+        for parameter, part in zip(free, torch.tensor(point).split([each.numel() for each in free]), strict=True):
+            parameter.copy_(part.view_as(parameter))

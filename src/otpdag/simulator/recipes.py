@@ -1,21 +1,20 @@
-"""How `otp` fits a simulator: rows by a search for a function and by gradient for a module, and cells by descents."""
+"""How `otp` searches for a simulator's parameters: by least squares, by CMA-ES, or by gradient."""
 
 from functools import partial
 
 from otpdag.fit.learner import Learner
 from otpdag.fit.method import Recipe
 from otpdag.fit.settings import Settings
-from otpdag.simulator.cells import SETTINGS
-from otpdag.simulator.curves import CurveModule
 from otpdag.simulator.descent import GradientModule
+from otpdag.simulator.evolution import EvolutionModule
+from otpdag.simulator.least_squares import LeastSquaresModule
 from otpdag.simulator.problem import SimulatorProblem
-from otpdag.simulator.search import SearchModule
 
 
 def _by_setting(
-    for_rows: type[SearchModule | GradientModule], problem: SimulatorProblem, settings: Settings
+    for_rows: type[EvolutionModule | GradientModule], problem: SimulatorProblem, settings: Settings
 ) -> Learner:
-    return (CurveModule if problem.setting in SETTINGS else for_rows)(problem, settings)
+    return (LeastSquaresModule if problem.by_residuals else for_rows)(problem, settings)
 
 
 _ADAM = Settings(
@@ -28,5 +27,5 @@ _ADAM = Settings(
     schedule="steady",
 )
 
-SEARCH = {"otp": Recipe(partial(_by_setting, SearchModule), Settings(max_steps=300, divergence="sliced"))}
+SEARCH = {"otp": Recipe(partial(_by_setting, EvolutionModule), Settings(max_steps=300, divergence="sliced"))}
 GRADIENT = {"otp": Recipe(partial(_by_setting, GradientModule), _ADAM, automatic=["batch_size"])}

@@ -1,178 +1,147 @@
-"""A simulator with no gradient, by a search."""
+"""The global search for a simulator with no gradient: local searches from the valleys of a Sobol sample.
+
+This is topographical multi-start (Törn and Viitanen 1992). Every call of an attempt has the same seed, so that the cost
+is a deterministic function. Subclasses give that cost, and the local search.
+"""
 
 import math
-from copy import deepcopy
+from abc import abstractmethod
+from collections.abc import Callable, Generator, Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from cmaes import CMA
 from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 from torch import Tensor, nn
 
-from otpdag.core.seeding import seeded
 from otpdag.fit.settings import Settings
 from otpdag.forward.calls import SimulatorError
-from otpdag.forward.surface import Surface
-from otpdag.simulator.modules import BLOCK_ROWS, FLAGGING_ROUNDS, SEARCH_ROWS, SimulatorLearner
+from otpdag.forward.refinement import Estimate
+from otpdag.simulator.modules import SimulatorLearner
 from otpdag.simulator.problem import SimulatorProblem
-from otpdag.simulator.starts import valleys
 
-_MOST_SEARCHES = 4
-_WIDE = 0.12  # the first spread of a search from afar, as a share of the bounds
-_CLOSING_SHARE = 0.5  # of a limited number of calls
+_MOST_ATTEMPTS, _MOST_REFINED = 3, 4
+
+
+class Start(NamedTuple):
+    """A `place` in the coordinates of a local search, which `scale` turns into a point."""
+
+    cost: float
+    place: np.ndarray
+    scale: Callable[[np.ndarray], np.ndarray] = np.asarray
+
+    @property
+    def point(self) -> np.ndarray:
+        return self.scale(self.place)
+
+    def spread(self, steps: np.ndarray | float) -> np.ndarray:
+        """How far such steps of the place move the point."""
+        return np.abs(self.scale(self.place + steps) - self.scale(self.place - steps)) / 2
 
 
 class SearchModule(SimulatorLearner):
-    """Any function, by CMA-ES from the best of a Sobol sample. A step is a generation; every call has one seed."""
+    """The search is a generator, and a step takes it to its next `yield`.
+
+    A resumed search runs again up to where it was. The simulator's journal spares it the slow calls.
+    """
 
     closed_form = True
+    reserved_share: float  # of a limited number of calls, for the refinement
+    least_rise: float  # of the cost, as a share, that counts as a ridge
 
     def __init__(self, problem: SimulatorProblem, settings: Settings) -> None:
-        size = len(problem.simulator.names)
-        super().__init__(problem, settings, nn.ParameterList([torch.full((size,), 0.5, dtype=torch.float64)]), None)
-        self.population = 8 + 2 * size
+        simulator = problem.simulator
+        super().__init__(problem, settings, nn.ParameterList([torch.tensor(simulator.start)]), None)
+        self.bounded = bool(np.isfinite(simulator.box).all())
+        self.widths = np.ones(len(simulator.start)) if self.bounded else 3 * np.abs(simulator.start).clip(1)
+        self.widest, self.least, self.seed = 0.15 * self.widths, math.inf, problem.seed
+        self.reserve = 0 if simulator.limit == math.inf else int(self.reserved_share * simulator.limit * self.refines)
+        self.estimates: list[Estimate] = []
+
+    @abstractmethod
+    def costs(self, points: np.ndarray) -> np.ndarray:
+        """Infinite where a call fails."""
+
+    @abstractmethod
+    def starts_of(self, attempt: int) -> list[Start]:
+        """The best first."""
+
+    @abstractmethod
+    def descend(self, start: Start, first: bool) -> Generator[None, None, tuple[np.ndarray, np.ndarray]]:
+        """Returns the point from which to refine, and a guess at its standard errors."""
+
+    @abstractmethod
+    def may_have_missed(self, best: Estimate, improved: bool) -> bool:
+        """Whether to make another attempt, given whether the last one `improved` on those before."""
 
     def terms(self, start: int, batch: Tensor) -> dict[str, Tensor]:
-        memory = self.memory
-        if not memory.mean:
-            self._restart(self._best_of_sample(), _WIDE)
-        search = self._search
-        points = np.array([search.ask() for _ in range(self.population)])
-        costs = self._costs(points)
-        search.tell(list(zip(points, costs, strict=True)))
-        memory.costs.append(costs)
-        if min(costs) < math.inf:
-            memory.least, memory.best = min(costs), points[np.argmin(costs)].tolist()
-        spent = self.simulator.calls_left < self.simulator.limit * (_CLOSING_SHARE if self.sliced else 0) + len(points)
-        if (stalled := spent or self._has_stalled()) or not memory.ends:  # a later search must first beat the earlier
-            self._move_to(np.array(memory.best))
-        if stalled:
-            self._conclude(points.std(0))
-        return {"loss": self.rows.new_tensor(memory.least)}
+        self.memory.done = next(self._steps, True) is True
+        return {"loss": self.rows.new_tensor(self.least)}
 
     def has_converged(self) -> bool:
         return self.memory.done
 
     def has_settled(self) -> bool:
-        return bool(super().has_settled())
+        return bool(self.memory.settled)
 
-    def _conclude(self, spread: np.ndarray) -> None:
-        """Search elsewhere too: in a valley beyond a ridge, and afar if the data reject the fit or it is on a bound."""
-        memory, simulator = self.memory, self.simulator
-        memory.restarts += 1
-        affordable = (
-            simulator.calls_left > _CLOSING_SHARE * simulator.limit + 8 * self.population or simulator.limit == math.inf
-        )
-        if self.problem.robust and memory.restarts <= FLAGGING_ROUNDS and self.leave_out() and affordable:
-            self._restart(self.point, 0.05)
-        elif not self.sliced:
-            memory.settled, memory.done = True, True
-        elif (closing := self.close(spread, np.full(len(spread), 0.15))) is None:
-            memory.done = True
-        else:
-            memory.ends.append(closing.point.tolist())
-            affordable = simulator.calls_left >= _CLOSING_SHARE * simulator.limit + 12 * self.population
-            doubtful = closing.misfit or not closing.settled or (np.abs(closing.point - 0.5) > 0.499).any()
-            if affordable and len(memory.ends) < _MOST_SEARCHES and (lead := self._beyond_a_ridge()) is not None:
-                self._restart(lead, 0.04)
-            elif affordable and len(memory.ends) < _MOST_SEARCHES - 1 and doubtful and closing.score <= memory.score:
-                self._restart(self._best_of_sample(), _WIDE)
-            else:
-                memory.done = True
-        if memory.done:
-            self.finish()
+    def valleys(self, n_points: int, most: int) -> list[Start]:
+        """The points of a Sobol sample that cost less than their nearest neighbours, the best first.
 
-    def _beyond_a_ridge(self) -> np.ndarray | None:
-        """The next valley of the first sample from which the cost rises on the way to every end so far."""
-        while self.memory.leads:
-            lead = np.array(self.memory.leads.pop(0))
-            own, *ways = self._costs(
-                np.vstack([lead, *(lead + share * (self.memory.ends - lead) for share in (0.3, 0.55))])
-            )
-            if (np.reshape(ways, (2, -1)).max(0) > 1.1 * own).all():
-                return lead
-        return None
+        Where a bound is 0, the same sample is also taken on a logarithmic scale, to see values of any small size.
+        """
+        if not self.bounded:
+            return [Start(self.costs(first := np.array([self.memory.first]))[0], first[0])]
+        scales, starts = [np.asarray, self.simulator.towards_zero][: 1 + self.simulator.reaches_zero.any()], []
+        places = qmc.Sobol(len(self.widths), seed=self.seed).random_base2((n_points - 1).bit_length())
+        places = places[: int(min(n_points, 1 + self.simulator.calls_left / 4 / len(scales)))]
+        places[0] = self.memory.first if self.seed == self.problem.seed else places[0]
+        for scale in scales:
+            costs = self.costs(scale(places))
+            best = np.argsort(costs, kind="stable")[: min(200, (np.isfinite(costs).sum() + 1) // 2)]
+            neighbours = cdist(places[best], places).argsort(1)[:, 1 : len(self.widths) + 3]
+            lowest = best[(costs[best, None] <= costs[neighbours]).all(1)]
+            starts += [Start(costs[index], places[index], scale) for index in lowest]
+            self.typical = np.median(costs[np.isfinite(costs)]) if len(best) else math.inf
+        return sorted(starts, key=lambda start: start.cost)[:most]
 
     @cached_property
-    def _search(self) -> CMA:
-        """A checkpoint holds the costs, which lead the optimiser back to where it was without a call."""
-        memory, seed = self.memory, self._seed
-        search = CMA(
-            np.array(memory.mean), memory.sigma, self.simulator.box.T, seed=seed, population_size=self.population
-        )
-        for costs in memory.costs:
-            search.tell([(search.ask(), cost) for cost in costs])
-        return search
+    def _steps(self) -> Iterator[None]:
+        self.memory.first = self.memory.first or self.point.tolist()
+        steps = self._search()
+        for _ in range(self.progress.step):
+            next(steps)
+        return steps
 
-    @property
-    def _seed(self) -> int:
-        return (self.problem.seed + len(self.memory.ends)) % 2**32
+    def _search(self) -> Iterator[None]:
+        simulator, before = self.simulator, math.inf
+        for attempt in range(_MOST_ATTEMPTS):
+            self.seed = (self.problem.seed + attempt) % 2**32
+            for rank, start in enumerate(self.starts_of(attempt)):
+                if self.estimates and (simulator.calls_left <= self.reserve or len(self.estimates) >= _MOST_REFINED):
+                    break
+                if not self.estimates or self._is_beyond_a_ridge(start):
+                    point, spread = yield from self.descend(start, rank == 0)
+                    if not self.refines or (estimate := self.refined(point, spread)) is None:
+                        break
+                    self.estimates.append(estimate)
+            if self.estimates:
+                best = min(self.estimates, key=lambda estimate: estimate.deviance)
+                self._move_to(best.point)
+                if simulator.calls_left <= 1.5 * self.reserve or not self.may_have_missed(
+                    best, sum(best.deviance) < before
+                ):
+                    break
+                before = best.deviance[0]
+            elif self.least < math.inf:
+                return
+        if not self.estimates:
+            raise SimulatorError(f"{simulator.failures[0]} So did {len(simulator.failures) - 1} other calls.")
+        self.conclude(self.estimates)
 
-    def _restart(self, point: np.ndarray, sigma: float) -> None:
-        self.memory.mean, self.memory.best, self.memory.sigma, self.memory.costs = (
-            point.tolist(),
-            point.tolist(),
-            sigma,
-            [],
-        )
-        self.__dict__.pop("_search", None)
-
-    def _best_of_sample(self) -> np.ndarray:
-        sobol, n_points = qmc.Sobol(len(self.point), seed=self._seed), 2 ** (3 * self.population).bit_length()
-        memory = self.memory
-        for _ in range(4):
-            points = sobol.random(max(n_points, sobol.num_generated))[: int(min(1e9, 1 + self.simulator.limit / 6))]
-            if memory.ends:
-                distances = cdist(points, memory.ends).min(1)
-                points = points[distances > np.median(distances)]
-            if min(costs := self._costs(points)) < math.inf:
-                memory.least = min(costs) if memory.least == math.inf else memory.least
-                memory.leads = memory.leads if memory.ends else points[valleys(points, np.array(costs), 6)].tolist()
-                return points[np.argmin(costs)]
-        if memory.ends:
-            return self.point
-        failures = self.simulator.failures
-        raise SimulatorError(f"{failures[0]} So did {len(failures) - 1} other calls across the bounds.")
-
-    def _costs(self, points: np.ndarray) -> list[float]:
-        """On a sample of the rows where the closing steps will see them all. A failed call costs infinity."""
-        # A weighted call draws every row. With many rows a wrong minimum is far off, so only then is that worth it.
-        if (surface := self.surface) is not None and (len(self.rows) <= 4 * SEARCH_ROWS or self.memory.far_off):
-            return self._weighted_costs(points, surface)
-        rows, seed = self.rows[self.kept], self._seed
-        order = np.random.default_rng(seed).permutation(len(rows))[: SEARCH_ROWS if self.sliced else None]
-        rows = rows[: 4 * SEARCH_ROWS] if self.problem.window > 1 else rows[torch.from_numpy(order).to(self.device)]
-        answers = list(self.simulator.draw_many(points, self.n_copies * len(rows), [seed] * len(points)))
-        drawn = [rows.new_tensor(each) for each in answers if each is not None]
-        if self.sliced:
-            groups = (torch.stack(drawn[first : first + 16]) for first in range(0, len(drawn), 16))
-            found = [cost for group in groups for cost in self.cost(rows, group).tolist()]
-        else:
-            found = [self._cost_in_blocks(rows, each, seed) for each in drawn]
-        return [math.inf if each is None else found.pop(0) for each in answers]
-
-    def _weighted_costs(self, points: np.ndarray, surface: Surface) -> list[float]:
-        """With the weights of the best closing, which see the tails. W₁ hardly does, and would find the same place."""
-        ground, rows = deepcopy(self.ground).cpu(), self.problem.rows[self.kept.cpu().numpy()]
-        target = ground.quantiles(rows)
-        answers = self.simulator.draw_many(points, len(rows), [self._seed] * len(points))
-        return [
-            math.inf if each is None else surface.between(target, ground.quantiles(each)) ** 0.5 for each in answers
-        ]
-
-    @torch.no_grad()
-    def _cost_in_blocks(self, rows: Tensor, draws: Tensor, seed: int) -> float:
-        parts = (each.split(BLOCK_ROWS) for each in (rows, *draws.chunk(self.n_copies)))
-        with seeded(seed):
-            return sum(len(each[0]) * float(self.cost(*each)) for each in zip(*parts, strict=True)) / len(rows)
-
-    def _has_stalled(self) -> bool:
-        """Whether a generation's median cost has stopped falling. The closing steps need only a rough minimum."""
-        medians = np.median(self.memory.costs, 1)
-        window, gain = (3 + len(self.point) // 2, 0.1) if self.sliced else (10 + len(self.point), 0.003)
-        if len(medians) < 2 * window or medians[-window:].min() == math.inf:
-            return False
-        recent, earlier = medians[-window:].min(), medians[:-window].min()
-        return earlier - recent <= gain * abs(recent) or self._search.should_stop()
+    def _is_beyond_a_ridge(self, start: Start) -> bool:
+        """Whether the cost rises on the way from the start to every estimate so far."""
+        ends = np.array([estimate.point for estimate in self.estimates])
+        ways = self.costs(np.vstack([start.point + share * (ends - start.point) for share in (0.3, 0.55)]))
+        return bool((ways.reshape(2, -1).max(0) > (1 + self.least_rise) * start.cost).all())

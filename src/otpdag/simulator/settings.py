@@ -24,12 +24,7 @@ def setting_of(simulator: UsersSimulator, rows: np.ndarray, series: bool, own_di
     draws, noisy = _probe(simulator, len(rows))
     if not noisy and (usual != "rows" or len(rows) < LEAST_ROWS or (draws == draws[0]).all() or dependence(rows)):
         return "curve"
-    if usual != "rows":
-        return usual
-    # Quantiles do not see an event that a few rows have, and two moments of each column do.
-    events = len(rows) - np.array([np.unique(column, return_counts=True)[1].max() for column in rows.T])
-    rare = (events < min(10, len(rows) / 5)) & (np.ptp(np.vstack([rows, draws]), axis=0) > 0)
-    return "runs" if len(rows) < LEAST_ROWS or (rare.any() and len(simulator.start) <= 2 * rows.shape[1]) else usual
+    return "runs" if usual == "rows" and len(rows) < LEAST_ROWS else usual
 
 
 def _probe(simulator: UsersSimulator, n_rows: int) -> tuple[np.ndarray, bool]:
@@ -41,7 +36,7 @@ def _probe(simulator: UsersSimulator, n_rows: int) -> tuple[np.ndarray, bool]:
         if first is not None and second is not None and not np.array_equal(found := first, second):
             return found, True
     if len(found) and simulator.inputs is None and n_rows < LEAST_ROWS:  # a few coins may agree by chance
-        many = simulator.try_draw(points[0], 50, 2)
+        (many,) = simulator.draw_many(points[:1], 50, [2])
         return found, many is not None and bool((many != many[0]).any())
     return found, not len(found)
 
