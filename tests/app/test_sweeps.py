@@ -62,7 +62,7 @@ def test_finished_runs_are_skipped_until_the_config_or_the_data_changes(otpdag_c
     otpdag_cli(command)
     otpdag_cli(command, "method.eta=1.0")  # the default, spelled out
     assert "Already run" in capsys.readouterr().out and len(records()) == 1
-    assert torch.load(next(Path().rglob("*.ckpt")), weights_only=True)["format_version"] == 3
+    assert torch.load(next(Path().rglob("*.ckpt")), weights_only=True)["format_version"] == 4
     otpdag_cli(command, "method.eta=2")
     Path("a.csv").write_text("n\n1\n6\n")
     otpdag_cli(command)

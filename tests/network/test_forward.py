@@ -122,7 +122,7 @@ def test_far_rows_do_not_move_a_robust_mixture(spread):
     net, plain = otpdag.load("model"), BayesianNetwork(mixture(), random_state=0).fit(clean)
     assert np.flatnonzero(net.outliers_).tolist() == list(range(450, 500))
     np.testing.assert_allclose(*(np.sort(each.parameters_["x"]["mean"]) for each in (net, plain)), atol=0.01)
-    assert net.check(frame).p_value > 0.01
+    assert net.check(frame).p_value <= 0.01 < net.check(frame[~net.outliers_]).p_value
 
 
 def test_a_far_group_that_has_its_own_class_is_kept():
@@ -170,3 +170,26 @@ def test_a_finish_that_does_worse_is_dropped():
     module._move_to(before + 5)
     module.finish()
     assert torch.equal(torch.nn.utils.parameters_to_vector(module.free), before)
+
+
+def steep_line(slope, n_rows):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": (x := rng.normal(size=n_rows)), "y": rng.normal(slope * x)})
+    return DAG().input("x").observed("y", Normal(), ["x"]), frame
+
+
+def test_errors_by_transport_are_conditional_on_the_inputs():
+    dag, frame = steep_line(100, 1000)
+    forward, exact = (
+        BayesianNetwork(dag, method=name, random_state=0).fit(frame).summary() for name in ("otp_forward", "otp")
+    )
+    assert (forward["se"] / exact["se"]).between(0.8, 2).all()
+    assert ((forward["estimate"] - exact["estimate"]).abs() < 2.5 * forward["se"]).all()
+
+
+def test_outliers_are_judged_by_their_residuals_given_the_inputs():
+    dag, frame = steep_line(20, 500)
+    frame.loc[:19, "y"] -= 40 * np.sign(frame["x"][:20])  # still inside the column's range
+    net = BayesianNetwork(dag, robust=True, random_state=0).fit(frame)
+    assert np.flatnonzero(net.outliers_).tolist() == list(range(20))
+    assert net.parameters_["y"]["sd"].item() == pytest.approx(1, abs=0.1)

@@ -8,8 +8,7 @@ from torch import nn
 
 from otpdag import DAG, BayesianNetwork, Categorical, MultivariateNormal, Normal, Poisson, SimulatorModel, load
 from otpdag.fit.loop import train
-from otpdag.forward.ground import Ground
-from otpdag.forward.outliers import unsupplied
+from otpdag.forward.outliers import residuals, unmatched
 from otpdag.io.simulators import BENCHMARKS
 
 BOUNDS = {"mean": (-5, 5), "sd": (0.1, 9)}
@@ -262,20 +261,17 @@ def test_a_simulator_runs_under_ordinary_arithmetic():
 
 
 @pytest.mark.parametrize("width", [1, 6])
-def test_many_rows_are_screened_in_blocks_with_the_reach_of_all_draws(width):
+def test_partial_transport_leaves_far_rows_in_place_and_no_others(width):
     rng = np.random.default_rng(0)
-    rows, draws = rng.beta(2, 2, (10_000, width)), rng.beta(2, 2, (20_000, width))
-    rows[:300] = rng.uniform(1.7, 1.9, (300, width))  # far, but not gross
-    flagged = unsupplied(rows, draws, Ground(rows[300:]), "none")
-    assert flagged[:300].all() and flagged[300:].sum() <= 5
+    rows, *sets = rng.beta(2, 2, (9, 3000, width))
+    rows[:90] = rng.uniform(1.7, 1.9, (90, width))
+    left = unmatched(residuals(rows, np.array(sets), has_inputs=False))
+    assert left[:90].all() and left[90:].sum() <= 2
 
 
-def test_a_crowd_too_small_to_show_in_a_block_is_found_in_a_heavy_tail():
-    rng = np.random.default_rng(0)
-    rows, draws = rng.lognormal(size=(12_000, 1)), rng.lognormal(size=(24_000, 1))
-    rows[:30] = draws.max() * rng.uniform(1.05, 1.06, (30, 1))
-    flagged = unsupplied(rows, draws, Ground(rows), "outside")
-    assert flagged[:30].all() and flagged[30:].sum() <= 2
+def test_partial_transport_leaves_a_heavy_tail_alone():
+    rows, *sets = np.random.default_rng(0).lognormal(size=(9, 3000, 1))
+    assert unmatched(residuals(rows, np.array(sets), has_inputs=False)).sum() <= 2
 
 
 @pytest.mark.parametrize(("n_rows", "seed"), [(200, 12), (200, 23), (2000, 0)])
@@ -288,7 +284,7 @@ def test_a_hard_edge_is_not_cut_off_as_outliers(n_rows, seed):
     assert not fit.outliers_.any() and np.allclose(fit.parameters_, [rows.min(), np.ptp(rows)], atol=0.06)
 
 
-def test_a_closing_passes_a_point_where_a_direction_has_no_effect():
+def test_the_refinement_passes_a_point_where_a_direction_has_no_effect():
     def mostly_zeros(parameters, n, rng):
         return rng.poisson(parameters["rate"], n) * (rng.random(n) < parameters["share"])
 

@@ -19,7 +19,8 @@ from scipy.signal import lfilter
 from sklearn.exceptions import ConvergenceWarning
 
 from otpdag import SimulatorModel, load
-from otpdag.simulator.search import SearchModule
+from otpdag.simulator.evolution import EvolutionModule
+from otpdag.simulator.search import Start
 from otpdag.simulator.settings import window_length
 from scripts.bench.public_simulators import RARE, SETTINGS
 
@@ -85,10 +86,10 @@ def line(given, inputs, rng):
     return rng.normal(given["mean"] * inputs[:, 0], given["sd"])
 
 
-def test_a_design_rejects_a_wrong_shape_and_leaves_out_far_rows():
+def test_a_design_rejects_a_wrong_shape_and_discounts_far_rows():
     inputs, noise = np.linspace(-2, 2, 80)[:, None], np.random.default_rng(0).normal(0, 0.5, 80)
     assert fit(line, NORMAL, inputs[:, 0] ** 3 + noise, inputs).check().p_value <= 0.01
-    with pytest.warns(UserWarning, match="Left out 8 of 80"):
+    with pytest.warns(UserWarning, match="8 of 80 rows lie far"):
         found = fit(line, NORMAL, inputs[:, 0] + noise + 30 * (np.arange(80) % 10 == 0), inputs)
     assert found.parameters_.tolist() == pytest.approx([1, 0.5], abs=0.12)
 
@@ -194,29 +195,26 @@ SKEWED_BOUNDS = {"a": (0, 10), "b": (0, 10), "g": (0, 10), "k": (0, 2)}
 @pytest.mark.parametrize("n_rows", [2048, 6000])
 def test_a_search_that_ends_on_a_plateau_is_mended_by_one_that_sees_the_tails(n_rows):
     rows = g_and_k(SKEWED, n_rows, np.random.default_rng(0))
-    sampled, plateau = SearchModule._best_of_sample, np.array([0.27, 0.1, 0.9, 0.25])
-    with mock.patch.object(
-        SearchModule, "_best_of_sample", lambda self: sampled(self) if self.memory.ends else plateau
-    ):
-        found = fit(g_and_k, SKEWED_BOUNDS, rows, robust=False)
+    usual, plateau = EvolutionModule.starts_of, [Start(0.0, np.array([0.27, 0.1, 0.9, 0.25]))]
+    with mock.patch.object(EvolutionModule, "starts_of", lambda self, turn: usual(self, turn) if turn else plateau):
+        found = fit(g_and_k, SKEWED_BOUNDS, rows)
     assert found.converged_ and found.parameters_.to_dict() == pytest.approx(SKEWED, abs=0.15)
 
 
 def test_a_heavy_tail_does_not_grow_to_take_in_far_rows():
     rows = g_and_k(SKEWED, 2048, rng := np.random.default_rng(0))
-    rows[far := rng.permutation(2048)[:200]] += rng.choice([-50, 50], 200)
-    with pytest.warns(UserWarning, match=r"Left out 20\d of"):
+    rows[rng.permutation(2048)[:200]] += rng.choice([-50, 50], 200)
+    with pytest.warns(UserWarning, match="lie far from the rest"):
         found = fit(g_and_k, SKEWED_BOUNDS, rows)
-    assert found.outliers_[far].all() and found.parameters_.to_dict() == pytest.approx(SKEWED, abs=0.15)
+    assert found.parameters_.to_dict() == pytest.approx(SKEWED, abs=0.15)
 
 
-def test_far_rows_go_by_default_only_if_they_move_an_estimate():
+def test_by_default_far_rows_stay_and_are_tested_but_have_little_influence():
     rows = np.random.default_rng(0).normal(1, 2, 400)
-    spoilt = rows + 40 * (np.arange(400) % 10 == 0)
-    with pytest.warns(UserWarning, match=r"Left out 40 of 400 rows.*\[0, 10,"):
-        assert fit(gaussian, NORMAL, spoilt).parameters_.tolist() == pytest.approx([1, 2], abs=0.25)
-    assert not fit(gaussian, NORMAL, spoilt, robust=False).outliers_.any()
-    assert not fit(gaussian, NORMAL, np.r_[rows, 14]).outliers_.any()
+    with pytest.warns(UserWarning, match=r"100 of 400 rows lie far"):
+        found = fit(gaussian, NORMAL, rows + 40 * (np.random.default_rng(1).permutation(400) < 100))
+    assert found.parameters_.tolist() == pytest.approx([1, 2], abs=0.25)
+    assert not found.outliers_.any() and found.check().p_value <= 0.01
 
 
 @pytest.mark.parametrize("n_rows", [12, 30, 100])
@@ -309,6 +307,4 @@ def test_a_few_far_rows_do_not_pass_for_a_heavy_tail(n_far):
     rng = np.random.default_rng(3)
     rows = g_and_k(SKEWED, 500, rng)
     rows[:n_far] += rng.choice([-50, 50], rows[:n_far].shape)
-    with pytest.warns(UserWarning, match="Left out"):
-        fit = SimulatorModel(g_and_k, SKEWED_BOUNDS, random_state=0).fit(rows)
-    assert fit.outliers_[:n_far].all() and fit.parameters_["k"] == pytest.approx(0.5, abs=0.08)
+    assert fit(g_and_k, SKEWED_BOUNDS, rows).parameters_["k"] == pytest.approx(0.5, abs=0.1)

@@ -15,7 +15,7 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 from otpdag.errors import InputError
 from otpdag.files import atomic_write
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 class SafeCheckpoints(TorchCheckpointIO):
@@ -54,14 +54,14 @@ def migrate(checkpoint: dict[str, Any], fresh: dict[str, Any], optimiser: torch.
         }
         old = {name: old[was] for name, was in renamed.items() if was in old}
         old |= {name: each.expand_as(fresh[name]) for name, each in old.items() if name.endswith("prior_mean")}
-    if checkpoint["format_version"] < 3:
+    if checkpoint["format_version"] < 4:
         # Two constants came and went: the zero potentials of Baum–Welch, and an identity matrix in an LSTM.
         kept = {name: each for name, each in old.items() if name in fresh or not name.endswith("lstm.weight_ih_l0")}
         # A simulator's units lay directly in its module, and a graph had a proposal even where it needed none.
         kept = {f"scale.{name}" if name in ("units", "effects", "sizes") else name: each for name, each in kept.items()}
         kept = {name: each for name, each in kept.items() if name in fresh or ".proposal." not in name}
         kept = {name: each for name, each in fresh.items() if name.endswith("balance.potential")} | kept
-        checkpoint["state_dict"] = kept
+        checkpoint["state_dict"] = kept = {re.sub(r"^ground\.", "projections.", name): kept[name] for name in kept}
         if _is_revised(kept, fresh):
             warnings.warn(
                 "The method has been revised since this checkpoint. It goes on from the checkpoint's model.",
@@ -81,7 +81,7 @@ def migrate(checkpoint: dict[str, Any], fresh: dict[str, Any], optimiser: torch.
 def _is_revised(old: dict[str, Any], fresh: dict[str, Any]) -> bool:
     """Whether the method's own state has other parts now. A model of other shapes is another fit's, and is refused."""
     own = {name for name in (*old, *fresh) if not name.startswith("starts.0.")}
-    return any(
+    return bool(old["_extra_state"].get("memory", {}).keys() - fresh["_extra_state"]["memory"].keys()) or any(
         getattr(old.get(name), "shape", name in old) != getattr(fresh.get(name), "shape", name in fresh) for name in own
     )
 

@@ -15,7 +15,7 @@ from otpdag.errors import InputError
 from otpdag.files import atomic_write
 from otpdag.memory import check_memory
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MAX_BYTES = 8 * 2**30
 
 _TAG = "__label__"

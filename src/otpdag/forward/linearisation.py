@@ -60,10 +60,11 @@ class Linearisation:
         # Noise in the slopes would pass for curvature, and make a parameter seem better known than it is.
         spurious = (unexplained + 1e-6) * np.linalg.inv(steps.T @ steps + 1e-6 * np.eye(len(point)))
         ratios, axes = eigh(slopes @ slopes.T, spurious)
-        axes = spurious @ axes * np.sqrt(np.maximum(ratios - 1, 0.2))
-        # Along a direction with no effect, no data set moves the minimum, and yet nothing is known: hence a vague prior.
-        prior = 0.03 * design.T / widest
-        to_parameters = design @ np.linalg.inv(axes @ axes.T + prior @ prior.T)
+        axes = spurious @ axes
+        known = axes * np.sqrt(np.maximum(ratios - 1, 0.2))
+        # Along a direction with no effect, no data set moves the minimum, and yet nothing is known. A vague prior says so.
+        prior = np.hstack([0.03 * design.T / widest, axes[:, ratios < 0.01]])
+        to_parameters = design @ np.linalg.inv(known @ known.T + prior @ prior.T)
         self.gain = to_parameters @ slopes  # how a weighted change of the moments moves the estimate
         # Draws without any noise, as at a rate of 0, do not make the estimate certain. The floors then stand for it.
         shifts = self.gain @ self.noise.T / n_sets**0.5 if noise.any() else self.gain

@@ -62,15 +62,16 @@ class Comparison:
     moments: Callable[..., Moments]  # from the data sets of one call, and whether the cost is `bounded`
     n_copies: int = 1  # data sets that one call draws
     exact: bool = False  # whether the simulator has no noise
-    impose_gaps: Callable[[np.ndarray], np.ndarray] = np.asarray
+    observe: Callable[[np.ndarray, int], np.ndarray] = lambda sets, seed: sets  # as the data were, with their gaps
 
     def draw(self, points: np.ndarray, seeds: Any) -> Iterator[np.ndarray | None]:
         """The data sets (copies, n, d) of each call, or None where it fails."""
         n_blocks, width = self.simulator.n_blocks, self.rows.shape[1]
-        for draws in self.simulator.draw_many(points, self.n_copies * len(self.rows), seeds):
+        answers = self.simulator.draw_many(points, self.n_copies * len(self.rows), seeds)
+        for draws, seed in zip(answers, seeds, strict=True):
             if draws is not None:
                 sets = draws.reshape(n_blocks, self.n_copies, -1, width).swapaxes(0, 1)
-                draws = self.impose_gaps(sets.reshape(self.n_copies, -1, width))
+                draws = self.observe(sets.reshape(self.n_copies, -1, width), seed)
             yield draws
 
     def replicates(self, point: np.ndarray, n_sets: int, seed: int) -> Iterator[np.ndarray]:

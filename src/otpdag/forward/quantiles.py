@@ -5,6 +5,7 @@ inverse-variance weights, this is the method of simulated quantiles (Dominicy an
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from otpdag.forward.projections import Projections
 
 _MIXTURE_WEIGHT = 0.2  # beside a column's 1, since mixtures of columns largely repeat each other
 _KNOTS = np.sin(np.linspace(0.14, np.pi / 2 - 0.14, 11)) ** 2  # quantile levels from 0.02 to 0.98
-_FENCE = 4.0  # interquartile ranges from the median, or 5.4 Normal standard deviations, beyond which a row is far
+_FENCE = 8.0  # median absolute deviations, or 5.4 Normal standard deviations, beyond which a row is far
 
 
 class Quantiles(Moments):
@@ -25,7 +26,7 @@ class Quantiles(Moments):
     areas under their distribution function between knots instead. Those add up to W₁, and are means over rows.
 
     A `bounded` cost has all the statistics twice: of every row, and of the rows within the fences. The first set counts
-    for less the worse it fits beside the second. So far rows have their full weight if the model can explain them, and
+    for less the worse it fits. So far rows have their full weight if the model can explain them, and
     otherwise little, while a parameter that only they tell of is still fitted to them.
     """
 
@@ -40,7 +41,9 @@ class Quantiles(Moments):
     ) -> None:
         self.rows, self.projections, self.labels, self.bounded = rows, projections, list(labels), bounded
         slices, points = projections.slices.numpy(), projections.standardised(rows)
-        self.far = _is_far(points)
+        deviations = np.median(np.abs(np.sinh(points)), 0)
+        self.fences = np.arcsinh(_FENCE * np.where(deviations > 0, deviations, 0.5))
+        self.far = (np.abs(points) > self.fences).any(-1)
         tied = smooth | ((np.diff(np.sort(slices @ points.T)) == 0).mean(1) > 0.5)
         self.by_bins, self.by_areas = slices[~tied], slices[tied]
         drawn = self.by_areas @ np.concatenate(projections.standardised(sets)).T
@@ -60,7 +63,7 @@ class Quantiles(Moments):
         if not self.bounded:
             return self._of_points(points)
         # As many rows as the data have within the fences, so that the bias of a sample's quantiles cancels.
-        far = _is_far(points)
+        far = (np.abs(points) > self.fences).any(-1)
         places = np.arange((~self.far).sum()) % (~far).sum(1, keepdims=True).clip(1)
         near = np.take_along_axis(far.argsort(kind="stable"), places, 1)
         return np.hstack([self._of_points(points), self._of_points(np.take_along_axis(points, near[..., None], 1))])
@@ -68,8 +71,7 @@ class Quantiles(Moments):
     def emphasis(self, squares: np.ndarray) -> np.ndarray:
         emphasis = np.where(self.owners < len(self.projections.centre), 1, _MIXTURE_WEIGHT)
         if self.bounded:
-            of_all, of_near = (part.mean() for part in np.split(squares, [self.n_of_all]))
-            emphasis[: self.n_of_all] *= min(1, max(of_near, 1) / of_all) ** 2
+            emphasis[: self.n_of_all] /= max(1, squares[: self.n_of_all].mean() / 2) ** 2
         return emphasis
 
     def picture(self, sets: np.ndarray) -> tuple[Any, ...]:
@@ -78,18 +80,16 @@ class Quantiles(Moments):
     def _of_points(self, points: np.ndarray) -> np.ndarray:
         edges, points = bin_edges(points.shape[1]), points.swapaxes(1, 2)
         bins = np.add.reduceat(np.sort(self.by_bins @ points), edges[:-1], -1) / np.diff(edges)
-        lines = self.by_areas @ points
-        below = np.stack([np.minimum(lines - knot[:, None], 0).mean(-1) + knot for knot in self.knots], -1)
+        if not (lines := self.by_areas @ points).size:
+            return bins.reshape(len(points), -1)
+        below = np.stack([np.minimum(lines, knot[:, None]).mean(-1) for knot in self.knots], -1)
         areas = np.diff(below, prepend=0, append=lines.mean(-1, keepdims=True)).round(12)
         return np.hstack([bins.reshape(len(points), -1), areas.reshape(len(points), -1)])
 
 
+@cache
 def bin_edges(n_rows: int) -> np.ndarray:
     """Bins narrow towards each end, where the last holds one row: an edge of the support tells the most."""
     middle = np.linspace(0, 1, 17)
     tails = expit(np.linspace(-1, 1, 19) * np.log(n_rows))
     return np.unique(np.round(n_rows * np.r_[middle, tails[np.abs(tails - 0.5) > 0.45]]).astype(int))
-
-
-def _is_far(points: np.ndarray) -> np.ndarray:
-    return (np.abs(points) > np.arcsinh(_FENCE)).any(-1)

@@ -16,7 +16,7 @@ from otpdag.forward.moments import Comparison, Moments
 
 MOST_PARAMETERS = 200  # beyond these there is no refinement, since a round's calls grow with their number
 MANY_SETS = 48  # a mean over so many data sets has a seventh of the data's own noise
-_MOST_ROUNDS, _POOLED_ROUNDS, _MOST_TRIALS = 20, 3, 6
+_MOST_ROUNDS, _MOST_TRIALS = 20, 6  # more of either only prolong a fit that is lost
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,8 @@ class Estimate:
 
     @property
     def misfit(self) -> bool:
-        return bool(self.cost > self.usual.max() > 0)
+        """The weights were fitted to the model's own data sets, which makes their costs about a tenth too low."""
+        return bool(self.cost > 1.1 * self.usual.max() > 0)
 
     @property
     def deviance(self) -> tuple[float, float]:
@@ -75,6 +76,9 @@ def refine(
 
         step = 0 * point if stay else fit.estimate(box, anchor) - point
         length = np.linalg.norm(np.linalg.solve(capped(fit.root, 2 * widest), step)) / size**0.5
+        cost, *usual = np.square(fit.residuals(np.vstack([fit.gap(moments.observed), fit.noise]), box)).mean(1)
+        if max(usual) > 0:  # the Jacobian's noise moves the minimum in proportion to what the model leaves unexplained
+            length /= max(1, cost / max(usual)) ** 0.5
         # Late in the fit, half steps damp a cycle.
         step = step / max(1 + (round_ > _MOST_ROUNDS / 2), np.abs(step / widest).max())
         n_failures = len(simulator.failures)
@@ -82,7 +86,7 @@ def refine(
         blocked = len(simulator.failures) > n_failures and length > 1
 
         # Calls keep closer together where the simulator is far from linear, and further apart on a long way.
-        narrowing = min(1.0, narrowing * np.clip(1.2 / (fit.roughness + 1e-9), 0.5, 1.5)) if n_pairs > size else 1.0
+        narrowing = np.clip(narrowing * np.clip(1.2 / (fit.roughness + 1e-9), 0.5, 1.5), 0.1, 1)
         wanted = capped(root_of(np.c_[narrowing * moments.span * fit.root, step / 8]), widest)
         changes, design = np.linalg.svd(np.linalg.solve(design, wanted), compute_uv=False), wanted
         if length > tolerance or np.abs(np.log(changes)).max() > math.log(6):
@@ -91,7 +95,6 @@ def refine(
             break
     if fit is None:
         raise SimulatorError(f"Nearly every call near the best parameters fails. {simulator.failures[-1]}")
-    cost, *usual = np.square(fit.residuals(np.vstack([fit.gap(fit.moments.observed), fit.noise]), box)).mean(1)
     settled = len(pool) >= n_pooled or length < (3 if spent else 1)
     return Estimate(point, fit, bool(settled), bool(blocked), cost, np.array(usual))
 
@@ -104,8 +107,7 @@ def _round_sizes(comparison: Comparison) -> tuple[int, int, int, float]:
     n_sets = int(min(12 + 2 * size, max(comparison.simulator.calls_left / 13, 5 + size)))
     n_seeds = math.ceil(n_sets / n_copies)
     # Spare pairs show how noisy the slopes are, which hardly matters when each call has many data sets.
-    n_pairs = size if n_copies >= MANY_SETS else max(n_seeds, size + 3)
-    n_pooled = math.ceil(_POOLED_ROUNDS * n_sets / (n_seeds * n_copies))
+    n_pairs, n_pooled = (size, 2) if n_copies >= MANY_SETS else (max(n_seeds, size + 3), 3)
     return n_seeds, n_pairs, n_pooled, min(1.5, 6 / n_copies**0.5)
 
 

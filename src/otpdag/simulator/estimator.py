@@ -41,6 +41,8 @@ from otpdag.simulator.recipes import GRADIENT, SEARCH
 from otpdag.simulator.settings import LEAST_ROWS, dependence, setting_of, window_length
 from otpdag.simulator.stored import resampled_points
 
+_KIND = ("setting", "window", "noisy")  # what a model file says of the data
+
 
 @documented
 @dataclass(eq=False, repr=False)
@@ -273,9 +275,9 @@ class SimulatorModel(Estimator):
             simulator.journal = Path(self.journal).expanduser() / joblib.hash((simulator.columns, simulator.inputs))
         held_out = None if validation is None else checked_rows(validation)
         filled = SimulatorProblem(simulator, rows, named, False, seed).filled
-        setting = setting_of(simulator, filled, bool(self.series), "divergence" in self._settings().given)
+        setting, noisy = setting_of(simulator, filled, bool(self.series), "divergence" in self._settings().given)
         window = window_length(filled) if setting == "series" else 1
-        return SimulatorProblem(simulator, rows, named, bool(self.robust), seed, held_out, setting, window)
+        return SimulatorProblem(simulator, rows, named, bool(self.robust), seed, held_out, setting, window, noisy)
 
     def _adopt(self, module: Any) -> None:
         self._take(module.problem, module.memory.account, module.point, ~module.kept.cpu().numpy())
@@ -290,7 +292,7 @@ class SimulatorModel(Estimator):
         self._take(problem, {}, problem.simulator.point(values), np.zeros(len(problem.rows), bool))
 
     def _take(self, problem: SimulatorProblem, account: dict[str, Any], *estimate: Any) -> None:
-        about = {"setting": problem.setting, "window": problem.window, "n_calls": problem.simulator.n_calls}
+        about = {name: getattr(problem, name) for name in _KIND} | {"n_calls": problem.simulator.n_calls}
         self._surface: dict[str, np.ndarray] = {}
         self._keep(problem, account | about, *estimate)
 
@@ -337,7 +339,7 @@ class SimulatorModel(Estimator):
         calls.inputs, account = restored_inputs(fit.get("inputs")), fit.get("account", {})
         if surface:  # formats 2 and 3
             account["loose"] = (np.sqrt(surface["covariance"].diagonal()) > surface["widest"]).tolist()
-        about = {name: account[name] for name in ("setting", "window") if name in account}
+        about = {name: account[name] for name in _KIND if name in account}
         data = SimulatorProblem(calls, arrays["rows"], fit["named"], bool(estimator.robust), fit["seed"], **about)
         estimator._state, estimator._surface = state, surface
         estimator._keep(data, account, arrays["point"], arrays["outliers"])

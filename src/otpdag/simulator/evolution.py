@@ -43,23 +43,31 @@ class EvolutionModule(SearchModule):
             places = places[order[: SEARCH_ROWS if self.sliced else None]]
         places = places[: 4 * SEARCH_ROWS if self.sliced else None]
         answers = self.simulator.draw_many(points, self.n_copies * len(places), [self.seed] * len(points))
-        return np.array([math.inf if draws is None else self._cost_of(places, draws) for draws in answers])
+        if not self.sliced:
+            return np.array([math.inf if draws is None else self._in_blocks(places, draws) for draws in answers])
+        drawn, costs = (
+            {index: draws for index, draws in enumerate(answers) if draws is not None},
+            np.full(len(points), np.inf),
+        )
+        for group in np.array_split(list(drawn), 1 + len(drawn) // 16) if drawn else ():
+            costs[group] = self.cost(places, self.rows.new_tensor(np.array([drawn[index] for index in group]))).tolist()
+        return costs
 
     def starts_of(self, attempt: int) -> list[Start]:
         """A later attempt has one start, the best that is far from the estimates so far."""
-        starts = self.valleys(3 * self.population * 4 ** (attempt * (not self.estimates)), 6)
+        starts = self.valleys(int(3 * self.population * (1 + self.simulator.reaches_zero.any()) * 4 ** (attempt * (not self.estimates))), 6)
         if not (self.estimates and starts):
             return starts
         distances = cdist([start.point for start in starts], [estimate.point for estimate in self.estimates]).min(1)
         return [starts[np.argmax(distances >= np.median(distances))]._replace(cost=0.0)]
 
-    def descend(self, start: Start, first: bool) -> Generator[None, None, tuple[np.ndarray, np.ndarray]]:
+    def descend(self, start: Start, first: bool) -> Generator[None, None, tuple[Start, np.ndarray]]:
         end, spread = yield from self._evolve(start, 0.12 if first else 0.04)
         if not self.refines:
             self.memory.settled = True
             if self.problem.robust:
                 self._leave_out_outliers(end)
-        return end.point, spread
+        return end, spread
 
     def may_have_missed(self, best: Estimate, improved: bool) -> bool:
         self.rejected = best
@@ -84,7 +92,7 @@ class EvolutionModule(SearchModule):
             recent, earlier = min(medians[-window:]), min(medians[:-window], default=math.inf)
             stalled = len(medians) >= 2 * window and not earlier - recent > gain * abs(recent)
             if stalled or search.should_stop() or self.simulator.calls_left < self.reserve + len(places):
-                return best, best.spread(places.std(0))
+                return best, places.std(0).clip(0.003)
             yield
 
     def _leave_out_outliers(self, start: Start) -> None:
@@ -98,9 +106,9 @@ class EvolutionModule(SearchModule):
         residuals_after(~outliers.outliers(residuals_after, len(self.rows)))
 
     @torch.no_grad()
-    def _cost_of(self, places: torch.Tensor, draws: np.ndarray) -> float:
+    def _in_blocks(self, places: torch.Tensor, draws: np.ndarray) -> float:
         """A divergence between all pairs is taken in blocks."""
-        size = len(places) if self.sliced or self.problem.window > 1 else BLOCK_ROWS
+        size = len(places) if self.problem.window > 1 else BLOCK_ROWS
         blocks = zip(
             *(part.split(size) for part in (places, *self.rows.new_tensor(draws).chunk(self.n_copies))), strict=True
         )

@@ -15,7 +15,7 @@ from otpdag.simulator.problem import SimulatorProblem
 from otpdag.simulator.search import SearchModule, Start
 from otpdag.simulator.settings import LEAST_ROWS
 
-_SECANT = 0.004  # of the bounds. A shorter one would see the roughness of discrete draws, and a longer one miss a wave.
+_SECANTS = 0.001, 0.01  # the shortest and the longest, as shares of the bounds
 
 
 class LeastSquaresModule(SearchModule):
@@ -41,9 +41,9 @@ class LeastSquaresModule(SearchModule):
             self._move_to(ends[0].point)
         return [end for end in ends if end.cost < 1.5 * self.least + 1e-4]
 
-    def descend(self, start: Start, first: bool) -> Generator[None, None, tuple[np.ndarray, np.ndarray]]:
+    def descend(self, start: Start, first: bool) -> Generator[None, None, tuple[Start, np.ndarray]]:
         yield from ()
-        return start.point, start.spread(self.widths * _SECANT / (30 if self._comparison.exact else 1))
+        return start, self.widths * (_SECANTS[0] / 8 if self._comparison.exact else _SECANTS[1])
 
     def may_have_missed(self, best: Estimate, improved: bool) -> bool:
         """Whether the cost has many valleys, and the best fit leaves much of the curve, or a smooth part of it."""
@@ -74,13 +74,13 @@ class LeastSquaresModule(SearchModule):
     def _residuals(self, points: np.ndarray) -> list[np.ndarray | None]:
         """Of the draws' mean, through asinh, so that a curve that explodes is merely far. None where a call fails."""
         (centre, spread), rows = self._scale, self.problem.rows
-        seen, answers = ~np.isnan(rows), self._comparison.draw(points, [self.problem.seed] * len(points))
+        seen, answers = ~np.isnan(rows), self._comparison.draw(points, [self.seed] * len(points))
         target, unit = np.arcsinh((rows - centre) / spread), seen.sum() ** 0.5
         means = (None if sets is None else np.arcsinh((sets - centre) / spread).mean(0) for sets in answers)
         return [None if mean is None else (mean - target)[seen] / unit for mean in means]
 
     def _descended(self, start: Start) -> Start:
-        box, n_values = self.simulator.box, np.isfinite(self.problem.rows).sum()
+        box, n_values, last = self.simulator.box, np.isfinite(self.problem.rows).sum(), start.place + self.widths
         if start.cost == np.inf or self.simulator.calls_left <= len(self.widths) + 1:
             return start
 
@@ -90,7 +90,9 @@ class LeastSquaresModule(SearchModule):
             return np.full(n_values, 1e3) if gaps is None else gaps
 
         def jacobian(place: np.ndarray) -> np.ndarray:
-            steps = _SECANT * self.widths * np.where(place + _SECANT * self.widths > box[1], -1, 1)
+            """By secants in proportion to the last step, which see past the roughness of discrete draws."""
+            secant = np.clip(np.abs((place - last) / self.widths).max() / 4, *_SECANTS) * self.widths
+            last[:], steps = place, np.where(place + secant > box[1], -secant, secant)
             here, moved = residuals(*place), self._residuals(start.scale(place + np.diag(steps)))
             return np.transpose([0 * here if gaps is None else gaps - here for gaps in moved]) / steps
 

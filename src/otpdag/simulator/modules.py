@@ -99,7 +99,9 @@ class SimulatorLearner(Learner):
         super().on_train_start()
         simulator = self.simulator
         total = None if simulator.limit == math.inf else simulator.limit
-        simulator.bar = tqdm(None, "Simulating", total, False, unit=" calls", initial=simulator.n_calls, delay=5)
+        simulator.bar = tqdm(
+            None, "Simulating", total, False, unit=" calls", initial=simulator.n_calls, delay=5, mininterval=1
+        )
 
     def get_extra_state(self) -> dict[str, Any]:
         self.memory.counts = self.simulator.n_calls, self.simulator.n_drawn, self.simulator.n_lost
@@ -177,12 +179,17 @@ class SimulatorLearner(Learner):
 
     def _with_bounded_cost(self, plain: Estimate) -> tuple[Estimate, np.ndarray]:
         """If the model cannot explain some far rows and they move the estimate, the fit that discounts them."""
-        fit = plain.linearisation
-        if fit.moments.far.any() and (plain.misfit or self.problem.by_residuals):
-            bounded = self.refined(plain.point, fit.errors, bounded=True)
-            if bounded and (np.abs(bounded.point - plain.point) > bounded.linearisation.errors).any():
-                return bounded, bounded.linearisation.moments.far
-        return plain, np.zeros(0)
+        errors, far = plain.linearisation.errors, plain.linearisation.moments.far
+        if not (far.any() and (plain.misfit or self.problem.by_residuals)):
+            return plain, far[:0]
+        bounded = self.refined(plain.point, errors, bounded=True)
+        # A tail that has grown to cover the far rows is a plateau, so begin again from a fit to the others.
+        if bounded and bounded.misfit and (near := self.refined(plain.point, errors, ~far)):
+            again = self.refined(near.point, errors, bounded=True) or bounded
+            bounded = min(bounded, again, key=lambda estimate: estimate.deviance)
+        if bounded and (np.abs(bounded.point - plain.point) > bounded.linearisation.errors).any():
+            return bounded, bounded.linearisation.moments.far
+        return plain, far[:0]
 
     def _without_outliers(self, first: Estimate) -> Estimate:
         fits = {}

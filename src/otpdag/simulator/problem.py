@@ -28,6 +28,7 @@ class SimulatorProblem:
     validation: np.ndarray | None = None
     setting: str = "rows"  # or "series"; or "runs", "design" or "curve", which has no noise
     window: int = 1  # steps of a series that are compared at once
+    noisy: bool = True  # whether the seed changes the draws
 
     def sample(self) -> np.ndarray:
         return self.filled[:500]
@@ -51,18 +52,18 @@ class SimulatorProblem:
         most = int(np.clip(_MOST_VALUES / self.rows.size, MANY_SETS, _MOST_COPIES))
         if self.by_residuals:
             rows, exact = np.where(kept[:, None], self.rows, np.nan), self.setting == "curve"
-            moments = partial(ExactResiduals if exact else Residuals, rows, simulator.columns, simulator.inputs)
+            moments: Any = partial(ExactResiduals if exact else Residuals, rows, simulator.columns, simulator.inputs)
             return Comparison(simulator, rows, moments, 1 if exact else most, exact)
         rows, missing = self.filled[kept], self.gaps.missing[kept.copy()]
         # The fewer rows differ from a column's commonest value, the more data sets it takes to see a change.
         n_events = [len(rows) - np.unique(column, return_counts=True)[1].max() for column in rows.T]
         fewest = min((count for count in n_events if count), default=1)
-        return Comparison(
-            simulator,
-            rows,
-            partial(Quantiles, rows, Projections(rows, window=self.window), simulator.columns),
-            int(np.clip(_MOST_COPIES / fewest, 1, most if self.window == 1 else 1)),
-            impose_gaps=(lambda sets: self.gaps.imposed(torch.tensor(sets), missing).numpy())
-            if missing.any()
-            else np.asarray,
-        )
+
+        def observe(sets: np.ndarray, seed: int) -> np.ndarray:
+            if not self.noisy:  # it keeps a seed of its own, so its data sets vary only if they are resampled
+                sets = np.random.default_rng(seed).choice(np.concatenate(sets), sets.shape[:2])
+            return self.gaps.imposed(torch.tensor(sets), missing).numpy() if missing.any() else sets
+
+        moments = partial(Quantiles, rows, Projections(rows, window=self.window), simulator.columns)
+        n_copies = int(np.clip(_MOST_COPIES / fewest, 1, most if self.window == 1 else 1))
+        return Comparison(simulator, rows, moments, n_copies, observe=observe)

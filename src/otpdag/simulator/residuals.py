@@ -82,7 +82,7 @@ class Residuals(Moments):
         return name, np.arange(width), self.rows[..., None], sets.reshape(-1, width, 1), ["column", "value"]
 
     def _standardise(self, rows: np.ndarray, sets: np.ndarray) -> None:
-        self.span = float(np.clip(0.12 * rows.size**0.5, 0.5, 2))  # discrete draws show a change only if it is wide
+        self.span = float(np.clip(0.16 * rows.size**0.5, 0.5, 2.5))  # discrete draws show a change only if it is wide
         whole = (sets % 1 == 0).all((0, 1)) & (rows % 1 == 0).all(0)
         spread, still = _spreads(np.abs(sets - self.centre), whole)
         # An observation without any noise is compared in the least unit of its column, or else in its own size.

@@ -1,6 +1,6 @@
 """The global search for a simulator with no gradient: local searches from the valleys of a Sobol sample.
 
-This is topographical multi-start (Törn and Viitanen 1992). Every call of an attempt has the same seed, so that the cost
+This is topographical multi-start (Törn and Viitanen 1992). Every call has the same seed, so that the cost
 is a deterministic function. Subclasses give that cost, and the local search.
 """
 
@@ -8,7 +8,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -36,10 +36,6 @@ class Start(NamedTuple):
     def point(self) -> np.ndarray:
         return self.scale(self.place)
 
-    def spread(self, steps: np.ndarray | float) -> np.ndarray:
-        """How far such steps of the place move the point."""
-        return np.abs(self.scale(self.place + steps) - self.scale(self.place - steps)) / 2
-
 
 class SearchModule(SimulatorLearner):
     """The search is a generator, and a step takes it to its next `yield`.
@@ -49,6 +45,7 @@ class SearchModule(SimulatorLearner):
 
     closed_form = True
     reserved_share: float  # of a limited number of calls, for the refinement
+    typical = math.inf  # the median cost across the bounds
     least_rise: float  # of the cost, as a share, that counts as a ridge
 
     def __init__(self, problem: SimulatorProblem, settings: Settings) -> None:
@@ -69,8 +66,8 @@ class SearchModule(SimulatorLearner):
         """The best first."""
 
     @abstractmethod
-    def descend(self, start: Start, first: bool) -> Generator[None, None, tuple[np.ndarray, np.ndarray]]:
-        """Returns the point from which to refine, and a guess at its standard errors."""
+    def descend(self, start: Start, first: bool) -> Generator[None, None, tuple[Start, Any]]:
+        """Returns the start of the refinement, and a guess at the standard errors of its place."""
 
     @abstractmethod
     def may_have_missed(self, best: Estimate, improved: bool) -> bool:
@@ -89,21 +86,24 @@ class SearchModule(SimulatorLearner):
     def valleys(self, n_points: int, most: int) -> list[Start]:
         """The points of a Sobol sample that cost less than their nearest neighbours, the best first.
 
-        Where a bound is 0, the same sample is also taken on a logarithmic scale, to see values of any small size.
+        Where a bound is 0, half of the sample is taken on a logarithmic scale, to see values of any small size.
         """
         if not self.bounded:
             return [Start(self.costs(first := np.array([self.memory.first]))[0], first[0])]
         scales, starts = [np.asarray, self.simulator.towards_zero][: 1 + self.simulator.reaches_zero.any()], []
-        places = qmc.Sobol(len(self.widths), seed=self.seed).random_base2((n_points - 1).bit_length())
-        places = places[: int(min(n_points, 1 + self.simulator.calls_left / 4 / len(scales)))]
-        places[0] = self.memory.first if self.seed == self.problem.seed else places[0]
-        for scale in scales:
+        sample = qmc.Sobol(len(self.widths), seed=self.seed + self.attempt).random_base2((n_points - 1).bit_length())
+        sample = sample[: int(min(len(sample), 1 + self.simulator.calls_left / 4))]
+        sample[0] = self.memory.first if self.least == math.inf else sample[0]
+        for scale, places in zip(scales, np.array_split(sample, len(scales)), strict=True):
             costs = self.costs(scale(places))
             best = np.argsort(costs, kind="stable")[: min(200, (np.isfinite(costs).sum() + 1) // 2)]
             neighbours = cdist(places[best], places).argsort(1)[:, 1 : len(self.widths) + 3]
             lowest = best[(costs[best, None] <= costs[neighbours]).all(1)]
-            starts += [Start(costs[index], places[index], scale) for index in lowest]
-            self.typical = np.median(costs[np.isfinite(costs)]) if len(best) else math.inf
+            # A part of the model that is switched off makes a wide, shallow valley, so a tiny value must fit far better.
+            bar = min((start.cost / 2 for start in starts), default=math.inf)
+            starts += [Start(costs[index], places[index], scale) for index in lowest if costs[index] < bar]
+            if scale is np.asarray and len(best):
+                self.typical = np.median(costs[np.isfinite(costs)])
         return sorted(starts, key=lambda start: start.cost)[:most]
 
     @cached_property
@@ -116,21 +116,23 @@ class SearchModule(SimulatorLearner):
 
     def _search(self) -> Iterator[None]:
         simulator, before = self.simulator, math.inf
+        # Not the user's own seed, with which the data may have been drawn.
+        self.seed = int(np.random.SeedSequence(self.problem.seed).generate_state(1)[0])
         for attempt in range(_MOST_ATTEMPTS):
-            self.seed = (self.problem.seed + attempt) % 2**32
+            self.attempt = attempt
             for rank, start in enumerate(self.starts_of(attempt)):
                 if self.estimates and (simulator.calls_left <= self.reserve or len(self.estimates) >= _MOST_REFINED):
                     break
                 if not self.estimates or self._is_beyond_a_ridge(start):
-                    point, spread = yield from self.descend(start, rank == 0)
-                    if not self.refines or (estimate := self.refined(point, spread)) is None:
+                    end, steps = yield from self.descend(start, rank == 0)
+                    if not self.refines or (estimate := self.refined(end.point, self._spread(end, steps))) is None:
                         break
                     self.estimates.append(estimate)
             if self.estimates:
                 best = min(self.estimates, key=lambda estimate: estimate.deviance)
                 self._move_to(best.point)
                 if simulator.calls_left <= 1.5 * self.reserve or not self.may_have_missed(
-                    best, sum(best.deviance) < before
+                    best, best.deviance[0] + 3 * best.deviance[1] < before
                 ):
                     break
                 before = best.deviance[0]
@@ -139,6 +141,13 @@ class SearchModule(SimulatorLearner):
         if not self.estimates:
             raise SimulatorError(f"{simulator.failures[0]} So did {len(simulator.failures) - 1} other calls.")
         self.conclude(self.estimates)
+
+    def _spread(self, end: Start, steps: np.ndarray) -> np.ndarray:
+        """Steps of a place as steps of its point. A tiny value needs tiny steps, unless it may as well be 0."""
+        if end.scale is np.asarray:
+            return steps
+        here, *moved = self.costs(np.vstack([end.point, end.point + np.diag(0.003 * np.sign(0.5 - end.point))]))
+        return np.where(np.array(moved) < 1.2 * here, 0.003, np.abs(end.scale(end.place + steps) - end.scale(end.place - steps)) / 2)
 
     def _is_beyond_a_ridge(self, start: Start) -> bool:
         """Whether the cost rises on the way from the start to every estimate so far."""

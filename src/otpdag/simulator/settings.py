@@ -12,33 +12,35 @@ _LEAST_WINDOW, _SHORT_WINDOW, _WIDEST = 3, 10, 30  # the last is steps × column
 _SEASONAL = 30  # the deviance that one far lag must explain
 
 
-def setting_of(simulator: UsersSimulator, rows: np.ndarray, series: bool, own_divergence: bool) -> str:
-    """It takes a few calls, to see whether the simulator has any noise. Only many rows can take a divergence."""
+def setting_of(simulator: UsersSimulator, rows: np.ndarray, series: bool, own_divergence: bool) -> tuple[str, bool]:
+    """The setting, and whether the simulator has any noise, which takes a few calls to see."""
     usual = "design" if simulator.inputs is not None else "series" if series else "rows"
-    if own_divergence:
-        if usual == "design" or len(rows) < LEAST_ROWS:
-            raise InputError(
-                f"A divergence compares {LEAST_ROWS} or more rows of one law. Leave it unset for these data."
-            )
-        return usual
-    draws, noisy = _probe(simulator, len(rows))
-    if not noisy and (usual != "rows" or len(rows) < LEAST_ROWS or (draws == draws[0]).all() or dependence(rows)):
-        return "curve"
-    return "runs" if usual == "rows" and len(rows) < LEAST_ROWS else usual
+    usual = "runs" if usual == "rows" and len(rows) < LEAST_ROWS else usual
+    if own_divergence and usual in ("design", "runs"):
+        raise InputError(
+            f"A divergence compares {LEAST_ROWS} or more rows of one distribution. Leave it unset for these data."
+        )
+    if own_divergence or (draws := _draws_if_fixed(simulator, len(rows))) is None:
+        return usual, True
+    if usual == "rows" and not dependence(rows) and (draws != draws[0]).any():
+        # They may be independent rows from a fixed seed. A curve with a row for each of its times has no other length.
+        if [*simulator.draw_many(simulator.start[None], 2 * len(rows), [0])][0] is not None:
+            return usual, False
+        simulator.failures.pop()
+    return "curve", False
 
 
-def _probe(simulator: UsersSimulator, n_rows: int) -> tuple[np.ndarray, bool]:
-    """Some draws, and whether any call gives others under another seed."""
-    points = simulator.start + np.outer([0, 0.21, -0.33], np.isfinite(simulator.box[0]))
-    found = np.zeros((0, len(simulator.columns)))
+def _draws_if_fixed(simulator: UsersSimulator, n_rows: int) -> np.ndarray | None:
+    """Some draws, unless a call gives others under another seed."""
+    points, fixed = simulator.start + np.outer([0, 0.21, -0.33], np.isfinite(simulator.box[0])), None
     for point in points[: int(min(len(points), simulator.calls_left // 20))]:
         first, second = simulator.draw_many(np.stack([point, point]), n_rows, [0, 1])
-        if first is not None and second is not None and not np.array_equal(found := first, second):
-            return found, True
-    if len(found) and simulator.inputs is None and n_rows < LEAST_ROWS:  # a few coins may agree by chance
+        if first is not None and second is not None and not np.array_equal(fixed := first, second):
+            return None
+    if fixed is not None and simulator.inputs is None and n_rows < LEAST_ROWS:  # a few coins may agree by chance
         (many,) = simulator.draw_many(points[:1], 50, [2])
-        return found, many is not None and bool((many != many[0]).any())
-    return found, not len(found)
+        return None if many is not None and (many != many[0]).any() else fixed
+    return fixed
 
 
 def dependence(rows: np.ndarray) -> float:
