@@ -56,15 +56,21 @@ def against_peers(seed: int, smoke: bool) -> Comparison:
     return Comparison("Curved graphs, beside likelihood methods", "error", sides, note)
 
 
-def many_graphs(seed: int, smoke: bool) -> Comparison:
-    graphs = [curved_graph(_FIRST + 3 * seed + index, 100 if smoke else 1000) for index in range(1 if smoke else 3)]
+def many_graphs(seed: int, smoke: bool, composed: bool = False) -> Comparison:
+    count = 1 if smoke else 6 if composed else 3
+    graphs = [curved_graph(_FIRST + count * seed + index, 100 if smoke else 1000, composed) for index in range(count)]
 
     def side(method: str, meter: Meter, _: object) -> Scores:
         options = {"method": method, "max_steps": 3 if smoke else None}
         return dict(pd.DataFrame([_ours(graph, options, meter) for graph in graphs]).mean())
 
     sides: dict[str, Any] = {name: partial(side, name) for name in ("otp", "otp_forward")}
-    return Comparison("Curved graphs, three a seed", "error", sides, _NOTE)
+    label = "Graphs of composed curves, six a seed" if composed else "Curved graphs, three a seed"
+    return Comparison(label, "error", sides, _NOTE)
+
+
+def composed_graphs(seed: int, smoke: bool) -> Comparison:
+    return many_graphs(seed, smoke, composed=True)
 
 
 def checks(seed: int, smoke: bool) -> Comparison:
@@ -92,4 +98,4 @@ def checks(seed: int, smoke: bool) -> Comparison:
     return Comparison("check on a mixture of mixed families", "rejects_own_rows", {"otp": side}, note)
 
 
-COMPARISONS = {each.__name__: each for each in (against_peers, many_graphs, checks)}
+COMPARISONS = {each.__name__: each for each in (against_peers, many_graphs, composed_graphs, checks)}

@@ -19,7 +19,7 @@ from otpdag.simulator.search import SearchModule, Start
 class EvolutionModule(SearchModule):
     """If the data reject a fit, later attempts use its weighted moments, which see the tails. W₁ hardly does."""
 
-    search_name, reserved_share, least_rise = "CMA-ES", 0.5, 0.1
+    search_name, sampled_share, reserved_share, least_rise = "CMA-ES", 0.15, 0.5, 0.1
     rejected: Estimate | None = None
 
     @property
@@ -55,7 +55,7 @@ class EvolutionModule(SearchModule):
 
     def starts_of(self, attempt: int) -> list[Start]:
         """A later attempt has one start, the best that is far from the estimates so far."""
-        starts = self.valleys(int(3 * self.population * (1 + self.simulator.reaches_zero.any()) * 4 ** (attempt * (not self.estimates))), 6)
+        starts = self.valleys(3 * self.population * (1 if self.estimates else 4**attempt), 6)
         if not (self.estimates and starts):
             return starts
         distances = cdist([start.point for start in starts], [estimate.point for estimate in self.estimates]).min(1)

@@ -21,7 +21,7 @@ _SECANTS = 0.001, 0.01  # the shortest and the longest, as shares of the bounds
 class LeastSquaresModule(SearchModule):
     """Descents are cheap, so there is one from every valley, and only their best ends are refined."""
 
-    search_name, reserved_share = "multi-start least squares", 0.25
+    search_name, sampled_share, reserved_share = "multi-start least squares", 0.47, 0.2
 
     def __init__(self, problem: SimulatorProblem, settings: Settings) -> None:
         settings.refuse("these data are fitted by least squares, all at once", "learning_rate", "batch_size", "update")
@@ -64,7 +64,7 @@ class LeastSquaresModule(SearchModule):
         centre, spread = np.median(rows, 0), rows.std(0)
         if len(rows) < LEAST_ROWS or not spread.all():
             points = qmc.Sobol(size, seed=0).random(16) if self.bounded else np.array([self.memory.first])
-            points = points[: int(min(len(points), self.simulator.calls_left // 8))]
+            points = points[: int(min(len(points), self.simulator.calls_left // 32))]
             sets = [sets for sets in self._comparison.draw(points, range(len(points))) if sets is not None]
             deviations = np.abs(np.concatenate(sets or [rows[None]]) - centre)
             spread = np.quantile(deviations, 0.75, axis=(0, 1)) + 0.01 * np.abs(centre)
@@ -96,7 +96,9 @@ class LeastSquaresModule(SearchModule):
             here, moved = residuals(*place), self._residuals(start.scale(place + np.diag(steps)))
             return np.transpose([0 * here if gaps is None else gaps - here for gaps in moved]) / steps
 
-        options = {"ftol": 0.005, "xtol": 1e-4, "gtol": 1e-14, "max_nfev": 30 if self.bounded else 100}
+        # Where calls are scarce, a few steps in each of several valleys tell more than a whole descent in one.
+        n_steps = int(np.clip(self.simulator.calls_left / 8 / (len(last) + 1), 3, 30 if self.bounded else 100))
+        options = {"ftol": 0.005, "xtol": 1e-4, "gtol": 1e-14, "max_nfev": n_steps}
         with np.errstate(all="ignore"):  # a plateau has no slope to divide by
             end = least_squares(
                 lambda place: residuals(*place), start.place, jacobian, box, x_scale=self.widths / 10, **options

@@ -44,7 +44,8 @@ class SearchModule(SimulatorLearner):
     """
 
     closed_form = True
-    reserved_share: float  # of a limited number of calls, for the refinement
+    sampled_share: float  # of a limited number of calls, for the Sobol sample
+    reserved_share: float  # and for the refinement
     typical = math.inf  # the median cost across the bounds
     least_rise: float  # of the cost, as a share, that counts as a ridge
 
@@ -86,15 +87,15 @@ class SearchModule(SimulatorLearner):
     def valleys(self, n_points: int, most: int) -> list[Start]:
         """The points of a Sobol sample that cost less than their nearest neighbours, the best first.
 
-        Where a bound is 0, half of the sample is taken on a logarithmic scale, to see values of any small size.
+        Where a bound is 0, a part of the sample is also taken on a logarithmic scale, to see values of any small size.
         """
         if not self.bounded:
             return [Start(self.costs(first := np.array([self.memory.first]))[0], first[0])]
         scales, starts = [np.asarray, self.simulator.towards_zero][: 1 + self.simulator.reaches_zero.any()], []
         sample = qmc.Sobol(len(self.widths), seed=self.seed + self.attempt).random_base2((n_points - 1).bit_length())
-        sample = sample[: int(min(len(sample), 1 + self.simulator.calls_left / 4))]
+        sample = sample[: int(min(len(sample), 1 + self.sampled_share * self.simulator.calls_left))]
         sample[0] = self.memory.first if self.least == math.inf else sample[0]
-        for scale, places in zip(scales, np.array_split(sample, len(scales)), strict=True):
+        for scale, places in zip(scales, [sample, sample[: max(len(sample) // 5, 4 * len(self.widths))]], strict=False):
             costs = self.costs(scale(places))
             best = np.argsort(costs, kind="stable")[: min(200, (np.isfinite(costs).sum() + 1) // 2)]
             neighbours = cdist(places[best], places).argsort(1)[:, 1 : len(self.widths) + 3]
@@ -147,7 +148,9 @@ class SearchModule(SimulatorLearner):
         if end.scale is np.asarray:
             return steps
         here, *moved = self.costs(np.vstack([end.point, end.point + np.diag(0.003 * np.sign(0.5 - end.point))]))
-        return np.where(np.array(moved) < 1.2 * here, 0.003, np.abs(end.scale(end.place + steps) - end.scale(end.place - steps)) / 2)
+        return np.where(
+            np.array(moved) < 1.2 * here, 0.003, np.abs(end.scale(end.place + steps) - end.scale(end.place - steps)) / 2
+        )
 
     def _is_beyond_a_ridge(self, start: Start) -> bool:
         """Whether the cost rises on the way from the start to every estimate so far."""
