@@ -105,7 +105,7 @@ def with_outliers(name: str, seed: int, smoke: bool) -> Comparison:
     spoilt = clean + (gross * np.random.default_rng(seed).choice(shifts, n_rows))[:, None]
     truth = np.array(list(benchmark.truth.values()))
 
-    def side(rows: np.ndarray, robust: bool | None, meter: Meter, _: object) -> Scores:
+    def side(rows: np.ndarray, robust: bool, meter: Meter, _: object) -> Scores:
         with meter:
             fit = SimulatorModel(benchmark.function, benchmark.bounds, robust=robust, random_state=seed).fit(rows)
         error = np.square(fit.parameters_ - truth).mean() / truth.mean()
@@ -114,7 +114,7 @@ def with_outliers(name: str, seed: int, smoke: bool) -> Comparison:
     sides: dict[str, Side] = {
         f"{data}, {name}": partial(side, rows, robust)
         for data, rows in (("clean", clean), ("10% outliers", spoilt))
-        for name, robust in (("plain", False), ("default", None), ("robust", True))
+        for name, robust in (("default", False), ("robust", True))
     }
     note = (
         f"Mean squared error over the mean true parameter. Published, for the MMD bootstrap with outliers: {published}."

@@ -6,7 +6,7 @@ Raise one whenever a change to the code changes its results: older records are t
 METHOD_REVISIONS = {"otp_paper": 2}
 _CHAINS = {"otp": 3, "otp_amortised": 2, "batch_em": 2, "map": 2}
 TASK_REVISIONS = {
-    "network": {"otp": 4, "otp_amortised": 3, "otp_forward": 2, "batch_em": 4},
+    "network": {"otp": 4, "otp_amortised": 3, "otp_forward": 3, "batch_em": 4},
     "poisson": _CHAINS,
     "hmm": {"otp": 4, "otp_amortised": 3, "otp_paper": 3, "batch_em": 3, "map": 2},
     "chorales": {"otp": 2},
@@ -14,7 +14,7 @@ TASK_REVISIONS = {
     "bench": {"otp_paper": 1},
     "bars": {"otp": 3},
     "topics": {"otp": 2},
-    "simulator": {"otp": 2},
+    "simulator": {"otp": 3},
 }  # of a method's recipe for one task
 # Where only data unlike the built-in sets are affected.
 _OWN_CHAINS = _CHAINS | {"otp": 4, "batch_em": 3}

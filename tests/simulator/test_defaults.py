@@ -41,9 +41,12 @@ def test_no_unit_of_an_output_or_a_parameter_matters(setting):
 
     def in_units(of_outputs, of_parameters):
         def rescaled(given, *arguments):
-            return draw(dict(zip(given, np.divide(list(given.values()), of_parameters))), *arguments) * of_outputs
+            return (
+                draw(dict(zip(given, np.divide(list(given.values()), of_parameters), strict=True)), *arguments)
+                * of_outputs
+            )
 
-        bounds = {name: (0, 2 * unit) for name, unit in zip(("decay", "rise"), of_parameters)}
+        bounds = {name: (0, 2 * unit) for name, unit in zip(("decay", "rise"), of_parameters, strict=True)}
         found = fit(rescaled, bounds, rows * of_outputs, size if np.ndim(size) else None, series=setting == "series")
         assert found.converged_
         return np.c_[found.parameters_, found.intervals()] / np.c_[of_parameters]
@@ -145,3 +148,20 @@ def test_a_simulator_that_always_gives_the_same_rows_has_intervals_of_the_usual_
     found = fit(lambda given, n, rng: given["mean"] + noise(n), {"mean": (-3, 3)}, rows)
     assert found.parameters_["mean"] == pytest.approx(rows.mean(), abs=0.12)
     assert np.ptp(found.intervals().values) == pytest.approx(4 * stats.sem(rows), rel=0.3)
+
+
+@pytest.mark.parametrize("robust", [False, True])
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_row_that_is_far_only_given_its_inputs_does_not_move_a_line(exact, robust):
+    def line(given, inputs, rng):
+        return rng.normal(given["slope"] * inputs, 0 if exact else given["sd"])
+
+    inputs, rng = np.linspace(-2, 2, 100), np.random.default_rng(0)
+    rows = rng.normal(20 * inputs) - 40 * (far := np.arange(100) % 20 == 0) * np.sign(inputs)
+    found = fit(line, {"slope": (0, 50)} | ({} if exact else {"sd": (0.1, 20)}), rows, inputs, robust=robust)
+    assert found.parameters_["slope"] == pytest.approx(
+        rows[~far] @ inputs[~far] / np.square(inputs[~far]).sum(), abs=0.04
+    )
+    assert np.ptp(found.intervals().loc["slope"]) == pytest.approx(0.35, rel=0.3)
+    assert (found.outliers_ == (far & robust)).all()
+    assert found.check(99).p_value <= 0.02 < found.check(99, X=rows[~far], inputs=inputs[~far]).p_value

@@ -62,7 +62,7 @@ class Linearisation:
         ratios, axes = eigh(slopes @ slopes.T, spurious)
         axes = spurious @ axes
         known = axes * np.sqrt(np.maximum(ratios - 1, 0.2))
-        # Along a direction with no effect, no data set moves the minimum, and yet nothing is known. A vague prior says so.
+        # Along a direction with no effect, no data set moves the minimum, yet nothing is known: a vague prior says so.
         prior = np.hstack([0.03 * design.T / widest, axes[:, ratios < 0.01]])
         to_parameters = design @ np.linalg.inv(known @ known.T + prior @ prior.T)
         self.gain = to_parameters @ slopes  # how a weighted change of the moments moves the estimate
@@ -97,7 +97,7 @@ class Linearisation:
 
 def root_of(columns: np.ndarray) -> np.ndarray:
     """A square matrix R for which R Rᵀ = columns columnsᵀ."""
-    return np.linalg.qr(columns.T, mode="r").T
+    return np.linalg.qr(columns.T).R.T
 
 
 def capped(root: np.ndarray, widest: np.ndarray) -> np.ndarray:

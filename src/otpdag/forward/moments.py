@@ -76,5 +76,8 @@ class Comparison:
 
     def replicates(self, point: np.ndarray, n_sets: int, seed: int) -> Iterator[np.ndarray]:
         """At least `n_sets` data sets at one point, call by call, but for the calls that fail."""
-        seeds = np.random.default_rng([seed, 3]).integers(2**31, size=-(-n_sets // self.n_copies))
-        return (sets for sets in self.draw(np.tile(point, (len(seeds), 1)), seeds) if sets is not None)
+        n_calls = 1 if self.exact else -(-n_sets // self.n_copies)
+        answers = self.draw(
+            np.tile(point, (n_calls, 1)), np.random.default_rng([seed, 3]).integers(2**31, size=n_calls)
+        )
+        return (sets.repeat(n_sets, 0) if self.exact else sets for sets in answers if sets is not None)

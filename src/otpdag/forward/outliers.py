@@ -61,8 +61,7 @@ def residuals(rows: np.ndarray, sets: np.ndarray, has_inputs: bool) -> np.ndarra
     values = np.where(np.isnan(rows), 0, values)
     projections = Projections(np.concatenate(values[1:]))
     projections.scale *= 2  # so that asinh leaves a light tail alone, and a row beyond it stays far
-    whitened = projections(torch.tensor(values)).numpy()
-    return 2 * whitened
+    return 2 * projections(torch.tensor(values)).numpy()
 
 
 def unmatched(values: np.ndarray) -> np.ndarray:
@@ -79,7 +78,7 @@ def unmatched(values: np.ndarray) -> np.ndarray:
 
 
 def _moves(rows: np.ndarray, draws: np.ndarray, price: float) -> np.ndarray:
-    """How far each row moves in the cheapest assignment to the draws (copies, n, d), where no move costs over `price`."""
+    """How far each row moves in the cheapest assignment to the draws (copies, n, d), if `price` caps each move."""
     moves = np.zeros(len(rows))
     for block in np.array_split(np.random.default_rng(0).permutation(len(rows)), -(-len(rows) // _BLOCK)):
         distances = cdist(rows[block], np.concatenate(draws[:, block])).clip(max=price)

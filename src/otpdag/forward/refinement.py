@@ -46,15 +46,19 @@ def refine(
     seed: int,
     stay: bool = False,
     bounded: bool = False,
+    rough: bool = False,
 ) -> Estimate | None:
     """Step from `start` to the minimum, or `stay` there and only measure. None if too few calls are left.
 
-    `spread` is a first guess at each standard error, and `bounded` chooses the cost that discounts far rows.
+    `spread` is a first guess at each standard error, and `bounded` chooses the cost that discounts far rows. A `rough`
+    linearisation is that of a single round, which is enough for a test of fit.
     """
     simulator, size, rng = comparison.simulator, len(start), np.random.default_rng([seed, 2])
     n_seeds, n_pairs, n_pooled, tolerance = _round_sizes(comparison)
+    n_pooled = 1 if rough else n_pooled
+    pool: list[tuple[np.ndarray, ...]] = []
     point, design, box = start, np.diag(spread.clip(1e-14 * widest, widest)), simulator.box
-    anchor, narrowing, fit, pool = box.mean(0) if np.isfinite(box).all() else start, 1.0, None, []
+    anchor, narrowing, fit = box.mean(0) if np.isfinite(box).all() else start, 1.0, None
     if simulator.calls_left <= n_seeds + 2 * n_pairs:
         return None
     for round_ in range(_MOST_ROUNDS):
@@ -89,7 +93,7 @@ def refine(
         narrowing = np.clip(narrowing * np.clip(1.2 / (fit.roughness + 1e-9), 0.5, 1.5), 0.1, 1)
         wanted = capped(root_of(np.c_[narrowing * moments.span * fit.root, step / 8]), widest)
         changes, design = np.linalg.svd(np.linalg.solve(design, wanted), compute_uv=False), wanted
-        if length > tolerance or np.abs(np.log(changes)).max() > math.log(6):
+        if length > tolerance or np.abs(np.log(changes)).max() > math.log(20 if rough else 6):
             pool = []
         elif len(pool) >= n_pooled:
             break

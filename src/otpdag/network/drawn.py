@@ -42,15 +42,16 @@ class DrawnGraph(Simulator):
         for each, value in zip(self.coordinates, point, strict=True):
             each.tensor.data.view(-1)[each.index] = value
 
-    def refined(self, seed: int, stay: bool = False, reaches: dict[str, Tensor] | None = None) -> Estimate:
+    def refined(
+        self, seed: int, stay: bool = False, reaches: dict[str, Tensor] | None = None, rough: bool = False
+    ) -> Estimate:
         """By Gauss–Newton steps from the present parameters. With `stay`, they are only measured."""
         reaches = reaches or reaches_of(self.network, self.rows)
         names = {id(parameter): name for name, parameter in self.network.named_parameters()}
         widest = [float(reaches[names[id(each.tensor)]].flatten()[each.index]) for each in self.coordinates]
         sizes = np.minimum(np.abs(self.start).clip(1), widest)
-        estimate = cast(
-            Estimate, refine(self.comparison, self.start, sizes / len(self.rows) ** 0.5, sizes / 2, seed, stay)
-        )
+        spread = 2 * sizes / len(self.rows) ** 0.5
+        estimate = cast(Estimate, refine(self.comparison, self.start, spread, sizes / 2, seed, stay, rough=rough))
         self.move_to(estimate.point)
         return estimate
 

@@ -1,4 +1,4 @@
-"""What a graph's draws say of its fit: its outliers, a test against rows, and standard errors that need no likelihood."""
+"""What a graph's draws say of its fit: its outliers, a test of fit, and standard errors that need no likelihood."""
 
 from collections.abc import Callable
 
@@ -40,7 +40,7 @@ def check_graph(network: Network, rows: Tensor, n_sets: int, fitted_rows: float 
         raise InputError("check needs ten rows or more, where a row of weight w counts as w.")
     drawn = DrawnGraph(network, rows.repeat_interleave(counts, 0), every_pair=True)
     comparison, new_share = drawn.comparison, fitted_rows and len(drawn.data) / fitted_rows
-    fit = drawn.refined(0, stay=True).linearisation if 0 < len(drawn.start) <= _MOST_REFITTED else None
+    fit = drawn.refined(0, stay=True, rough=True).linearisation if 0 < len(drawn.start) <= _MOST_REFITTED else None
     moments = fit.moments if fit else comparison.moments(drawn.draw(drawn.start, len(drawn.data), 0)[None])
     return check_fit(moments, comparison.replicates(drawn.start, n_sets, 0), n_sets, fit, drawn.box, new_share)
 

@@ -24,12 +24,12 @@ def checked_rows(X: Any) -> np.ndarray:
 
 def check_pairing(X: Any, inputs: Any) -> None:
     """Rows are paired by position, which is in doubt if pandas would pair them otherwise."""
-    if isinstance(X, pd.DataFrame | pd.Series) and isinstance(inputs, pd.DataFrame | pd.Series):
-        if not X.index.equals(inputs.index) and set(X.index) == set(inputs.index):
-            raise InputError(
-                "X and inputs have the same index in different orders. To pair them by index, pass "
-                "inputs.loc[X.index]; to pair them by position, pass inputs.set_axis(X.index)."
-            )
+    indexed = all(isinstance(table, pd.DataFrame | pd.Series) for table in (X, inputs))
+    if indexed and not X.index.equals(inputs.index) and set(X.index) == set(inputs.index):
+        raise InputError(
+            "X and inputs have the same index in different orders. To pair them by index, pass "
+            "inputs.loc[X.index]; to pair them by position, pass inputs.set_axis(X.index)."
+        )
 
 
 def checked_inputs(inputs: Any, n_rows: int | None = None, like: Any = None) -> Any:

@@ -5,8 +5,9 @@ import warnings
 from collections.abc import Mapping
 from copy import copy, deepcopy
 from dataclasses import KW_ONLY, dataclass, replace
+from itertools import count
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import joblib
 import numpy as np
@@ -26,7 +27,7 @@ from otpdag.fit.learner import Learner
 from otpdag.fit.method import Recipe
 from otpdag.fit.settings import describe
 from otpdag.forward.goodness import Check, check_fit
-from otpdag.forward.refinement import MOST_PARAMETERS, refine
+from otpdag.forward.refinement import MOST_PARAMETERS, Estimate, refine
 from otpdag.simulator.data import (
     check_pairing,
     checked_inputs,
@@ -114,9 +115,9 @@ class SimulatorModel(Estimator):
     ) -> pd.DataFrame:
         """ "low" and "high" by name, about the estimate and not any other of `optima_`.
 
-        They come from the sandwich covariance of the estimate, which the fit has measured. A fit that has none (another
-        divergence, or over 200 parameters) is repeated in full on `n_resamples` bootstrap samples, by default 100.
-        `progress` shows a bar for those; by default, in a terminal or a notebook.
+        They come from the sandwich covariance of the estimate, which the fit has measured. A fit that has none
+        (another divergence, or over 200 parameters) is repeated in full on `n_resamples` bootstrap samples, by default
+        100. `progress` shows a bar for those; by default, in a terminal or a notebook.
         """
         check_is_fitted(self)
         check_level(level)
@@ -136,7 +137,7 @@ class SimulatorModel(Estimator):
     def check(self, n_simulations: int = 199, *, inputs: Any = None, X: Any = None) -> Check:
         """A test of the model against all rows: its `p_value`, `statistic`, `worst` columns and `plot(path)`.
 
-        By default they are the rows of the fit, outliers included. `X` are other rows, with their `inputs` for a design.
+        By default they are those of the fit, outliers included. `X` are other rows, with their `inputs` for a design.
         """
         check_whole("n_simulations", n_simulations, least=19)
         calls, rows = self._runnable(inputs), self._data.rows if X is None else self._matched(X)
@@ -147,23 +148,22 @@ class SimulatorModel(Estimator):
             raise InputError(
                 "These are not the inputs of the fit. Pass the rows seen under them, as check(inputs=, X=)."
             )
-        data, point = replace(self._data, simulator=calls, rows=rows), self._point
-        comparison, widest = data.comparison(), 0.15 * np.abs(point).clip(1)
-        errors = np.mean(self._account.get("errors") or [widest / 20], 0) + 1e-6 * np.abs(point)
-        estimate = (
-            None if len(point) > MOST_PARAMETERS else refine(comparison, point, errors, widest, data.seed, stay=True)
+        comparison, point, seed = (
+            replace(self._data, simulator=calls, rows=rows).comparison(),
+            self._point,
+            self._data.seed,
         )
-        fit = estimate and estimate.linearisation
-        first = calls.draw(point, comparison.n_copies * len(rows), 0)[None]
-        moments = fit.moments if fit else comparison.moments(first)
-        replicates = (
-            moments.with_noise(sets, seed)
-            for seed, sets in enumerate(comparison.replicates(point, n_simulations, data.seed))
-        )
+        if len(point) > MOST_PARAMETERS:
+            fit, moments = None, comparison.moments(calls.draw(point, len(rows), seed)[None])
+        else:
+            widest = 0.15 * np.abs(point).clip(1)
+            errors = np.mean(self._account.get("errors") or [widest / 20], 0) + 1e-6 * np.abs(point)
+            fit = cast(Estimate, refine(comparison, point, errors, widest, seed, stay=True)).linearisation
+            moments = fit.moments
+        replicates = map(moments.with_noise, comparison.replicates(point, n_simulations, seed), count())
         fitted = X is None or np.array_equal(rows, self._data.rows[~self.outliers_], equal_nan=True)
-        return check_fit(
-            moments, replicates, n_simulations, fit, calls.box, None if fitted else len(rows) / len(self._data.rows)
-        )
+        new_share = None if fitted else len(rows) / len(self._data.rows)
+        return check_fit(moments, replicates, n_simulations, fit, calls.box, new_share)
 
     def sample(self, n_samples: int = 1, random_state: Any = None, *, inputs: Any = None) -> Any:
         """Draws at the estimate: a frame if the data were one, and otherwise an array.

@@ -24,6 +24,11 @@ class UsersSimulator(Simulator):
 
     inputs: pd.DataFrame | np.ndarray | None = None
     start: np.ndarray
+    reaches_zero = np.zeros(0, bool)  # whether each parameter has a bound of 0
+
+    def towards_zero(self, places: np.ndarray) -> np.ndarray:
+        """The points at these places of a scale that is logarithmic beside a bound of 0."""
+        return places
 
     def argument(self, n_rows: int) -> Any:
         if self.inputs is None:
@@ -55,7 +60,7 @@ class FunctionSimulator(UsersSimulator):
         self.reaches_zero = (self.limits == 0).any(0)
 
     def towards_zero(self, places: np.ndarray) -> np.ndarray:
-        """Points, on a scale that is logarithmic beside a bound of 0: eight decades in one half, and two in the other."""
+        """Half of the scale covers the top two decades of a range that reaches 0, and the other half eight more."""
         zero = self.limits[1] == 0
         distances = 10 ** np.interp(np.abs(places - zero), [0, 0.5, 1], [-10, -2, 0])
         return np.where(self.reaches_zero, np.abs(zero - distances), places)

@@ -59,7 +59,7 @@ class LeastSquaresModule(SearchModule):
 
     @cached_property
     def _scale(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each column's centre and spread. One run has no spread of its own, so draws from across the bounds give it."""
+        """Each column's centre and spread. One run has no spread, so draws from across the bounds give it one."""
         rows, size = self.problem.filled, len(self.widths)
         centre, spread = np.median(rows, 0), rows.std(0)
         if len(rows) < LEAST_ROWS or not spread.all():

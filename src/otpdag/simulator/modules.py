@@ -45,6 +45,7 @@ class SimulatorLearner(Learner):
     calls_users_code = True
     rows: Tensor
     kept: Tensor
+    search_name: str
     widest: np.ndarray  # for each parameter, the standard error beyond which it is not identified
 
     def __init__(self, problem: SimulatorProblem, settings: Settings, model: nn.Module, size: int | None) -> None:
@@ -166,16 +167,12 @@ class SimulatorLearner(Learner):
         """Of all rows, as partial transport takes them. A curve's noise is that of the rows that were `kept`."""
         problem, has_inputs = self.problem, self.problem.setting in ("design", "curve")
         comparison = problem.comparison()
-        sets = list(
-            comparison.replicates(point, outliers.sets_needed(has_inputs) if not comparison.exact else 1, problem.seed)
-        )
-        if not sets:  # no calls are left, and so no row is told from another
-            return np.zeros((9, *problem.rows.shape))
+        calls = list(comparison.replicates(point, outliers.sets_needed(has_inputs), problem.seed))
+        if len(sets := np.concatenate([problem.rows[None][:0], *calls])) < outliers.sets_needed(False):
+            return np.zeros((9, *problem.rows.shape))  # the calls are spent, and so no row is told from another
         if comparison.exact:
-            sets = [
-                problem.comparison(kept).moments(sets[0], bounded=True).with_noise(sets[0], seed) for seed in range(3)
-            ]
-        return outliers.residuals(comparison.rows, np.concatenate(sets), has_inputs)
+            sets = problem.comparison(kept).moments(sets[:1], bounded=True).with_noise(sets, problem.seed)
+        return outliers.residuals(comparison.rows, sets, has_inputs)
 
     def _with_bounded_cost(self, plain: Estimate) -> tuple[Estimate, np.ndarray]:
         """If the model cannot explain some far rows and they move the estimate, the fit that discounts them."""

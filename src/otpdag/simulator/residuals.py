@@ -13,6 +13,7 @@ import pandas as pd
 from sklearn.covariance import ledoit_wolf
 
 from otpdag.forward.moments import Moments
+from otpdag.simulator.settings import LEAST_ROWS
 
 _REACH = 4.0  # spreads, beyond which a residual grows as its logarithm
 _FREQUENCY = 1.5  # of the longer wave, in inverse spreads
@@ -34,9 +35,12 @@ class Residuals(Moments):
         self.shares, self.centre = 1.0 * self.seen, np.median(sets, 0)
         rows = np.where(self.seen, rows, self.centre)
         self._standardise(rows, sets)
-        usual = np.abs(self.with_noise(sets, 0) - self.centre)[:, self.seen] / self.spread[self.seen]
+        usual = (
+            np.abs(self.with_noise(np.resize(sets, (max(len(sets), 16), *rows.shape)), 0) - self.centre)[:, self.seen]
+            / self.spread[self.seen]
+        )
         discounts = _discounts(np.abs(rows - self.centre) / self.spread, self.seen, usual)
-        self.far = (discounts < 1).any(1)
+        self.far = discounts.min(1) < 1
         if bounded:
             self._discount(rows, discounts)
         self.observed = self(rows[None])[0]
@@ -77,7 +81,7 @@ class Residuals(Moments):
             first = pd.DataFrame(self.inputs).iloc[:, 0]
             places = first if pd.api.types.is_numeric_dtype(first) else pd.factorize(first, sort=True)[0]
             return name, np.asarray(places, float), self.rows[None], sets, [first.name, *self.labels]
-        if np.ptp(self.centre, axis=0).max() > 0 and len(sets) > 1 and n_rows > max(width, 9):  # steps in rows
+        if n_rows > max(width, LEAST_ROWS - 1):  # a curve with a row for each step
             return name, np.arange(n_rows), self.rows[None], sets, ["row", *self.labels]
         return name, np.arange(width), self.rows[..., None], sets.reshape(-1, width, 1), ["column", "value"]
 
@@ -136,8 +140,7 @@ class ExactResiduals(Residuals):
         return ((sets - self.centre) * self.shares / self.spread).reshape(len(sets), -1)
 
     def with_noise(self, sets: np.ndarray, seed: int) -> np.ndarray:
-        """Sixteen data sets, since the simulator's are all the same."""
-        return sets[0] + self.spread * np.random.default_rng(seed).standard_normal((16, *self.spread.shape))
+        return sets + self.spread * np.random.default_rng(seed).standard_normal(sets.shape)
 
     def tests(self, residuals: np.ndarray) -> list[np.ndarray]:
         """The data's noise was taken from their residuals, so the size of those says nothing."""

@@ -91,7 +91,8 @@ class SearchModule(SimulatorLearner):
         """
         if not self.bounded:
             return [Start(self.costs(first := np.array([self.memory.first]))[0], first[0])]
-        scales, starts = [np.asarray, self.simulator.towards_zero][: 1 + self.simulator.reaches_zero.any()], []
+        scales: Any = [np.asarray, self.simulator.towards_zero][: 1 + self.simulator.reaches_zero.any()]
+        starts: list[Start] = []
         sample = qmc.Sobol(len(self.widths), seed=self.seed + self.attempt).random_base2((n_points - 1).bit_length())
         sample = sample[: int(min(len(sample), 1 + self.sampled_share * self.simulator.calls_left))]
         sample[0] = self.memory.first if self.least == math.inf else sample[0]
@@ -100,7 +101,7 @@ class SearchModule(SimulatorLearner):
             best = np.argsort(costs, kind="stable")[: min(200, (np.isfinite(costs).sum() + 1) // 2)]
             neighbours = cdist(places[best], places).argsort(1)[:, 1 : len(self.widths) + 3]
             lowest = best[(costs[best, None] <= costs[neighbours]).all(1)]
-            # A part of the model that is switched off makes a wide, shallow valley, so a tiny value must fit far better.
+            # Switching off a part of the model makes a wide, shallow valley, so tiny values must fit far better.
             bar = min((start.cost / 2 for start in starts), default=math.inf)
             starts += [Start(costs[index], places[index], scale) for index in lowest if costs[index] < bar]
             if scale is np.asarray and len(best):

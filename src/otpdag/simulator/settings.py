@@ -24,9 +24,10 @@ def setting_of(simulator: UsersSimulator, rows: np.ndarray, series: bool, own_di
         return usual, True
     if usual == "rows" and not dependence(rows) and (draws != draws[0]).any():
         # They may be independent rows from a fixed seed. A curve with a row for each of its times has no other length.
-        if [*simulator.draw_many(simulator.start[None], 2 * len(rows), [0])][0] is not None:
+        (longer,) = simulator.draw_many(simulator.start[None], 2 * len(rows), [0])
+        if longer is not None:
             return usual, False
-        simulator.failures.pop()
+        simulator.failures.clear()
     return "curve", False
 
 
