@@ -59,7 +59,8 @@ def test_estimates_and_intervals_agree_with_normal_theory(fitted):
 
 
 def test_check_passes_the_right_model_and_rejects_a_wrong_one(fitted):
-    skewed = SimulatorModel(gaussian, BOUNDS, random_state=0).fit(np.random.default_rng(0).exponential(2, 400))
+    with pytest.warns(UserWarning, match="plainly unlike the data"):
+        skewed = SimulatorModel(gaussian, BOUNDS, random_state=0).fit(np.random.default_rng(0).exponential(2, 400))
     assert skewed.check().p_value <= 0.01 < fitted.check().p_value
     assert fitted.check(19).plot("check.png").axes
 

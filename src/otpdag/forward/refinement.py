@@ -109,10 +109,10 @@ def _round_sizes(comparison: Comparison) -> tuple[int, int, int, float]:
     if comparison.exact:
         return 1, size, 1, 0.01
     n_sets = int(min(12 + 2 * size, max(comparison.simulator.calls_left / 13, 5 + size)))
-    n_seeds = math.ceil(n_sets / n_copies)
-    # Spare pairs show how noisy the slopes are, which hardly matters when each call has many data sets.
-    n_pairs, n_pooled = (size, 2) if n_copies >= MANY_SETS else (max(n_seeds, size + 3), 3)
-    return n_seeds, n_pairs, n_pooled, min(1.5, 6 / n_copies**0.5)
+    if n_copies >= MANY_SETS:  # the slopes have little noise, so no spare pairs need measure it
+        return math.ceil(n_sets / n_copies), size, 2, 6 / n_copies**0.5
+    n_seeds = math.ceil(n_sets / n_copies**0.5)
+    return n_seeds, max(n_seeds, size + 3), 3, 1.5
 
 
 def _differences(

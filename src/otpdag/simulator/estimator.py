@@ -105,6 +105,8 @@ class SimulatorModel(Estimator):
                 f"they had little influence: those at {far[:10]}{', ...' * (len(far) > 10)}. check() tests all rows, "
                 "and robust=True leaves outliers out."
             )
+        if self._account.get("rejected"):
+            notes.append("The model's draws are plainly unlike the data. check() shows where.")
         for message in notes:
             warnings.warn(message, stacklevel=3)
         self.converged_ = self._warn_of_doubts() and self.converged_
@@ -116,8 +118,8 @@ class SimulatorModel(Estimator):
         """ "low" and "high" by name, about the estimate and not any other of `optima_`.
 
         They come from the sandwich covariance of the estimate, which the fit has measured. A fit that has none
-        (another divergence, or over 200 parameters) is repeated in full on `n_resamples` bootstrap samples, by default
-        100. `progress` shows a bar for those; by default, in a terminal or a notebook.
+        (another divergence, or over 200 parameters) is repeated in full on `n_resamples` bootstrap samples, by
+        default 100. `progress` shows a bar for those; by default, in a terminal or a notebook.
         """
         check_is_fitted(self)
         check_level(level)

@@ -71,7 +71,7 @@ class EvolutionModule(SearchModule):
 
     def may_have_missed(self, best: Estimate, improved: bool) -> bool:
         self.rejected = best
-        return improved and (best.misfit or not best.settled or (np.abs(best.point - 0.5) == 0.5).any())
+        return improved and self.is_doubtful(best)
 
     def _evolve(self, best: Start, sigma: float) -> Generator[None, None, tuple[Start, np.ndarray]]:
         """Until a generation's median cost stops falling. The refinement needs only a rough minimum."""

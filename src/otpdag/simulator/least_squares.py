@@ -46,8 +46,11 @@ class LeastSquaresModule(SearchModule):
         return start, self.widths * (_SECANTS[0] / 8 if self._comparison.exact else _SECANTS[1])
 
     def may_have_missed(self, best: Estimate, improved: bool) -> bool:
-        """Whether the cost has many valleys, and the best fit leaves much of the curve, or a smooth part of it."""
-        if self.n_valleys < 5 or self.problem.rows.size < 8 or (gaps := self._residuals(best.point[None])[0]) is None:
+        """Whether the best fit leaves much of the curve, or a smooth part of it, and there is more to search."""
+        if self.attempt == 0 and self.simulator.reaches_zero.any() and self.is_doubtful(best):
+            return True
+        more = self.n_valleys >= 5 or (self.attempt == 0 and self.simulator.reaches_zero.any())
+        if not more or self.problem.rows.size < 8 or (gaps := self._residuals(best.point[None])[0]) is None:
             return False
         left = gaps @ gaps / self.typical
         return bool(left > 0.2 or (left > 0.025 and gaps[1:] @ gaps[:-1] > 0.5 * gaps @ gaps))

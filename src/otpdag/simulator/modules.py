@@ -158,6 +158,7 @@ class SimulatorLearner(Learner):
                 "freedom": freedom,
                 "loose": (best.linearisation.errors > self.widest).tolist(),
                 "blocked": best.blocked,
+                "rejected": bool(best.cost > 3 * best.usual.max() > 0),
                 "discounted": np.flatnonzero(far).tolist(),
             },
         )

@@ -60,10 +60,10 @@ class SimulatorProblem:
         fewest = min((count for count in n_events if count), default=1)
 
         def observe(sets: np.ndarray, seed: int) -> np.ndarray:
-            if not self.noisy:  # it keeps a seed of its own, so its data sets vary only if they are resampled
-                sets = np.random.default_rng(seed).choice(np.concatenate(sets), sets.shape[:2])
+            if not self.noisy:  # it keeps a seed of its own, so data sets are dealt from one large call
+                sets = np.random.default_rng(seed).permutation(np.concatenate(sets)).reshape(sets.shape)
             return self.gaps.imposed(torch.tensor(sets), missing).numpy() if missing.any() else sets
 
         moments = partial(Quantiles, rows, Projections(rows, window=self.window), simulator.columns)
-        n_copies = int(np.clip(_MOST_COPIES / fewest, 1, most if self.window == 1 else 1))
+        n_copies = int(np.clip(_MOST_COPIES / fewest, 1 if self.noisy else MANY_SETS, most if self.window == 1 else 1))
         return Comparison(simulator, rows, moments, n_copies, observe=observe)

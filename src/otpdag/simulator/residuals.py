@@ -63,14 +63,14 @@ class Residuals(Moments):
         return self.normal_cost, 2.0
 
     def tests(self, residuals: np.ndarray) -> list[np.ndarray]:
-        """Of the residuals' size, their drift and their neighbours' agreement: along a run, or along each input."""
+        """Of the residuals' size and tails, and of their drift and neighbours' agreement along a run or an input."""
         parts = residuals.reshape(len(residuals), *self.rows.shape, -1)[..., :2]
         if self.inputs is None:
             lines = [parts.reshape(len(parts), -1, 1, parts.shape[-1]), *[parts] * (min(self.rows.shape) > 1)]
         else:
             columns = pd.DataFrame(self.inputs).items()
             lines = [parts[:, pd.factorize(column, sort=True)[0].argsort(kind="stable")] for _, column in columns]
-        tests = [np.square(parts[..., 0]).mean((1, 2)).round(9)]
+        tests = [(parts[..., 0] ** power).mean((1, 2)).round(9) for power in (2, 4)]
         for line in lines:
             tests += [*np.square(line.cumsum(1)).sum((1, 2)).T, (line[:, 1:, :, 0] * line[:, :-1, :, 0]).sum((1, 2))]
         return tests

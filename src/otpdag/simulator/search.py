@@ -84,6 +84,11 @@ class SearchModule(SimulatorLearner):
     def has_settled(self) -> bool:
         return bool(self.memory.settled)
 
+    def is_doubtful(self, estimate: Estimate) -> bool:
+        """Whether the data reject it, it is on a bound, or it may be on a plateau beside a tiny value."""
+        flat = (estimate.linearisation.errors > self.widest).any() and self.simulator.reaches_zero.any()
+        return bool(estimate.misfit or not estimate.settled or (estimate.point == self.simulator.box).any() or flat)
+
     def valleys(self, n_points: int, most: int) -> list[Start]:
         """The points of a Sobol sample that cost less than their nearest neighbours, the best first.
 
@@ -96,13 +101,16 @@ class SearchModule(SimulatorLearner):
         sample = qmc.Sobol(len(self.widths), seed=self.seed + self.attempt).random_base2((n_points - 1).bit_length())
         sample = sample[: int(min(len(sample), 1 + self.sampled_share * self.simulator.calls_left))]
         sample[0] = self.memory.first if self.least == math.inf else sample[0]
-        for scale, places in zip(scales, [sample, sample[: max(len(sample) // 5, 4 * len(self.widths))]], strict=False):
+        n_on_logs = len(sample) if self.attempt else max(len(sample) // 5, 4 * len(self.widths))
+        for scale, places in zip(scales, [sample, sample[:n_on_logs]], strict=False):
             costs = self.costs(scale(places))
             best = np.argsort(costs, kind="stable")[: min(200, (np.isfinite(costs).sum() + 1) // 2)]
             neighbours = cdist(places[best], places).argsort(1)[:, 1 : len(self.widths) + 3]
             lowest = best[(costs[best, None] <= costs[neighbours]).all(1)]
-            # Switching off a part of the model makes a wide, shallow valley, so tiny values must fit far better.
-            bar = min((start.cost / 2 for start in starts), default=math.inf)
+            # A part that is switched off makes a wide, shallow valley, so tiny values must do far better.
+            # That is for the descents to decide where they are cheap, and the first attempt has left a doubt.
+            undecided = self.attempt and self.problem.by_residuals
+            bar = min((start.cost / 2 for start in starts if not undecided), default=math.inf)
             starts += [Start(costs[index], places[index], scale) for index in lowest if costs[index] < bar]
             if scale is np.asarray and len(best):
                 self.typical = np.median(costs[np.isfinite(costs)])
