@@ -101,9 +101,9 @@ class SimulatorModel(Estimator):
             )
         if far := self._account.get("discounted"):
             notes.append(
-                f"{len(far)} of {len(self._data.rows)} rows lie far from the rest and the model cannot explain them, so "
-                f"they had little influence: those at {far[:10]}{', ...' * (len(far) > 10)}. check() tests all rows, "
-                "and robust=True leaves outliers out."
+                f"{len(far)} of {len(self._data.rows)} rows lie far from the rest and the model cannot explain them, "
+                f"so they had little influence: those at {far[:10]}{', ...' * (len(far) > 10)}. check() tests all "
+                "rows, and robust=True leaves outliers out."
             )
         if self._account.get("rejected"):
             notes.append("The model's draws are plainly unlike the data. check() shows where.")

@@ -70,8 +70,10 @@ class EvolutionModule(SearchModule):
         return end, spread
 
     def may_have_missed(self, best: Estimate, improved: bool) -> bool:
+        """A rejected fit that has run to a bound is more likely lost than the best that a wrong model can do."""
         self.rejected = best
-        return improved and self.is_doubtful(best)
+        plateau = best.misfit and (best.point == self.simulator.box).any()
+        return (improved or plateau) and self.is_doubtful(best)
 
     def _evolve(self, best: Start, sigma: float) -> Generator[None, None, tuple[Start, np.ndarray]]:
         """Until a generation's median cost stops falling. The refinement needs only a rough minimum."""
