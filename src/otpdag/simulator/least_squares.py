@@ -26,7 +26,7 @@ class LeastSquaresModule(SearchModule):
     def __init__(self, problem: SimulatorProblem, settings: Settings) -> None:
         settings.refuse("these data are fitted by least squares, all at once", "learning_rate", "batch_size", "update")
         super().__init__(problem, settings)
-        self.least_rise, self.refines = 5 / problem.rows.size, True
+        self.least_rise, self.refines = min(0.1, 5 / problem.rows.size), True
 
     def costs(self, points: np.ndarray) -> np.ndarray:
         return np.array([np.inf if gaps is None else gaps @ gaps for gaps in self._residuals(points)])
@@ -39,7 +39,8 @@ class LeastSquaresModule(SearchModule):
         if ends and ends[0].cost < self.least:
             self.least, self.n_valleys = ends[0].cost, len(valleys)
             self._move_to(ends[0].point)
-        return [end for end in ends if end.cost < 1.5 * self.least + 1e-4]
+        # This cost has the wrong weights, so it ranks the ends only roughly, and the more so the fewer values there are.
+        return [end for end in ends if end.cost < (1.5 + 50 / self.problem.rows.size) * self.least + 1e-4]
 
     def descend(self, start: Start, first: bool) -> Generator[None, None, tuple[Start, np.ndarray]]:
         yield from ()
@@ -70,7 +71,7 @@ class LeastSquaresModule(SearchModule):
             points = points[: int(min(len(points), self.simulator.calls_left // 32))]
             sets = [sets for sets in self._comparison.draw(points, range(len(points))) if sets is not None]
             deviations = np.abs(np.concatenate(sets or [rows[None]]) - centre)
-            spread = np.quantile(deviations, 0.75, axis=(0, 1)) + 0.01 * np.abs(centre)
+            spread = np.quantile(deviations, 0.9, axis=(0, 1)) + 0.01 * np.abs(centre)
             spread = np.where(spread > 0, spread, deviations.max((0, 1)))
         return centre, 3 * np.where(spread > 0, spread, 1)
 
