@@ -39,7 +39,7 @@ class LeastSquaresModule(SearchModule):
         if ends and ends[0].cost < self.least:
             self.least, self.n_valleys = ends[0].cost, len(valleys)
             self._move_to(ends[0].point)
-        # This cost has the wrong weights, so it ranks the ends only roughly, and the more so the fewer values there are.
+        # This cost has the wrong weights, so it ranks the ends only roughly, above all when the values are few.
         return [end for end in ends if end.cost < (1.5 + 50 / self.problem.rows.size) * self.least + 1e-4]
 
     def descend(self, start: Start, first: bool) -> Generator[None, None, tuple[Start, np.ndarray]]:
