@@ -23,7 +23,7 @@ def errors_to_each_side(comparison: Comparison, estimate: Estimate, seed: int) -
     freedom = max(1, n_values - len(fit.point) if fitted_noise else len(fit.noise) - 1)
     quantile = stats.t.ppf(0.975, freedom)
     scores = np.where(of_spread, stats.norm.ppf(0.975), quantile * (n_values / freedom if fitted_noise else 1) ** 0.5)
-    distances = np.tile(scores * fit.errors, (2, 1))
+    distances = np.tile(scores * fit.errors * fit.optimism, (2, 1))
     if 6 * comparison.n_copies >= MANY_SETS:
         for side, index in np.ndindex(*distances.shape):
             distances[side, index] = _limit(comparison, estimate, index, side, scores[index], of_spread, seed)

@@ -74,6 +74,14 @@ class Linearisation:
     def errors(self) -> np.ndarray:
         return np.linalg.norm(self.root, axis=1)
 
+    @property
+    def optimism(self) -> float:
+        """The factor by which `errors` are too small, since the same S data sets gave them, the weights and the level.
+
+        To first order, the variances add 4 / S to the estimate's variance, the links 2 / S and the level 1 / S.
+        """
+        return (1 + 7 / len(self.noise)) ** 0.5 if self.noise.any() else 1.0
+
     def gap(self, values: np.ndarray) -> np.ndarray:
         """The weighted distance of some moments from the model's."""
         return self.weigh(values - self.level)

@@ -54,7 +54,7 @@ def transport_errors(network: Network, rows: Tensor) -> pd.DataFrame:
     fit = drawn.refined(0, stay=True).linearisation
     axes, spreads, _ = np.linalg.svd(fit.root / fit.widest[:, None])
     unknown = np.where(np.abs(axes) > 0.1, axes, 0)[:, spreads > 2]  # the rest is the noise of the slopes
-    covariance = axes * np.where(spreads > 2, 0, spreads**2) @ axes.T * len(drawn.data) / n_rows
+    covariance = axes * np.where(spreads > 2, 0, (fit.optimism * spreads) ** 2) @ axes.T * len(drawn.data) / n_rows
     steps, edge = 1e-5 * fit.widest, np.zeros(len(drawn.start), bool)
     known = Uncertainty(drawn.coordinates, steps, 1 / fit.widest, edge, *map(sparse.csr_array, (covariance, unknown)))
     return delta_errors(readings(drawn.network), known).assign(df=len(fit.noise) - 1.0)
