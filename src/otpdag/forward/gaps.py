@@ -32,13 +32,17 @@ class Gaps:
             self.donors = KDTree(self._places(rows, seed=0))
 
     def filled(self, rows: Tensor) -> Tensor:
-        return rows.where(~rows.isnan(), self.medians.to(rows))
+        return self._with_medians(rows, rows.isnan())
 
     def imposed(self, draws: Tensor, missing: Tensor) -> Tensor:
         """Draws (..., n, d) with their gaps filled. `missing` (n, d) are those of the rows that they stand for."""
         if self.donors is not None:
             missing = self.missing[self.donors.query(self._places(draws, seed=1))[1]]
-        return draws.where(~missing.to(draws.device), self.medians.to(draws))
+        return self._with_medians(draws, missing.to(draws.device))
+
+    def _with_medians(self, rows: Tensor, missing: Tensor) -> Tensor:
+        self.medians = self.medians.to(rows.device)  # kept there, since a copy would wait for the device
+        return rows.where(~missing, self.medians)
 
     def _places(self, rows: Tensor, seed: int) -> np.ndarray:
         """A little jitter chooses among equal rows."""
