@@ -181,11 +181,16 @@ class DAG:
             )
             warnings.warn(f"{message} unless you call dag.tie.", stacklevel=3)
         self.given[name] = Declaration(Node(name, _names(parents), observed), family, mechanism)
-        self.__dict__.pop("declared", None)
+        for cached in ("declared", "_graph"):
+            self.__dict__.pop(cached, None)
         return self
 
     def graph(self) -> Graph:
         """The scalar nodes, parents first. Refuses a cycle, or a parent that is not a node."""
+        return self._graph
+
+    @cached_property
+    def _graph(self) -> Graph:
         graph = Graph(each.node for each in self.declared.values())
         if not graph.modelled:
             raise InputError("The graph needs at least one observed node.")

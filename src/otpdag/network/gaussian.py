@@ -141,6 +141,10 @@ class GaussianBlock:
 
 def _orthogonal(vectors: list[Tensor], axes: Tensor) -> Tensor:
     """A unit vector at right angles to these, which are fewer than the `axes`."""
+    if len(axes) == 2 and vectors:  # as in a chain, where a quarter turn is much quicker
+        first, second = vectors[0].unbind(-1)
+        angle = torch.atan2(first, -second)
+        return torch.stack([angle.cos(), angle.sin()], -1)
     projector = axes
     for each in vectors:
         rest = (projector * each.unsqueeze(-2)).sum(-1)

@@ -5,6 +5,7 @@ from typing import Any
 
 import networkx as nx
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from otpdag.core.coupling import Atoms
@@ -14,7 +15,6 @@ from otpdag.core.model import Model
 from otpdag.core.relaxations import continuous_draw
 from otpdag.network.custom import Carried, Custom
 from otpdag.network.dag import DAG
-from otpdag.network.proposal import features
 from otpdag.network.tables import build_table, split_parents
 from otpdag.network.ties import common_units
 
@@ -98,7 +98,16 @@ class Network(Model):
         return sum(shown, rows.new_zeros(len(rows)))
 
     def features(self, columns: Mapping[str, Tensor], names: list[str]) -> Tensor:
-        return torch.cat([features(columns[name], self.variables[name], name in self.raw) for name in names], -1)
+        """Columns as a neural network's inputs: one-hot, or the standardised value and whether it is present."""
+        parts = []
+        for name in names:
+            column, size = columns[name], self.variables[name].size
+            present = (~column.isnan()).to(column)
+            if size:
+                parts.append(F.one_hot(self.known(name, column), size) * present.unsqueeze(-1))
+            else:
+                parts.append(torch.stack([self.standardised(name, column).nan_to_num(0), present], -1))
+        return torch.cat(parts, -1)
 
     def points(self, columns: Mapping[str, Tensor], names: list[str]) -> Tensor:
         """The `features`, but with an angle as its cosine and sine, so that no cut of the circle parts near ones."""
@@ -131,13 +140,13 @@ class Network(Model):
     def grid(self, name: str, scope: Sequence[str], values: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The values of a node and its parents, with a further axis of states for each of them in `scope`."""
         grid = {}
-        for member in (*self.graph[name].parents, name):
+        for member in (*self.arguments[name], *scope, name):
             value = values[member]
             if member in scope:
                 states = torch.arange(self.variables[member].size, device=value.device)
                 grid[member] = states.view(*(1,) * value.ndim, *(-1 if each == member else 1 for each in scope))
             else:
-                grid[member] = value.view(*value.shape, *(1,) * len(scope))
+                grid[member] = value.view(*value.shape, *(1,) * len(scope)) if scope else value
         return grid
 
     def with_ancestors(self, names: Iterable[str]) -> set[str]:

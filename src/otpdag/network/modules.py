@@ -109,10 +109,10 @@ class NetworkModule(TransportModule, NetworkLearner):
 
     def _couplings(self, rows: Tensor) -> Iterator[tuple[float, Coupling]]:
         weights = self.weights(self.leader)
-        for block in rows.to(self.device).split(max(self.batches.size, 250)):
+        for share, block in in_blocks(rows.to(self.device), max(self.batches.size, 250)):
             coupling = self.backward_map(self.model, block, weights)
             penalty = weights.eta * sum(measure(constraint, self.divergence) for constraint in coupling.constraints)
-            yield len(block) / len(rows), replace(coupling, log_density=coupling.log_density + penalty)
+            yield share, replace(coupling, log_density=coupling.log_density + penalty)
 
     @classmethod
     def as_published(cls, problem: NetworkProblem, settings: Settings) -> Self:
@@ -126,5 +126,10 @@ class NetworkModule(TransportModule, NetworkLearner):
 
 
 def _posteriors(network: Network, coupling: RowCoupling, rows: Tensor) -> Iterator[tuple[float, Coupling]]:
-    for block in rows.split(coupling.rows_per_block(network, rows)):
-        yield len(block) / len(rows), coupling(network, block, EXACT)
+    for share, block in in_blocks(rows, coupling.rows_per_block(network, rows)):
+        yield share, coupling(network, block, EXACT)
+
+
+def in_blocks(rows: Tensor, size: int) -> list[tuple[float, Tensor]]:
+    """Blocks of at most `size` rows, each with its share of them. A single block is the very same tensor."""
+    return [(1.0, rows)] if len(rows) <= size else [(len(block) / len(rows), block) for block in rows.split(size)]

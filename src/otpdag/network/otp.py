@@ -14,7 +14,8 @@ from otpdag.core.model import BackwardMap, ByNode, Weights
 from otpdag.errors import NotApplicableError
 from otpdag.network.elimination import Factor, Scope, elimination_order, log_partition
 from otpdag.network.gaussian import GaussianBlock
-from otpdag.network.items import Items
+from otpdag.network.items import Items, find_items
+from otpdag.network.joint_normal import is_large_and_normal, normal_coupling
 from otpdag.network.model import Network
 from otpdag.network.proposal import Proposal
 from otpdag.network.quadrature import Quadrature
@@ -56,6 +57,16 @@ class Posterior:
     settled: list[str]  # nodes whose families are known, and so are left out of `log_evidence`
 
 
+@dataclass(frozen=True)
+class _Rows:
+    """Some rows, and what is derived from them without the parameters."""
+
+    rows: Tensor
+    plan: Plan
+    columns: dict[str, Tensor]
+    indicators: dict[str, Tensor]  # of each group of items, once they are needed
+
+
 class RowCoupling(BackwardMap):
     """φ(unknowns | row) ∝ P(hidden) exp(−(cost − potentials) / ε).
 
@@ -78,8 +89,8 @@ class RowCoupling(BackwardMap):
         self.proposal: Proposal | None = None  # made once a plan needs it, since it grows with the cube of the graph
         places = [index for index, name in enumerate(variables) if name in self.proposed]
         self.register_buffer("proposable", torch.tensor(places, dtype=torch.long), persistent=False)
-        groups = (Items(network, name) for name in graph.hidden if variables[name].size)
-        self.items = {next(iter(each.sizes)): each for each in groups if each.sizes}  # by their first
+        self.items, self.dense = find_items(network), is_large_and_normal(network)
+        self._last_rows: _Rows | None = None
         self._plans: dict[tuple[str, ...], Plan] = {}
 
     def plan(self, network: Network, rows: Tensor) -> Plan:
@@ -94,8 +105,25 @@ class RowCoupling(BackwardMap):
     def rows_per_block(self, network: Network, rows: Tensor) -> int:
         """How many rows memory allows a step."""
         plan = self.plan(network, rows)
-        tables = sum(math.prod(self.variables[name].size for name in scope) for scope in plan.scopes.values())
-        return max(16, _MOST_ENTRIES // (plan.n_points * (plan.largest + tables)))
+        items = {name: size for group in self._item_groups(plan).values() for name, size in group.sizes.items()}
+        scopes = (scope for name, scope in plan.scopes.items() if name not in items or name in self.items)
+        tables = sum(math.prod(self.variables[name].size for name in scope) for scope in scopes)
+        return max(16, _MOST_ENTRIES // (plan.n_points * (plan.largest + tables) + sum(items.values())))
+
+    def _item_groups(self, plan: Plan) -> dict[str, Items]:
+        """The groups whose parents take the same values in every row, under this plan."""
+        return {
+            name: group
+            for name, group in self.items.items()
+            if (plan.scopes[name] if group.of_class else plan.quadrature)
+        }
+
+    def _read(self, network: Network, rows: Tensor) -> _Rows:
+        """Training keeps the last answer, since a step on all the data sees the same rows as the step before."""
+        if (read := self._last_rows) is None or read.rows is not rows:
+            read = _Rows(rows, self.plan(network, rows), network.columns(rows), {})
+        self._last_rows = read if self.training else None
+        return read
 
     def _new_plan(self, network: Network, unknown: tuple[str, ...]) -> Plan:
         sizes = {name: self.variables[name].size for name in unknown if self.variables[name].size}
@@ -114,14 +142,10 @@ class RowCoupling(BackwardMap):
             self.make_proposal(network)
         return Plan(scopes, order, largest, sampled, gaussian, quadrature)
 
-    def make_proposal(self, network: Network) -> None:
+    def make_proposal(self, network: Network, n_outputs: int | None = None) -> None:
+        """`n_outputs` is that of a stored proposal, whose shape this one must have."""
         if self.proposal is None:
-            families = {name: each.family for name, each in network.dag.declared.items()}
-            n_features, proposed = (
-                sum(map(network.width, self.graph.observed)),
-                {name: self.variables[name] for name in self.proposed},
-            )
-            self.proposal = Proposal(n_features, proposed, families).to(self.proposable.device)
+            self.proposal = Proposal(network, self.proposed, n_outputs).to(self.proposable.device)
 
     def posterior(
         self,
@@ -137,8 +161,10 @@ class RowCoupling(BackwardMap):
 
         With `merged`, the items of a hidden class have atoms for all rows together, which is much quicker.
         """
-        plan, columns = self.plan(network, rows), network.columns(rows)
-        groups = {name: each for name, each in self.items.items() if merged and plan.scopes[name]}
+        read = self._read(network, rows)
+        plan, columns, indicators = read.plan, read.columns, read.indicators
+        groups = self._item_groups(plan) if merged and particles is None else {}
+        indicators |= {name: group.indicators(columns) for name, group in groups.items() if name not in indicators}
         grouped = {name for each in groups.values() for name in each.sizes}
         single = [node for node in self.graph if node.name not in grouped]
         values = {node.name: network.known(node.name, columns[node.name]).unsqueeze(-1) for node in single}
@@ -152,19 +178,19 @@ class RowCoupling(BackwardMap):
         elif plan.sampled and self.proposal is not None:
             if uniform is None:
                 uniform = _stratified(len(rows), len(self.proposed), rows)
-            draws, log_proposal = self.proposal(network.features(columns, self.graph.observed), columns, uniform)
-            draws = {name: draws[name] for name in plan.sampled}
+            inputs = network.features(columns, self.graph.observed)
+            draws, log_proposal = self.proposal(inputs, columns, uniform, set(plan.sampled))
         values.update(draws)
 
         atoms: dict[str, Atoms] = {}
         factors = {
-            name: Factor((each.parent,), each.log_values(network, rows, columns) / epsilon)
-            for name, each in groups.items()
+            name: Factor(plan.scopes[name], group.log_values(network, indicators[name], draws) / epsilon)
+            for name, group in groups.items()
         }
         for node in single:
             name, scope = node.name, plan.scopes[node.name]
             atoms[name] = self._grid(network, name, scope, values, columns[name])
-            if scope or any(each in draws for each in (*node.parents, name)):
+            if scope or _depends_on(network, name, draws):
                 factors[name] = self._factor(network, name, scope, atoms[name], columns[name], epsilon)
 
         with torch.enable_grad():
@@ -184,7 +210,7 @@ class RowCoupling(BackwardMap):
         log_density = log_density - (shares * (log_proposal - log_proposal.detach())).sum()
         settled = [name for name in atoms if name not in factors]
         for name, items in groups.items():
-            atoms.update(items.atoms(marginals[name]))
+            atoms.update(items.atoms(network, indicators[name], draws, marginals[name]))
         return Posterior(atoms, marginals, log_evidence.detach(), log_density, settled)
 
     @torch.no_grad()
@@ -198,7 +224,7 @@ class RowCoupling(BackwardMap):
                 network, name, scope, self._grid(network, name, scope, values, columns[name]), columns[name], 1
             )
             for name, scope in plan.scopes.items()
-            if scope or any(each in draws for each in (*self.graph[name].parents, name))
+            if scope or _depends_on(network, name, draws)
         ]
         return log_partition(factors, plan.order).nan_to_num(-1e300)
 
@@ -225,6 +251,9 @@ class RowCoupling(BackwardMap):
         return Factor(scope, log_values)
 
     def forward(self, network: Network, rows: Tensor, weights: Weights) -> Coupling:
+        plan = self._read(network, rows).plan if self.dense else None
+        if plan and plan.gaussian and plan.uniform and rows[0].isnan().sum() == len(plan.gaussian.later):
+            return normal_coupling(network, rows, plan.gaussian.later, weights.epsilon)
         posterior = self.posterior(network, rows, weights.epsilon, merged=True)
         atoms = {name: _merged(network, name, each, len(rows)) for name, each in posterior.atoms.items()}
         constraints = [
@@ -252,6 +281,11 @@ def on_grid(network: Network, rows: Tensor) -> RowCoupling | None:
             return coupling
         coarser = evidence
     return None
+
+
+def _depends_on(network: Network, name: str, draws: Mapping[str, Tensor]) -> bool:
+    """Whether a node's log-probability changes with these draws."""
+    return name in draws or not draws.keys().isdisjoint(network.arguments[name])
 
 
 def state_weights(atoms: Atoms, size: int) -> Tensor:

@@ -1,7 +1,8 @@
 """The amortised half of the joint backward map: proposals for nodes that cannot be enumerated."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+from itertools import takewhile
 
 import torch
 import torch.nn.functional as F
@@ -9,17 +10,12 @@ from torch import Tensor, nn
 
 from otpdag.core.families.base import Family, Variable
 from otpdag.core.networks import perceptron
+from otpdag.memory import check_memory
+from otpdag.network.model import Network
 
-_WIDTH = 32
-
-
-def features(column: Tensor, variable: Variable, is_raw: bool) -> Tensor:
-    """A column as network inputs: one-hot, or its standardised value and whether it is present."""
-    present = ~column.isnan()
-    if variable.size:
-        return F.one_hot(column.nan_to_num(0).long(), variable.size) * present.unsqueeze(-1).to(column)
-    value = (column - variable.centre) / variable.scale if is_raw else column
-    return torch.stack([value.nan_to_num(0), present.to(column)], -1)
+_WIDTH = 32  # of the hidden layer; a wider one fits closer and costs more in every step
+# Linking every pair of a vector's columns takes weights that grow with the cube of their number: 16 MB at this many.
+_WIDE_VECTOR = 100
 
 
 def in_range(family: Family, variable: Variable, free: Tensor) -> tuple[Tensor, Tensor | float]:
@@ -40,10 +36,22 @@ class Proposal(nn.Module):
     Logistic tails are heavier than a Gaussian posterior's, which keeps importance weights bounded.
     """
 
-    def __init__(self, n_features: int, variables: Mapping[str, Variable], families: Mapping[str, Family]) -> None:
+    def __init__(self, network: Network, names: Sequence[str], n_outputs: int | None = None) -> None:
+        """`names` are the nodes to propose, parents first. `n_outputs` is given to match a stored proposal."""
         super().__init__()
-        self.variables, self.families = dict(variables), {name: families[name] for name in variables}
-        n_outputs = len(variables) * (len(variables) + 2)
+        declared = network.dag.declared
+        self.variables = {name: network.variables[name] for name in names}
+        self.families = {name: declared[name].family for name in names}
+        wide = [
+            network.is_joint(name) and declared[name].node.observed and len(declared[name].group) > _WIDE_VECTOR
+            for name in names
+        ]
+        # The noise of the first `n_leading` nodes shifts later ones. That of a wide vector at the end shifts nothing.
+        n_leading = len(names) - len(list(takewhile(bool, reversed(wide))))
+        n_features = sum(map(network.width, network.graph.observed))
+        n_outputs = n_outputs or len(names) * (n_leading + 2)
+        self.n_leading = n_outputs // len(names) - 2 if names else 0
+        check_memory(f"A proposal for {len(names):,} sampled nodes", 32 * n_outputs * (n_features + _WIDTH))
         self.deep = perceptron(n_features, n_outputs, [_WIDTH], nn.Tanh).double()
         self.linear = nn.Linear(n_features, n_outputs, bias=False).double()
         for parameter in (*self.deep[-1].parameters(), self.linear.weight):
@@ -53,15 +61,15 @@ class Proposal(nn.Module):
     def mirror(self, name: str) -> None:
         """Propose minus the values that it did for this node, and the same for the others."""
         index, size = list(self.variables).index(name), len(self.variables)
-        signs = self.linear.weight.new_ones(size, size + 2)
+        signs = self.linear.weight.new_ones(size, self.n_leading + 2)
         signs[index, 0] = -1
         signs[index, 2:] *= -1
-        signs[:, 2 + index] *= -1
+        signs[:, 2 + index : 3 + index] *= -1
         for parameter in (*self.deep[-1].parameters(), self.linear.weight):
             parameter.mul_(signs.view(-1, *(1,) * (parameter.ndim - 1)))
 
     def forward(
-        self, inputs: Tensor, columns: Mapping[str, Tensor], uniform: Tensor
+        self, inputs: Tensor, columns: Mapping[str, Tensor], uniform: Tensor, sampled: Collection[str]
     ) -> tuple[dict[str, Tensor], Tensor]:
         """Fill each column's gaps. Returns values (rows, particles) and their log-density.
 
@@ -69,16 +77,19 @@ class Proposal(nn.Module):
         """
         outputs = (self.deep(inputs) + self.linear(inputs)).view(len(inputs), len(self.variables), 1, -1)
         gaps = torch.stack([columns[name].isnan() for name in self.variables], -1).unsqueeze(1)
-        noise = uniform.logit(1e-12) * gaps
-        values, log_density = {}, torch.zeros_like(noise[..., 0])
+        noise = uniform.logit(1e-12)
+        leading = noise[..., : self.n_leading] * gaps[..., : self.n_leading]
+        values, log_density = {}, inputs.new_zeros(len(inputs), noise.shape[1])
         for index, (name, variable) in enumerate(self.variables.items()):
+            if name not in sampled:
+                continue
             output = outputs[:, index]
-            location = output[..., 0] + (output[..., 2 : 2 + index] * noise[..., :index]).sum(-1)
+            location = output[..., 0] + (output[..., 2 : 2 + index] * leading[..., :index]).sum(-1)
             scale = 0.6 * output[..., 1].clamp(-10, 4).exp()
             family = self.families[name]
             if family.support == "counts":
                 location, scale = location * variable.scale + variable.centre, scale * variable.scale + 0.2
-            value = (location + scale * noise[..., index]).detach()
+            value = (location + scale * (noise[..., index] * gaps[..., index])).detach()
             if family.support == "counts":
                 value = value.round().clamp(*family.limits)
                 upper, lower = (value + 0.5 - location) / scale, (value - 0.5 - location) / scale

@@ -38,7 +38,7 @@ class FittedNetwork:
             self.model = Network(dag, variables).eval()
             self.coupling = RowCoupling(self.model).eval()
             if self.learned:
-                self.coupling.make_proposal(self.model)
+                self.coupling.make_proposal(self.model, len(state["proposal.linear.weight"]))
         self.model.load_state_dict({name: state[name] for name in self.model.state_dict()})
         self.coupling.load_state_dict(state, strict=False)
 
@@ -54,7 +54,7 @@ class FittedNetwork:
     @torch.no_grad()
     def log_likelihoods(self, rows: Tensor, seed: int = 0) -> Tensor:
         """log p(observed cells) of each row, in the user's units."""
-        posteriors = self._posteriors(_unweighted(rows), seed)
+        posteriors = self._posteriors(_unweighted(rows), seed, merged=True)
         parts = [row_log_likelihoods(self.model, posterior) for posterior in posteriors]
         return torch.cat(parts) - self.model.log_scales(rows)
 
@@ -62,7 +62,7 @@ class FittedNetwork:
     def hidden_posteriors(self, rows: Tensor) -> dict[str, Tensor]:
         """For each hidden node, (rows, states) probabilities or (rows, 2) mean and standard deviation."""
         parts: dict[str, list[Tensor]] = {name: [] for name in self.model.graph.hidden}
-        for posterior in self._posteriors(rows):
+        for posterior in self._posteriors(rows, merged=True):
             for name, found in parts.items():
                 found.append(summarised(self.model, name, posterior.atoms[name]))
         return {name: torch.cat(found) for name, found in parts.items()}
@@ -105,14 +105,17 @@ class FittedNetwork:
         cliques = [[own.model.mechanisms[name] for name in each] for each in linked_nodes(own.model, rows)]
         return Likelihood(own.model, readings(own.model), backward, terms, n_rows, smoothing, cliques)
 
-    def _posteriors(self, rows: Tensor, seed: int = 0) -> Iterator[Posterior]:
+    def _posteriors(self, rows: Tensor, seed: int = 0, merged: bool = False) -> Iterator[Posterior]:
         """Every row gets the same quasi-random particles, and a simulator the same noise."""
         plan = self.coupling.plan(self.model, rows)
         sobol = SobolEngine(max(1, len(self.coupling.proposed)), scramble=True, seed=seed)
         uniform = sobol.draw(_PARTICLES, dtype=torch.float64).unsqueeze(0)
-        per_row = max(plan.largest, min(20, len(self.model.variables))) * (
-            _PARTICLES if plan.sampled else plan.n_points
+        # A user's vector mechanism computes all its columns for every particle.
+        outputs = max(
+            len(self.model.dag.declared[name].group) * self.model.is_joint(name) for name in self.model.variables
         )
+        per_point = max(plan.largest, min(20, len(self.model.variables)), outputs // 4)
+        per_row = per_point * (_PARTICLES if plan.sampled else plan.n_points)
         laws = (
             rough_laws(self.model, self.coupling.proposed)
             if not self.learned and suits_particles(self.model, plan)
@@ -124,7 +127,9 @@ class FittedNetwork:
                 if laws is not None and self.coupling.plan(self.model, block).sampled:
                     unknowns = Unknowns(self.model, self.coupling, block, laws)
                     particles = unknowns.particles(*unknowns.annealed(_ANNEALED, _MOVES))
-                posterior = self.coupling.posterior(self.model, block, uniform=uniform, particles=particles)
+                posterior = self.coupling.posterior(
+                    self.model, block, uniform=uniform, merged=merged, particles=particles
+                )
             yield posterior
 
 

@@ -18,6 +18,7 @@ from otpdag.network.finish import FinishedModule
 from otpdag.network.forward import ForwardModule
 from otpdag.network.model import Network
 from otpdag.network.modules import NetworkModule
+from otpdag.network.natural_steps import NaturalStepModule
 from otpdag.network.problem import NetworkProblem
 
 _RACE_ROWS = 2500  # in a step of a race
@@ -51,15 +52,14 @@ def _exact(problem: NetworkProblem, settings: Settings) -> Learner:
         return NetworkModule(models, batches, settings.adapted(free_start=False), maps).in_own_units()
     settings.refuse("every parameter of this graph takes natural steps, which have no learning rate", "learning_rate")
     rows = problem.rows if settings.batch_size else problem.patterns
-    size = settings.batch_size or even_size(len(rows), maps[0].rows_per_block(models[0], rows))
-    batches = Batches(problem, rows, size)
+    batches = Batches(problem, rows, settings.batch_size)
     if not len(maps[0].balances.members):  # without hidden classes there is little to choose between starts
         settings = settings.adapted(race_steps=4 if graph.hidden or "n_init" in settings.given else 0)
     if batches.per_epoch == 1 and len(rows) > 2 * _RACE_ROWS:
         settings = settings.adapted(race_steps=settings.race_steps // 2)
         sample = Batches(problem, rows, even_size(len(rows), _RACE_ROWS))
         batches = SmallFirst(problem, rows, sample, min(settings.race_steps, (settings.max_steps or 0) // 2))
-    module = NetworkModule(models, batches, settings, maps)
+    module = NaturalStepModule(models, batches, settings, maps, block_size=maps[0].rows_per_block(models[0], rows))
     module.progress.winner = None if settings.race_steps else 0
     return module
 

@@ -269,13 +269,14 @@ def _completed(network: Network, rows: Tensor) -> tuple[dict[str, Tensor], dict[
     """Each node's column, with its gaps filled; and the model's draws of it, given its parents' filled columns."""
     columns = network.columns(rows)
     values, draws = network.given(columns), {}
+    known = {name: network.known(name, column) for name, column in columns.items()}
     for name in (node.name for node in network.graph if not node.given):
-        others = {other: network.known(other, columns[other]) for other in columns if other != name} | values
-        draws[name] = network.sample(len(rows), others)[name]
+        others = {other: column for other, column in known.items() if other != name} | values
+        draws[name] = network.sample(len(rows), others)[name].clone()  # a view would keep a whole vector alive
         # A number keeps to its units, which its mechanism may not have found yet.
         has_units = name in network.reals and (network.graph[name].observed or _fed(network.dag, (name,)))
         drawn = torch.randn_like(draws[name]) if has_units else draws[name]
-        values[name] = network.known(name, columns[name]).where(~columns[name].isnan(), drawn)
+        values[name] = known[name].where(~columns[name].isnan(), drawn)
     return values, draws
 
 
