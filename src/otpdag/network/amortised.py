@@ -1,4 +1,7 @@
-"""`otp_amortised` for any graph: one network from a whole row to all that is hidden or missing in it."""
+"""The backward map of `otp_amortised` for any graph: one neural network, from a row to all that is unknown in it.
+
+This is amortised inference with a mean-field family, as in the variational autoencoder (Kingma & Welling 2014).
+"""
 
 import math
 from copy import deepcopy
@@ -18,46 +21,50 @@ from otpdag.network.otp import MAX_JOINT_STATES
 from otpdag.network.proposal import in_range
 
 _UNIT_GAUSSIAN_ENTROPY = (1 + math.log(2 * math.pi)) / 2
-_UNLIKELIEST = -25.0  # logit that a start may give a state
+# The least log-probability that the initial clusters give a state. A lower one would take longer to correct.
+_UNLIKELIEST = -25.0
 
 
 class JointMap(BackwardMap):
-    """Given the row, the unknowns are independent: categorical, Gaussian or, for a count, log-normal.
+    """Given the row, the unknowns are independent. Each is categorical, Gaussian or, for a count, log-normal.
 
-    A node's cost is summed over the states of its discrete unknowns, and takes one draw of the others.
-    The constraint is on all hidden nodes together. Terms are per row.
+    A node's cost is summed over the states of its discrete unknowns, and uses one draw of the continuous ones. The
+    push-forward constraint applies to all hidden nodes together. Every term is a mean over rows.
     """
 
     def __init__(self, network: Network, rows: Tensor, backward: MakeNetwork) -> None:
         super().__init__()
         graph, gaps = network.graph, dict(zip(network.variables, rows.isnan().any(0).tolist(), strict=False))
-        inner = {name for name in graph.observed if graph.arcs[name] or network.is_joint(name)}
-        self.unknown = [node.name for node in graph if not node.observed or (gaps[node.name] and node.name in inner)]
+        leaves = network.leaves()
+        self.unknown = [name for name in network.variables if gaps[name] and name not in leaves]
         self.ancestry = network.with_ancestors(graph.hidden)
         n_inputs, n_outputs = (sum(map(network.width, names)) for names in (graph.observed, self.unknown))
         self.network = build_network(backward, n_inputs, n_outputs).double() if self.unknown else None
         self.scopes = {
             node.name: [
-                each for each in (*node.parents, node.name) if each in self.unknown and network.variables[each].size
+                member for member in (*node.parents, node.name) if member in self.unknown and network.sizes[member]
             ]
             for node in graph
         }
         for name, scope in self.scopes.items():
-            if math.prod(network.variables[each].size for each in scope) > MAX_JOINT_STATES:
+            if math.prod(network.sizes[scoped] for scoped in scope) > MAX_JOINT_STATES:
                 raise NotApplicableError(
                     f"The unknown parents of {name!r} have over {MAX_JOINT_STATES:,} joint states."
                 )
-        # So that it begins as the start's clusters, the network corrects the logits that those give a hidden class.
+        # The network only corrects the logits that the initial clusters give a hidden class, so it starts from those.
         self.shown_by = {
-            name: [each for each in graph.arcs[name] if _is_plain_child(network, each, name, gaps)]
+            name: [child for child in graph.arcs[name] if _is_plain_child(network, child, name, gaps)]
             for name in self.unknown
-            if network.variables[name].size and not graph[name].observed
+            if network.sizes[name] and not graph[name].observed
         }
-        starts = {child: deepcopy(network.mechanisms[child]) for each in self.shown_by.values() for child in each}
+        starts = {
+            child: deepcopy(network.mechanisms[child]) for children in self.shown_by.values() for child in children
+        }
         self.clusters = ByNode(starts).requires_grad_(False)
 
     def _hint(self, name: str, network: Network, columns: dict[str, Tensor], values: dict[str, Tensor]) -> Tensor:
-        logits = columns[name].new_zeros(len(columns[name]), network.variables[name].size)
+        """A hidden class's log-probabilities under the initial clusters, which the network then corrects."""
+        logits = columns[name].new_zeros(len(columns[name]), network.sizes[name])
         for child in self.shown_by.get(name, ()):
             grid = network.grid(child, [name], values)
             logs = self.clusters[child](*network.parents(child, grid)).log_prob(grid[child])
@@ -70,7 +77,7 @@ class JointMap(BackwardMap):
         probabilities, draws, log_density = {}, {}, rows.new_zeros(len(rows))
         outputs = rows[:, :0] if self.network is None else self.network(network.points(columns, graph.observed))
         for name, output in zip(self.unknown, outputs.split([*map(network.width, self.unknown)], -1), strict=False):
-            gap, size = columns[name].isnan(), network.variables[name].size
+            gap, size = columns[name].isnan(), network.sizes[name]
             if size:
                 logits = (output + self._hint(name, network, columns, values)).log_softmax(-1)
                 probabilities[name] = torch.where(gap.unsqueeze(-1), logits.exp(), F.one_hot(values[name], size))
@@ -84,29 +91,30 @@ class JointMap(BackwardMap):
         for name, scope in self.scopes.items():
             grid = network.grid(name, scope, values)
             counted = ~columns[name].isnan() | (name in self.unknown)  # a missing leaf costs nothing
-            shares = (probabilities[each].view(len(rows), *grid[each].shape[1:]) for each in scope)
+            shares = (probabilities[member].view(len(rows), *grid[member].shape[1:]) for member in scope)
             weight = reduce(torch.mul, shares, counted.to(rows).view(-1, *(1,) * len(scope)) / len(rows))
             atoms[name] = Atoms(grid[name], network.parents(name, grid), weight)
         prior = network.relaxed_sample(self.ancestry, columns, one_hot_draw)
-        pair = [torch.column_stack([each[name] for name in graph.hidden]) for each in (draws, prior) if graph.hidden]
+        pair = [
+            torch.column_stack([sample[name] for name in graph.hidden]) for sample in (draws, prior) if graph.hidden
+        ]
         return Coupling(atoms, [Constraint(pair[0], pair[1])] if pair else [], log_density.mean())
 
 
 def _is_plain_child(network: Network, child: str, parent: str, gaps: dict[str, bool]) -> bool:
-    """Whether it is a number with a built-in law, whose other parents are always seen."""
+    """Whether the child is an observed number with a built-in distribution, whose other parents are never missing."""
     others = set(network.graph[child].parents) - {parent}
-    numeric = network.graph[child].observed and not network.variables[child].size
-    return numeric and network.dag.declared[child].mechanism is None and not any(gaps[each] for each in others)
+    numeric = network.graph[child].observed and not network.sizes[child]
+    return numeric and child not in network.custom and not any(gaps[other] for other in others)
 
 
 def _continuous(network: Network, name: str, location: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
-    """A draw, and its expected log-density."""
+    """Draw a continuous unknown from the network's two outputs. Also returns the draw's expected log-density."""
     log_scale = spread.clamp(-8, 4) - 1
     draw, log_density = gaussian(location, (2 * log_scale).exp()), -log_scale - _UNIT_GAUSSIAN_ENTROPY
     if name not in network.counts:
-        draw, log_slope = in_range(network.dag.declared[name].family, network.variables[name], draw)
+        draw, log_slope = in_range(network.families[name], network.variables[name], draw)
         return draw, log_density - log_slope
     typical = math.log(network.variables[name].centre + 1)  # the count is exp(·) − ½, so that 0 has its share
-    return ((draw + typical).clamp_max(30).exp() - 0.5).clamp_max(
-        network.dag.declared[name].family.limits[1]
-    ), log_density - location - typical
+    count = (draw + typical).clamp_max(30).exp() - 0.5
+    return count.clamp_max(network.families[name].limits[1]), log_density - location - typical

@@ -1,4 +1,4 @@
-"""Exact EM for a network whose unknowns can all be enumerated or integrated."""
+"""The `batch_em` baseline: exact EM (Dempster, Laird & Rubin 1977), for a graph whose unknowns need no sampling."""
 
 from torch import Tensor
 
@@ -10,6 +10,7 @@ from otpdag.network.otp import RowCoupling
 
 
 def check_enumerable(network: Network, coupling: RowCoupling, rows: Tensor) -> None:
+    """Refuse a graph that has no exact E-step on these rows."""
     if network.simulates:
         raise NotApplicableError("batch_em needs a likelihood, and a mechanism only draws. Use method='otp'.")
     if sampled := coupling.plan(network, rows).sampled:
@@ -21,4 +22,4 @@ def check_enumerable(network: Network, coupling: RowCoupling, rows: Tensor) -> N
 
 
 class NetworkEMModule(EMModule, NetworkLearner):
-    """EM, with the starts, race and smoothing of `otp`."""
+    """EM, with the same starts, choice among them and smoothing as `otp`."""

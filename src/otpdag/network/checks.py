@@ -1,4 +1,4 @@
-"""Graphs that could be fitted, but only to give a wrong answer in silence."""
+"""Refuses declarations that could be fitted, but would give a wrong answer without any warning."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ from otpdag.network.dag import DAG
 
 
 def check_declarations(dag: DAG, variables: Mapping[str, Variable]) -> None:
-    """Only a fit asks this, so that a stored model always opens."""
+    """Raise an `InputError` for such a declaration. Only a fit calls this, so that a stored model always loads."""
     _refuse_angles_as_regressors(dag)
     _refuse_shared_submodules(dag)
     for name, declared in dag.declared.items():
@@ -31,7 +31,10 @@ def _refuse_angles_as_regressors(dag: DAG) -> None:
 
 
 def _refuse_shared_submodules(dag: DAG) -> None:
-    """Each node trains its own copy. A whole module that is given twice has had its warning from the `DAG`."""
+    """Each node trains its own copy of a mechanism, so a part that two of them share would come apart.
+
+    A whole module that is given twice is allowed, since the `DAG` has already warned of it.
+    """
     owners: dict[int, str] = {}
     for name, declared in dag.given.items():
         for key, parameter in declared.mechanism.named_parameters() if declared.mechanism is not None else ():

@@ -1,4 +1,4 @@
-"""A user's own module as a mechanism, with or without a likelihood."""
+"""Wraps a user's own module as a node's mechanism, whether it returns a distribution or only a random draw."""
 
 import inspect
 from collections.abc import Sequence
@@ -25,12 +25,17 @@ from otpdag.errors import InputError
 from otpdag.network.dag import Declaration
 from otpdag.network.simulated import Differenced, Joint, Simulated
 
+# Draws that stand in for a simulator's distribution. More cost time and lessen the noise. All rows share a root's.
 _N_DRAWS, _N_ROOT_DRAWS = 128, 1024
-_NUDGE = 0.05  # of a parameter's size, for a finite difference
+# A finite difference's step, as a share of the parameter. A longer one has more bias, and a shorter one more noise.
+_PERTURBATION = 0.05
 
 
 class Carried(nn.Module):
-    """An input, or an earlier column of a user's vector mechanism. It costs nothing itself."""
+    """The mechanism of a node that has no cost of its own.
+
+    That is an input, or any column but the last of a vector that a user's mechanism gives at once.
+    """
 
     def forward(self) -> "Carried":
         return self
@@ -42,9 +47,9 @@ class Carried(nn.Module):
 
 
 class Custom(nn.Module):
-    """Gives a copy of the user's module its parents in the user's units, and standardises its answer.
+    """Calls a copy of the user's module with parents in the user's units, and standardises what it returns.
 
-    The earlier columns of a vector node come last among the parents, and are not the module's arguments.
+    For a vector node, `parents` ends with the vector's earlier columns. Those are not passed to the module.
     """
 
     centre: Tensor
@@ -53,19 +58,18 @@ class Custom(nn.Module):
     def __init__(self, declared: Declaration, variable: Variable, parents: list[tuple[Declaration, Variable]]) -> None:
         super().__init__()
         assert declared.mechanism is not None
-        self.module, self.name, support = (
-            deepcopy(declared.mechanism).double(),
-            declared.node.name,
-            declared.family.support,
-        )
+        self.module, self.name = deepcopy(declared.mechanism).double(), declared.node.name
+        support = declared.family.support
         self.width, self.real = len(declared.group) or 1, support == "reals"
         self.counts = support == "counts"
         self.parents = parents[: len(parents) + 1 - self.width]
-        columns = [*(each for _, each in parents[len(self.parents) :]), variable if self.real else Variable()]
+        columns = [*(earlier for _, earlier in parents[len(self.parents) :]), variable if self.real else Variable()]
         for name in ("centre", "scale"):
-            values = torch.tensor([getattr(each, name) for each in columns], dtype=torch.float64)
+            values = torch.tensor([getattr(column, name) for column in columns], dtype=torch.float64)
             self.register_buffer(name, values, persistent=False)
-        self.parents_shown = all(each.node.observed for each in (declared, *(each for each, _ in parents)))
+        self.parents_shown = all(
+            declaration.node.observed for declaration in (declared, *(parent for parent, _ in parents))
+        )
         self.takes_size = not self.parents and _takes_size(self.module)
         answer = self._probed()
         self.simulates = isinstance(answer, Tensor)
@@ -77,42 +81,46 @@ class Custom(nn.Module):
             )
 
     def check_family(self, family: Family, variable: Variable) -> None:
-        """Refuse a distribution of other values than the node's."""
-        if not self.simulates and (wanted := _mismatch(law := self._probed(), family, variable, self.width)):
-            inner = getattr(law, "base_dist", None) if isinstance(law, Independent) else law
+        """Refuse a module whose distribution has other values than the node's family."""
+        if not self.simulates and (wanted := _mismatch(distribution := self._probed(), family, variable, self.width)):
+            inner = getattr(distribution, "base_dist", None) if isinstance(distribution, Independent) else distribution
             raise InputError(
                 f"The mechanism of {self.name!r} returns a {type(inner).__name__}, but its node's family needs a "
                 f"distribution of {wanted}. Change one or the other."
             )
 
     def _probed(self) -> Any:
-        """The module's answer for two rows of typical parents."""
-        probe = [torch.zeros(2, dtype=torch.long if each.size else torch.float64) for _, each in self.parents]
+        """Call the module on two rows of typical parents, to see what kind of thing it returns."""
+        probe = [torch.zeros(2, dtype=torch.long if column.size else torch.float64) for _, column in self.parents]
         return self.module(*([2] if self.takes_size else self._arguments(probe, ())))
 
     def forward(self, *parents: Tensor) -> Any:
         given, earlier = parents[: len(self.parents)], parents[len(self.parents) :]
         if self.simulates:
-            law = partial(self._simulated, given, earlier)
+            distribution = partial(self._simulated, given, earlier)
             trained = self.training and torch.is_grad_enabled() and self.counts
-            return Differenced(law, self.nudges()) if trained else law({})
-        law = self.module(*self._arguments(given, ()))
+            return Differenced(distribution, self.perturbations()) if trained else distribution({})
+        distribution = self.module(*self._arguments(given, ()))
         if earlier:
-            return Joint(law, earlier, self.centre, self.scale)
-        if isinstance(law, Bernoulli):
-            return Categorical(logits=torch.stack([torch.zeros_like(law.logits), law.logits], -1))
+            return Joint(distribution, earlier, self.centre, self.scale)
+        if isinstance(distribution, Bernoulli):
+            return Categorical(logits=torch.stack([torch.zeros_like(distribution.logits), distribution.logits], -1))
         centre, scale = self.centre[0], self.scale[0]
-        if type(law) is Normal and self.real:  # the same law, in a third of the time
-            return Normal((law.loc - centre) / scale, law.scale / scale, validate_args=False)
-        return TransformedDistribution(law, AffineTransform(-centre / scale, 1 / scale)) if self.real else law
+        if type(distribution) is Normal and self.real:  # the same distribution, in a third of the time
+            return Normal((distribution.loc - centre) / scale, distribution.scale / scale, validate_args=False)
+        return (
+            TransformedDistribution(distribution, AffineTransform(-centre / scale, 1 / scale))
+            if self.real
+            else distribution
+        )
 
     def draw(self, parents: Sequence[Tensor], n_rows: int) -> Tensor:
-        """(rows, columns), standardised."""
+        """One standardised draw for each row, of shape (rows, columns)."""
         given = parents[: len(self.parents)]
         if self.simulates:
             return self._draws(given, () if given else (n_rows,), {})
-        law = self.module(*self._arguments(given, ()))
-        return (continuous_draw(law, torch.Size([n_rows])) - self.centre) / self.scale
+        distribution = self.module(*self._arguments(given, ()))
+        return (continuous_draw(distribution, torch.Size([n_rows])) - self.centre) / self.scale
 
     def _simulated(self, given: Sequence[Tensor], earlier: Sequence[Tensor], changed: dict[str, Tensor]) -> Simulated:
         draws = self._draws(given, (_N_DRAWS if given else _N_ROOT_DRAWS,), changed)
@@ -126,23 +134,28 @@ class Custom(nn.Module):
                 raise ValueError("its draws hold NaN or infinite values")
         except (ValueError, RuntimeError) as error:
             values = {**dict(self.module.named_parameters()), **changed}
-            where = ", ".join(f"{name}={each.item():.6g}" for name, each in values.items() if each.numel() == 1)
+            where = ", ".join(
+                f"{name}={parameter.item():.6g}" for name, parameter in values.items() if parameter.numel() == 1
+            )
             raise InputError(
                 f"The mechanism of {self.name!r} failed at {where or 'its parameters'}: {error}"
             ) from error
         as_rows = self.width > 1 or (not given and draws.ndim == 2)
         return ((draws if as_rows else draws.unsqueeze(-1)) - self.centre) / self.scale
 
-    def nudges(self) -> dict[str, tuple[Tensor, Tensor]]:
-        """Each parameter, and a small step of random sign."""
-        free = {name: each for name, each in self.module.named_parameters() if each.requires_grad}
+    def perturbations(self) -> dict[str, tuple[Tensor, Tensor]]:
+        """Each free parameter, with a small step of random sign for a finite difference."""
+        free = {name: parameter for name, parameter in self.module.named_parameters() if parameter.requires_grad}
         return {
-            name: (each, _NUDGE * each.detach().abs().clamp_min(0.5) * torch.randn_like(each).sign())
-            for name, each in free.items()
+            name: (
+                parameter,
+                _PERTURBATION * parameter.detach().abs().clamp_min(0.5) * torch.randn_like(parameter).sign(),
+            )
+            for name, parameter in free.items()
         }
 
     def _arguments(self, parents: Any, leading: tuple[int, ...]) -> list[Tensor]:
-        """Tensors of one shape; a Categorical parent is one-hot along a further last axis."""
+        """The parents as the module takes them: tensors of one shape, with a Categorical one-hot along a last axis."""
         points = []
         for value, (declared, variable) in zip(parents, self.parents, strict=True):
             if not variable.size:
@@ -157,18 +170,22 @@ class Custom(nn.Module):
         ]
 
 
-def _mismatch(law: Distribution, family: Family, variable: Variable, width: int) -> str:
-    """What the law should be a distribution of, if it is not."""
+def _mismatch(distribution: Distribution, family: Family, variable: Variable, width: int) -> str:
+    """The values that the distribution should have, in words. It is empty if the distribution suits the node."""
     if variable.size:
-        n_labels = law.param_shape[-1] if isinstance(law, Categorical) else 2 * isinstance(law, Bernoulli)
+        n_labels = (
+            distribution.param_shape[-1]
+            if isinstance(distribution, Categorical)
+            else 2 * isinstance(distribution, Bernoulli)
+        )
         return f"{variable.size} labels, such as a Categorical" * (n_labels != variable.size)
-    if law.event_shape != (width,) * (width > 1):
+    if distribution.event_shape != (width,) * (width > 1):
         return "one number a row" if width == 1 else f"vectors of {width} numbers, such as an Independent(Normal, 1)"
     try:
-        support: Any = getattr(law.support, "base_constraint", law.support)
+        support: Any = getattr(distribution.support, "base_constraint", distribution.support)
     except NotImplementedError:  # a class of the user's own need not say
         return ""
-    if support.is_discrete != (family.support == "counts") or isinstance(law, Bernoulli | Categorical):
+    if support.is_discrete != (family.support == "counts") or isinstance(distribution, Bernoulli | Categorical):
         return "counts" if family.support == "counts" else "continuous numbers"
     low, high = (
         torch.as_tensor(getattr(support, f"{end}_bound", far)) for end, far in (("lower", -inf), ("upper", inf))
@@ -179,6 +196,6 @@ def _mismatch(law: Distribution, family: Family, variable: Variable, width: int)
 
 
 def _takes_size(module: nn.Module) -> bool:
-    """A root that gives a distribution has no argument, and one that draws has their number."""
+    """Whether a root's `forward` takes the number of draws. One that returns a distribution has no argument."""
     named = inspect.signature(module.forward).parameters.values()
-    return any(each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) for each in named)
+    return any(argument.kind in (argument.POSITIONAL_ONLY, argument.POSITIONAL_OR_KEYWORD) for argument in named)

@@ -1,4 +1,4 @@
-"""The public estimator for a user's own graph."""
+"""`BayesianNetwork`, the estimator that fits a user's graph and answers questions about the fit."""
 
 import os
 import warnings
@@ -46,20 +46,42 @@ from otpdag.network.transported import check_graph, outlier_mask, transport_erro
 from otpdag.network.units import with_hidden_units
 from otpdag.network.variables import counted, describe, digest_of, encode, resolved, weighted_rows, with_labels
 
-_MOST_CHECKED = 20_000  # distinct rows, for empty classes
+_MOST_CHECKED = 20_000  # distinct rows; with more, the check for empty classes is skipped to save a pass over them
 
 
 @documented
 @dataclass(eq=False, repr=False)
 class BayesianNetwork(LikelihoodEstimator):
-    """Learns the parameters of `dag` from a pandas frame with a column per observed node. NaN is missing.
+    """Learns the parameters of a graph from a table, with hidden nodes and missing values.
 
-    dag: an `otpdag.DAG`.
-    method: "otp", "otp_forward", "otp_amortised", "otp_paper" or "batch_em".
-    robust: whether to leave out the rows that lie beyond the graph's reach, and mark them in `outliers_`.
+    Parameters
+    ----------
+    dag : DAG
+        The graph. Each of its observed nodes is a column of the data.
+    method : str or object from `otpdag.methods`, default="otp"
+        One of "otp", "otp_forward", "otp_amortised", "otp_paper" and "batch_em".
+    robust : bool, default=False
+        Whether to leave out the rows that lie far from anything the graph can produce.
 
-    After `fit`: `parameters_` maps each node to a frame in the data's units and labels, or to the
-    trained copy of its own mechanism.
+    Attributes
+    ----------
+    parameters_ : dict
+        For each node, a frame of its parameters in the data's units and labels. A node with a mechanism of your own
+        has the trained copy of that instead.
+    outliers_ : ndarray of bool
+        For each row of the fit, whether `robust` left it out.
+    n_parameters_ : int
+        The number of free parameters.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from otpdag import DAG, BayesianNetwork, Bernoulli
+    >>> frame = pd.DataFrame({"rain": [1, 1, 1, 1, 0, 0], "wet": [1, 1, 1, 0, 0, 1]})
+    >>> dag = DAG().observed("rain", Bernoulli()).observed("wet", Bernoulli(), ["rain"])
+    >>> network = BayesianNetwork(dag, smoothing=0).fit(frame)
+    >>> network.query("rain", given={"wet": 1}).round(2).tolist()
+    [0.25, 0.75]
     """
 
     dag: DAG
@@ -67,20 +89,30 @@ class BayesianNetwork(LikelihoodEstimator):
     robust: bool = False
 
     def fit(self, frame: pd.DataFrame, y: None = None, sample_weight: Any = None) -> Self:
-        """A row of weight w counts as w equal rows."""
+        """Fit the graph's parameters, and return the estimator.
+
+        Parameters
+        ----------
+        frame : DataFrame
+            The data, with a column for each observed node. NaN marks a missing value.
+        y : None
+            Ignored. It is there for scikit-learn's pipelines.
+        sample_weight : array of shape (n_rows,), optional
+            A row of weight w counts as w equal rows.
+        """
         _note_unused(y)
         return self._fit(frame, None, sample_weight)
 
     def prepare(
         self, frame: pd.DataFrame, *, validation: pd.DataFrame | None = None, sample_weight: Any = None
     ) -> tuple[Learner, Batches]:
-        """A LightningModule and its DataModule, for your own Trainer. Give the trained module to `adopt`."""
+        """Return a LightningModule and its DataModule, for your own Trainer. Pass the trained module to `adopt`."""
         return self._prepare(frame, validation, sample_weight)
 
     def adopt(self, module: Any) -> Self:
         super().adopt(module)
         self._warn_if_unidentified()
-        classes = [name for name in self._network.graph.hidden if self._network.variables[name].size]
+        classes = [name for name in self._network.graph.hidden if self._network.sizes[name]]
         if classes and len(self._training) <= _MOST_CHECKED and self._fitted.is_exact(self._training):
             posteriors = self._fitted.hidden_posteriors(self._training)
             for name in classes:
@@ -100,11 +132,23 @@ class BayesianNetwork(LikelihoodEstimator):
         return check_graph(self._network, rows, n_simulations, None if own else self._n_fitted)
 
     def intervals(self, level: float = 0.95) -> pd.DataFrame:
-        """The "low" and "high" of `summary`."""
+        """The confidence intervals of the parameters: the columns "low" and "high" of `summary`."""
         return self.summary(level=level)[["low", "high"]]
 
     def infer(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Each row's posterior, with columns (hidden node, state) or (hidden node, "mean" and "sd")."""
+        """Compute the posterior of the hidden nodes in each row.
+
+        Parameters
+        ----------
+        frame : DataFrame
+            Rows as `fit` takes them.
+
+        Returns
+        -------
+        DataFrame
+            It has a column (node, label) for each state of a discrete node, and the columns (node, "mean") and
+            (node, "sd") for a numeric one.
+        """
         rows, parts = self._rows(frame), {}
         if shown := [name for name in self._network.graph.hidden if name in frame]:
             warnings.warn(
@@ -125,9 +169,23 @@ class BayesianNetwork(LikelihoodEstimator):
     def query(
         self, node: str, given: Mapping[str, Any] | None = None, do: Mapping[str, Any] | None = None
     ) -> pd.Series:
-        """A node's probabilities by label, or its "mean" and "sd", given evidence and interventions on any nodes.
+        """Compute the distribution of one node, given evidence and interventions on any others.
 
-        Exact for discrete and linear-Gaussian nodes. Otherwise it is sampled, and warns of its error.
+        The answer is exact for discrete and linear-Gaussian nodes. Otherwise it is sampled, and warns of its error.
+
+        Parameters
+        ----------
+        node : str
+            The node to ask about.
+        given : mapping, optional
+            The values at which other nodes were observed.
+        do : mapping, optional
+            The values to which other nodes are set, whatever their parents are.
+
+        Returns
+        -------
+        Series
+            The probability of each label, or the "mean" and "sd" of a number.
         """
         check_is_fitted(self)
         given, do, variables = dict(given or {}), dict(do or {}), self._network.variables
@@ -137,50 +195,55 @@ class BayesianNetwork(LikelihoodEstimator):
         if len({node, *given, *do}) <= len(given) + len(do):
             raise InputError("A node can be only one of: asked about, given, and set by do.")
         values = {
-            name: float(
-                encoded(self._network.dag.declared[name].family, variables[name], pd.Series([value], name=name))[0]
-            )
+            name: float(encoded(self._network.families[name], variables[name], pd.Series([value], name=name))[0])
             for name, value in (given | do).items()
         }
         known = [{name: values[name] for name in part if not np.isnan(values[name])} for part in (given, do)]
-        found, variable = answer(self._network, node, *known).numpy(), variables[node]
+        result, variable = answer(self._network, node, *known).numpy(), variables[node]
         if node in self._network.reals:
-            found = found * variable.scale + [variable.centre, 0]
-        return pd.Series(found, list(variable.labels) or ["mean", "sd"], name=node)
+            result = result * variable.scale + [variable.centre, 0]
+        return pd.Series(result, list(variable.labels) or ["mean", "sd"], name=node)
 
     def score(self, frame: pd.DataFrame, y: None = None, sample_weight: Any = None) -> float:
-        """Mean log-likelihood per row. Warns where that is sampled, and says with what error."""
+        """The mean log-likelihood of a row. Where that has to be sampled, a warning gives its error."""
         total, n_rows = self._total(frame, y, sample_weight)
         return total / n_rows
 
     def aic(self, *data: Any, **options: Any) -> float:
-        """−2 log L + 2 `n_parameters_`, on data as `fit` takes them."""
-        found = super().aic(*data, **options)
+        """Akaike's criterion, −2 log L + 2 `n_parameters_`, on data as `fit` takes them. Lower is better."""
+        criterion = super().aic(*data, **options)
         self._warn_if_unidentified()
-        return found
+        return criterion
 
     def bic(self, *data: Any, **options: Any) -> float:
-        """−2 log L + `n_parameters_` log n, where n counts rows. Lower is better."""
-        found = super().bic(*data, **options)
+        """The Bayesian criterion, −2 log L + `n_parameters_` log n, where n counts rows. Lower is better."""
+        criterion = super().bic(*data, **options)
         self._warn_if_unidentified()
-        return found
+        return criterion
 
     def score_error(self, frame: pd.DataFrame) -> float:
-        """The Monte Carlo error of `score`; 0 where that is exact."""
+        """The Monte Carlo error of `score`. It is 0 where the score is exact."""
         rows = self._rows(frame)
         return self._fitted.monte_carlo_error(rows)
 
     def score_is_exact(self, frame: pd.DataFrame) -> bool:
-        """Whether every unknown of these rows is discrete or linear-Gaussian."""
+        """Whether `score` can sum or integrate over every unknown of these rows, without sampling."""
         rows = self._rows(frame)
         return self._fitted.is_exact(rows)
 
     def sample(
         self, n_samples: int = 1, random_state: Any = None, *, inputs: pd.DataFrame | None = None
     ) -> pd.DataFrame:
-        """Rows drawn from the model, hidden nodes included.
+        """Draw a frame of rows from the fitted graph, with its hidden nodes.
 
-        A graph's inputs are drawn from those of the fit. With `inputs`, there are `n_samples` rows for each of its own.
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of rows or, with `inputs`, the number for each row of those.
+        random_state : int or NumPy generator, optional
+            By default, the estimator's own.
+        inputs : DataFrame, optional
+            Values of the graph's inputs. By default they are drawn from the rows of the fit.
         """
         check_is_fitted(self)
         check_whole("n_samples", n_samples)
@@ -197,13 +260,13 @@ class BayesianNetwork(LikelihoodEstimator):
             values = network.sample(len(rows), network.given(network.columns(rows)))
         return pd.DataFrame(
             {
-                name: decode(each.family, variables[name], values[name].numpy())
-                for name, each in network.dag.declared.items()
+                name: decode(declared.family, variables[name], values[name].numpy())
+                for name, declared in network.dag.declared.items()
             }
         )
 
     def to_bif(self, path: str | os.PathLike[str]) -> None:
-        """Write a discrete network as BIF."""
+        """Write a network of discrete nodes to a file in the Bayesian Interchange Format (BIF)."""
         check_is_fitted(self)
         nodes = {}
         for name, mechanism in self._network.mechanisms.items():
@@ -295,32 +358,30 @@ class BayesianNetwork(LikelihoodEstimator):
 
     def _borrow(self, fitted: Any, problem: NetworkProblem) -> None:
         network = problem.blank()
-        for each in readings(network):
-            given = self.dag.given[each.node]
+        for reading in readings(network):
+            given = self.dag.given[reading.node]
             if given.mechanism is not None:
-                each.mechanisms[-1].module.load_state_dict(fitted.parameters_[each.node].state_dict())
-            elif len(each.mechanisms) > 1:
-                raise InputError(f"For the MultivariateNormal {each.node!r}, a baseline must return a BayesianNetwork.")
+                reading.mechanisms[-1].module.load_state_dict(fitted.parameters_[reading.node].state_dict())
+            elif len(reading.mechanisms) > 1:
+                raise InputError(
+                    f"For the MultivariateNormal {reading.node!r}, a baseline must return a BayesianNetwork."
+                )
             else:
-                values = attribute(fitted, "parameters_", each.read().shape, each.node)
-                take_readable(each.mechanisms[0], given, problem.variables, values)
+                values = attribute(fitted, "parameters_", reading.read().shape, reading.node)
+                take_readable(reading.mechanisms[0], given, problem.variables, values)
         self._take(FittedNetwork(problem.dag, problem.variables, network.state_dict()), problem)
 
     def _take(self, fitted: FittedNetwork, problem: NetworkProblem) -> None:
         self._keep(fitted)
         columns = self._network.columns(problem.rows)
         self._leave_blank([name for name in self._network.graph.observed if columns[name].isnan().all()])
-        self.outliers_, self._digest, self._n_fitted, self._by_transport = (
-            problem.outliers,
-            problem.digest,
-            problem.n_rows,
-            False,
-        )
+        self.outliers_, self._digest, self._n_fitted = problem.outliers, problem.digest, problem.n_rows
+        self._by_transport = False
         self._training, self._errors = problem.patterns.clone(), None
         self._training[:, -1] *= problem.n_rows / len(self._training)
 
     def _leave_blank(self, names: list[str]) -> None:
-        """A leaf that no row shows has no estimate."""
+        """Note the columns that were missing in every row. The parameters of such a leaf are reported as NaN."""
         self._blank = names
         for name in set(names) & self._fitted.coupling.leaves & set(self.parameters_):
             if isinstance(table := self._network.mechanisms[name], Table) and table.natural.requires_grad:
@@ -331,15 +392,18 @@ class BayesianNetwork(LikelihoodEstimator):
         self._fitted: FittedNetwork = fitted
         self._network: Network = network
         self.parameters_: dict[str, Any] = {
-            each.node: each.read() if self.dag.given[each.node].mechanism is None else each.mechanisms[-1].module
-            for each in readings(network)
+            reading.node: reading.read()
+            if self.dag.given[reading.node].mechanism is None
+            else reading.mechanisms[-1].module
+            for reading in readings(network)
         }
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         variables = {
-            name: {**asdict(each), "labels": list(each.labels)} for name, each in self._network.variables.items()
+            name: {**asdict(variable), "labels": list(variable.labels)}
+            for name, variable in self._network.variables.items()
         }
-        custom = [name for name, each in self.dag.given.items() if each.mechanism is not None]
+        custom = [name for name, declared in self.dag.given.items() if declared.mechanism is not None]
         dag: dict[str, Any] = {
             "nodes": self._network.dag.to_nodes(),
             "variables": variables,
@@ -371,7 +435,7 @@ class BayesianNetwork(LikelihoodEstimator):
                 f"Pass a new instance of it: otpdag.load(path, mechanisms={{{name!r}: module}})."
             )
         estimator = cls(**{**params, "dag": DAG.from_nodes(stored["nodes"], mechanisms)})
-        variables = {name: Variable(**each) for name, each in stored["variables"].items()}
+        variables = {name: Variable(**fields) for name, fields in stored["variables"].items()}
         estimator._keep(FittedNetwork(estimator.dag, variables, to_tensors(arrays)))
         estimator._leave_blank(stored.get("blank", []))
         estimator._digest, estimator._n_fitted = stored.get("digest"), stored.get("n_rows")

@@ -1,4 +1,4 @@
-"""Graphs in YAML and BIF files, as {node: {family, parents, ...}}."""
+"""Reads graphs from YAML and BIF files, and writes BIF. A graph is a mapping {node: {family, parents, ...}}."""
 
 import re
 from collections.abc import Mapping
@@ -11,6 +11,7 @@ import yaml
 from otpdag.errors import InputError, import_extra
 from otpdag.files import read_text, write_text
 
+# These limits refuse a malformed or hostile file before it can exhaust the memory or the stack.
 MAX_BYTES = 32 * 2**20
 MAX_NESTING = 32
 MAX_TABLE_ENTRIES = 10_000_000
@@ -18,6 +19,7 @@ _DEFAULT_ROW = re.compile(r"""(probability\s*\(\s*"?([^\s|)"]+)[^{}]*\{(?:[^{}]*
 
 
 def read_yaml(path: Path) -> dict[str, dict[str, Any]]:
+    """Read a graph file. Limits on its size, depth and aliases keep a malformed one from exhausting the memory."""
     text = read_text(path, MAX_BYTES)
     try:
         depth = 0
@@ -36,6 +38,7 @@ def read_yaml(path: Path) -> dict[str, dict[str, Any]]:
 
 
 def _plain(node: yaml.Node | None, allowance: list[int]) -> Any:
+    """Convert YAML nodes to dictionaries, lists and text. `allowance` holds how many more values may be made."""
     allowance[0] -= 1
     if allowance[0] < 0:
         raise InputError("its aliases expand to too many values")
@@ -50,12 +53,13 @@ def _plain(node: yaml.Node | None, allowance: list[int]) -> Any:
 
 
 def _typed(name: str, node: dict[str, Any]) -> dict[str, Any]:
+    """Convert the few fields of a node that are not text."""
     node = {key.lower(): value for key, value in node.items()}
     for key in ("hidden", "input"):
         if (word := str(node.get(key, "false")).lower()) not in ("true", "yes", "false", "no"):
             raise InputError(f"`{key}` of node {name!r} must be true or false, not {word!r}")
         node[key] = word in ("true", "yes")
-    if not (isinstance(tie := node.get("tie", ""), str | list) and all(isinstance(each, str) for each in tie)):
+    if not (isinstance(tie := node.get("tie", ""), str | list) and all(isinstance(other, str) for other in tie)):
         raise InputError(f"`tie` of node {name!r} must name another node, or list some")
     if isinstance(node.get("categories"), str):
         if not node["categories"].isdecimal():
@@ -65,14 +69,17 @@ def _typed(name: str, node: dict[str, Any]) -> dict[str, Any]:
 
 
 def read_bif(path: Path) -> dict[str, dict[str, Any]]:
-    """Tables come with one axis per parent, then the node's own. Those of −1, in a file of structure only, are None."""
+    """Read a BIF file. Each table has an axis for each parent, and then one for the node.
+
+    A file that gives only the structure fills its tables with −1. Those are returned as None.
+    """
     return _parse_bif(path, read_text(path, MAX_BYTES))
 
 
 def _parse_bif(path: Path, text: str) -> dict[str, dict[str, Any]]:
     bif = import_extra("pgmpy.readwrite", "bif")
     # pgmpy takes a default row for the whole table, so it sees none, and leaves zeros in their place.
-    defaults = {found[2]: found[3] for found in _DEFAULT_ROW.finditer(text)}
+    defaults = {match[2]: match[3] for match in _DEFAULT_ROW.finditer(text)}
     text = _DEFAULT_ROW.sub(r"\1", text)
     try:  # it finds blocks by their exact line ends
         reader = bif.BIFReader(string="".join(f"{line.rstrip()}\n" for line in text.split("\n")))
@@ -84,9 +91,9 @@ def _parse_bif(path: Path, text: str) -> dict[str, dict[str, Any]]:
     nodes = {}
     for name, labels in states.items():
         try:
-            table = np.reshape(tables[name].T, [len(states[each]) for each in (*parents[name], name)])
+            table = np.reshape(tables[name].T, [len(states[member]) for member in (*parents[name], name)])
             if name in defaults:
-                table[~table.any(-1)] = [float(each) for each in defaults[name].replace(",", " ").split()]
+                table[~table.any(-1)] = [float(number) for number in defaults[name].replace(",", " ").split()]
             structure_only = (table == -1).all()
             if not (structure_only or (np.allclose(table.sum(-1), 1, atol=1e-2) and (table >= 0).all())):
                 raise ValueError("a row is missing, or does not sum to 1")
@@ -103,9 +110,9 @@ def _parse_bif(path: Path, text: str) -> dict[str, dict[str, Any]]:
 
 
 def write_bif(path: Path, nodes: Mapping[str, Mapping[str, Any]]) -> None:
-    """The inverse of `read_bif`."""
+    """Write nodes as `read_bif` returns them. It refuses names that would not read back the same."""
     models, factors, bif = (
-        import_extra(f"pgmpy.{each}", "bif") for each in ("models", "factors.discrete", "readwrite")
+        import_extra(f"pgmpy.{module}", "bif") for module in ("models", "factors.discrete", "readwrite")
     )
     states = {name: [str(label) for label in node["categories"]] for name, node in nodes.items()}
     for word in (*states, *(label for labels in states.values() for label in labels)):
@@ -118,7 +125,7 @@ def write_bif(path: Path, nodes: Mapping[str, Mapping[str, Any]]) -> None:
         network.add_edges_from((parent, name) for parent in node["parents"])
         table = np.reshape(node["probs"], (-1, len(states[name]))).T
         sizes = [len(states[parent]) for parent in node["parents"]]
-        labels = {each: states[each] for each in family}
+        labels = {member: states[member] for member in family}
         network.add_cpds(factors.TabularCPD(name, len(table), table, list(node["parents"]), sizes, labels))
     text = str(bif.BIFWriter(network))
     try:

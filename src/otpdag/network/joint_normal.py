@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from otpdag.core.coupling import Atoms, Coupling
-from otpdag.core.families import Normal
 from otpdag.core.families.normal import simplex_points
 from otpdag.network.model import Network
 
@@ -23,10 +22,7 @@ _DENSE_NODES = range(32, 1500)
 def is_large_and_normal(network: Network) -> bool:
     """Whether every node is a Normal regression or a numeric input, and there are enough of them to gain."""
     return len(network.variables) in _DENSE_NODES and all(
-        not network.variables[node.name].size
-        if node.given
-        else isinstance(getattr(network.mechanisms[node.name], "family", None), Normal)
-        for node in network.graph
+        not network.sizes[node.name] if node.given else network.is_linear_normal(node.name) for node in network.graph
     )
 
 

@@ -1,4 +1,4 @@
-"""The last look at a graph's fit: its likelihood beside that of its start, and that of independent columns."""
+"""Checks a finished fit: its likelihood should exceed that of its start, and that of independent columns."""
 
 from collections.abc import Mapping
 
@@ -12,11 +12,12 @@ from otpdag.network.model import Network
 from otpdag.network.problem import resampled
 from otpdag.network.queries import FittedNetwork
 
-_EXACTLY_SCORED, _SAMPLED_SCORED = 2000, 40  # rows
+# The rows that are scored, with an exact likelihood and with a sampled one. More would slow down every fit.
+_EXACTLY_SCORED, _SAMPLED_SCORED = 2000, 40
 
 
 def last_look(fitted: FittedNetwork, first_state: Mapping[str, Tensor], rows: Tensor) -> list[str]:
-    """Why the fit has failed, if it has. That needs a likelihood, or a sampler that suits the posterior."""
+    """The reasons why the fit has failed, if any. This needs a likelihood, or a sampler that suits the posterior."""
     model, rows = fitted.model, resampled(rows, min(len(rows), _EXACTLY_SCORED), seed=0)
     plan = fitted.coupling.plan(model, rows)
     can_sample = has_few_own_parameters(model) and (fitted.learned or suits_particles(model, plan))
@@ -29,11 +30,15 @@ def last_look(fitted: FittedNetwork, first_state: Mapping[str, Tensor], rows: Te
 
 
 def _independent(network: Network, rows: Tensor) -> float | None:
-    """Per row, in the user's units. None where frozen values or ties may rightly keep the graph from doing as well."""
+    """The mean log-likelihood of a row under independent columns, in the user's units.
+
+    It is None where frozen values or ties may rightly keep the graph from doing as well.
+    """
     names, columns = network.graph.modelled, network.columns(rows)
     tables = [table for name in names if isinstance(table := network.mechanisms[name], Table)]
     if network.dag.tied or not all(parameter.requires_grad for table in tables for parameter in table.parameters()):
         return None
-    families = {name: declared.family for name, declared in network.dag.declared.items()}
-    total = sum(independent_log_likelihood(families[name], network.variables[name], columns[name]) for name in names)
+    total = sum(
+        independent_log_likelihood(network.families[name], network.variables[name], columns[name]) for name in names
+    )
     return total / len(rows) - float(network.log_scales(rows).mean())

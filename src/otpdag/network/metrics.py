@@ -1,4 +1,4 @@
-"""Errors of a fitted network against its truth."""
+"""Measures how far a fitted graph lies from the known truth of a benchmark."""
 
 from collections.abc import Mapping
 from itertools import permutations
@@ -9,28 +9,30 @@ import pandas as pd
 
 
 def parameter_errors(truth: Mapping[str, Mapping[Any, Any]], fitted: Mapping[str, pd.DataFrame]) -> dict[str, float]:
-    """The worst errors, under the best relabelling of the one hidden node, whose truth is its "weights".
+    """The largest errors of probabilities and of means, under the best relabelling of the one hidden node.
 
-    Means are in units of the true standard deviation.
+    That node is the one whose truth has "weights". Errors of means are in true standard deviations.
     """
     hidden = next(name for name, columns in truth.items() if "weights" in columns)
 
     def errors(order: list[int]) -> dict[str, float]:
-        found = {"probability_error": [fitted[hidden].to_numpy()[0, order] - truth[hidden]["weights"]]}
+        differences = {"probability_error": [fitted[hidden].to_numpy()[0, order] - truth[hidden]["weights"]]}
         for name, columns in truth.items():
             if "mean" in columns:
                 shift = (fitted[name]["mean"].to_numpy()[order] - columns["mean"]) / columns["sd"]
-                found.setdefault("mean_error", []).append(shift)
+                differences.setdefault("mean_error", []).append(shift)
             elif name != hidden:
-                found["probability_error"] += [fitted[name][key].to_numpy()[order] - p for key, p in columns.items()]
-        return {name: float(np.abs(values).max()) for name, values in found.items()}
+                differences["probability_error"] += [
+                    fitted[name][key].to_numpy()[order] - p for key, p in columns.items()
+                ]
+        return {name: float(np.abs(values).max()) for name, values in differences.items()}
 
     candidates = (errors(list(order)) for order in permutations(range(len(truth[hidden]["weights"]))))
-    return min(candidates, key=lambda each: sum(each.values()))
+    return min(candidates, key=lambda candidate: sum(candidate.values()))
 
 
 def moment_error(truth: pd.DataFrame, sample: pd.DataFrame) -> float:
-    """The worst difference in a mean, a spread or a correlation, in true standard deviations."""
+    """The largest difference in a mean, a standard deviation or a correlation, with columns scaled by the truth's."""
     sample = sample[truth.columns]
     return float(
         max(

@@ -1,4 +1,4 @@
-"""The LightningModules of general graphs."""
+"""The LightningModules that train a user's graph: what every method shares, and Algorithm 1 of the paper."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -31,37 +31,47 @@ from otpdag.network.queries import FittedNetwork
 from otpdag.network.signs import fix_signs
 from otpdag.network.units import step_units
 
-_GRADIENT_ROWS, _LEAST_GAIN = 2000, 0.02  # in each estimate of a noisy gradient; nats a row that show it is not 0
+_GRADIENT_ROWS = 2000  # in each estimate of the final gradient; more cost time, and lessen its noise
+_LEAST_GAIN = 0.02  # nats a row that one more step must promise for a warning; less could be that noise
 
 
 class NetworkLearner(Learner):
-    units: list[Tensor] | None = None  # of an optimiser's step, for each of `own_parameters`
+    """What every method needs to turn a trained graph into a result, and to judge it."""
+
+    units: list[Tensor] | None = None  # the factor on the optimiser's step, for each of `own_parameters`
 
     def __init__(self, starts: Sequence[Any], *args: Any) -> None:
         super().__init__(starts, *args)
         self.first_state = deepcopy(starts[0].state_dict())
 
     def fitted(self) -> FittedNetwork:
+        """A copy of the leading start, with the signs of its hidden numbers fixed by convention."""
         state = {**(self.backward_map.state_dict() if self.backward_maps else {}), **self.model.state_dict()}
         fitted = FittedNetwork(self.model.dag, self.model.variables, state)
         fix_signs(fitted.model, fitted.coupling.proposal)
         return fitted
 
     def finish(self) -> None:
-        """Under the backward map if that is exact, and otherwise on a grid, where one is fine enough."""
+        """Take quasi-Newton steps to the likelihood's maximum.
+
+        They use the backward map if that is exact, and otherwise a quadrature grid, if one is fine enough.
+        """
         rows = self.problem.patterns.to(self.device)
         if self.backward_maps and not self.backward_map.plan(self.model, rows).sampled:
             stopping.finish(self, partial(_posteriors, self.model, self.backward_map, rows))
             return
-        gap = math.inf  # the finish may narrow the posterior, and so call for a finer grid
-        while (coupling := on_grid(self.model, rows)) and (coupling.gap or 0) < gap:
+        spacing = math.inf  # the steps may narrow the posterior, and so call for a finer grid
+        while (coupling := on_grid(self.model, rows)) and (coupling.spacing or 0) < spacing:
             stopping.finish(self, partial(_posteriors, self.model, coupling, rows))
-            gap = coupling.gap or 0
+            spacing = coupling.spacing or 0
         if coupling is None:
             self.progress.notes.pop("stationary", None)
 
     def hurried(self, history: pd.DataFrame) -> list[str]:
-        """Parameters of a user's mechanisms, in their own units, that went over half as far as Adam's steps can go."""
+        """The parameters of a user's mechanisms that moved over half as far as Adam's steps could take them.
+
+        They may have stopped only because the steps ran out. Parameters whose steps were rescaled are not judged.
+        """
         if "learning_rate" not in history or self.units:
             return []
         reach = (history["learning_rate"] * history.get("model_speedup", 1)) @ np.diff(history.index, prepend=0)
@@ -82,10 +92,10 @@ class NetworkLearner(Learner):
 
 
 class NetworkModule(TransportModule, NetworkLearner):
-    """Any graph of the user's."""
+    """Algorithm 1 for a user's graph."""
 
     def in_own_units(self) -> Self:
-        """Scale the steps of the user's parameters, where their units are plainly not those of standardised data."""
+        """Rescale the steps of the user's parameters, where their units are far from those of standardised data."""
         self.units = step_units(self.start(0), self.batches.data)
         return self
 
@@ -98,7 +108,7 @@ class NetworkModule(TransportModule, NetworkLearner):
             parameter.data.copy_(was.lerp(parameter.data, unit.to(was)))
 
     def has_settled(self) -> bool | None:
-        """Without an exact finish, J's gradient can still show that the mechanisms had not arrived."""
+        """Without quasi-Newton steps to decide it, J's gradient can still show that the fit has not converged."""
         if (verdict := super().has_settled()) is not None or not (self.cost is log_loss and self.in_force):
             return verdict
         if self.model.simulates or not self.on_likelihood() or not has_few_own_parameters(self.model):
@@ -116,7 +126,7 @@ class NetworkModule(TransportModule, NetworkLearner):
 
     @classmethod
     def as_published(cls, problem: NetworkProblem, settings: Settings) -> Self:
-        """A backward map for each observed node. The paper gives no start, so it takes that of `otp`."""
+        """The paper's method: a backward map for each observed node. It names no start, so this uses `otp`'s."""
         model = problem.blank()
         backward_map = NodeMaps(model, settings.part("backward"), settings.tau or 0)
         if not backward_map.groups:

@@ -1,4 +1,8 @@
-"""`otp` for any graph: one joint backward map from a row to all that is hidden or missing in it."""
+"""The backward map of `otp` for any graph: the entropic coupling between a row and all that is unknown in it.
+
+At ε = 1 and η = 0 this coupling is the posterior. Where it cannot be computed exactly, it is approximated by
+self-normalised importance sampling, from a proposal trained by reweighted wake-sleep (Bornschein & Bengio 2015).
+"""
 
 import math
 from collections.abc import Mapping
@@ -20,29 +24,32 @@ from otpdag.network.model import Network
 from otpdag.network.proposal import Proposal
 from otpdag.network.quadrature import Quadrature
 
-N_PARTICLES = 16
-MAX_JOINT_STATES = 100_000
-_MOST_ENTRIES = 30_000_000  # in all the tables of a step
-_GAPS = (1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32)  # in standard deviations of the prior
-_GRID_ERROR, _MOST_GRID_POINTS = 1e-3, 1_200_000  # nats a row, which halving the gap about raises to the 4th power
+N_PARTICLES = 16  # for a row in a training step; more lessen the bias of the weights, and cost time in proportion
+MAX_JOINT_STATES = 100_000  # in one row's largest table; a graph that needs more is refused
+_MOST_ENTRIES = 30_000_000  # in all the tables of a block of rows; fewer save memory, and add each block's overhead
+_SPACINGS = (1 / 2, 1 / 4, 1 / 8, 1 / 16, 1 / 32)  # of the grids to try, in standard deviations of the prior
+# Two grids agree within this many nats a row. Halving the spacing raises the error to about its fourth power.
+_GRID_ERROR = 1e-3
+_MOST_GRID_POINTS = 1_200_000  # over all rows; a finer grid would make the last steps cost more than the fit
 Particles = tuple[dict[str, Tensor], Tensor]  # values (rows, particles) of the sampled nodes, and their log-density
 
 
 @dataclass(frozen=True)
 class Plan:
-    """What a set of rows leaves unknown. A missing leaf is not in it: its factor sums to 1."""
+    """How to sum or integrate over what some rows leave unknown. A missing leaf is left out: its factor sums to 1."""
 
     scopes: dict[str, Scope]  # the enumerated members of each node's family
-    order: dict[str, Scope]
+    order: dict[str, Scope]  # of elimination
     largest: int  # entries per row and particle in the largest table
     sampled: list[str]  # by the learned proposal
     gaussian: GaussianBlock | None = None  # integrated exactly
     quadrature: Quadrature | None = None
-    most_gaps: int = 0  # that a row has among the block's unknowns
-    uniform: bool = False  # whether all rows have the same gaps
+    most_gaps: int = 0  # the most continuous unknowns that any one row has
+    uniform: bool = False  # whether all rows miss the same values
 
     @property
     def n_points(self) -> int:
+        """The number of points at which a row's continuous unknowns are integrated. It is 1 if they are sampled."""
         if self.gaussian:
             return self.gaussian.n_cases * (self.gaussian.size(self.most_gaps) + 1)
         return self.quadrature.noise.shape[1] if self.quadrature else 1
@@ -50,11 +57,13 @@ class Plan:
 
 @dataclass(frozen=True)
 class Posterior:
-    atoms: dict[str, Atoms]  # axes: rows, particles, then the node's scope; a row's sum to its weight
-    marginals: dict[str, Tensor]  # those weights, for a leaf that is missing too
+    """The coupling of some rows, as weighted values of each node and its parents."""
+
+    atoms: dict[str, Atoms]  # axes: rows, particles, then the node's scope; a row's weights sum to its own
+    marginals: dict[str, Tensor]  # the atoms' weights, before those of missing leaves are set to 0
     log_evidence: Tensor  # (rows,), of the factors that involve an unknown
     log_density: Tensor  # E log φ, summed over rows by their weights
-    settled: list[str]  # nodes whose families are known, and so are left out of `log_evidence`
+    settled: list[str]  # nodes that are known along with their parents, and so are not in `log_evidence`
 
 
 @dataclass(frozen=True)
@@ -70,21 +79,23 @@ class _Rows:
 class RowCoupling(BackwardMap):
     """φ(unknowns | row) ∝ P(hidden) exp(−(cost − potentials) / ε).
 
-    Discrete unknowns are enumerated, and linear-Gaussian ones integrated, both exactly; so are one or two traits above
-    discrete items, on a grid. Others take the values of a few weighted particles from a learned proposal.
+    Discrete unknowns are enumerated and linear-Gaussian ones are integrated, both exactly. One or two hidden traits
+    above discrete items are integrated on a grid. Any others are sampled: a learned proposal gives a few particles,
+    which are then weighted.
     """
 
     proposable: Tensor
 
-    def __init__(self, network: Network, gap: float | None = None) -> None:
-        """With a `gap`, a single hidden Normal is put on a grid that fine, whatever its children."""
+    def __init__(self, network: Network, spacing: float | None = None) -> None:
+        """With a `spacing`, a single hidden Normal is put on a grid that fine, whatever its children are."""
         super().__init__()
-        self.gap = gap
+        self.spacing = spacing
         self.graph, self.variables = graph, variables = network.graph, network.variables
-        self.leaves = {name for name in graph.observed if not graph.arcs[name] and not network.is_joint(name)}
-        self.proposed = [name for name, each in variables.items() if not each.size and name not in self.leaves]
+        self.sizes = network.sizes
+        self.leaves = network.leaves()
+        self.proposed = [name for name, variable in variables.items() if not variable.size and name not in self.leaves]
         self.balances = ByNode(
-            {name: Balance(variables[name].size, torch.float64) for name in graph.hidden if variables[name].size}
+            {name: Balance(self.sizes[name], torch.float64) for name in graph.hidden if self.sizes[name]}
         )
         self.proposal: Proposal | None = None  # made once a plan needs it, since it grows with the cube of the graph
         places = [index for index, name in enumerate(variables) if name in self.proposed]
@@ -103,11 +114,11 @@ class RowCoupling(BackwardMap):
         return replace(self._plans[unknown], most_gaps=most_gaps, uniform=set(counts) <= {0, len(rows)})
 
     def rows_per_block(self, network: Network, rows: Tensor) -> int:
-        """How many rows memory allows a step."""
+        """The number of rows that memory allows at once."""
         plan = self.plan(network, rows)
         items = {name: size for group in self._item_groups(plan).values() for name, size in group.sizes.items()}
         scopes = (scope for name, scope in plan.scopes.items() if name not in items or name in self.items)
-        tables = sum(math.prod(self.variables[name].size for name in scope) for scope in scopes)
+        tables = sum(math.prod(self.sizes[name] for name in scope) for scope in scopes)
         return max(16, _MOST_ENTRIES // (plan.n_points * (plan.largest + tables) + sum(items.values())))
 
     def _item_groups(self, plan: Plan) -> dict[str, Items]:
@@ -126,12 +137,14 @@ class RowCoupling(BackwardMap):
         return read
 
     def _new_plan(self, network: Network, unknown: tuple[str, ...]) -> Plan:
-        sizes = {name: self.variables[name].size for name in unknown if self.variables[name].size}
+        sizes = {name: self.sizes[name] for name in unknown if self.sizes[name]}
         continuous = [name for name in unknown if name not in sizes]
         if gaussian := GaussianBlock.find(network, continuous, sizes):
             sizes = {name: size for name, size in sizes.items() if name not in gaussian.switches}
-        quadrature = None if gaussian else Quadrature.find(network, continuous, sizes, self.gap)
-        scopes = {node.name: tuple(each for each in (*node.parents, node.name) if each in sizes) for node in self.graph}
+        quadrature = None if gaussian else Quadrature.find(network, continuous, sizes, self.spacing)
+        scopes = {
+            node.name: tuple(member for member in (*node.parents, node.name) if member in sizes) for node in self.graph
+        }
         order, largest = elimination_order(list(scopes.values()), sizes)
         if largest > MAX_JOINT_STATES:
             raise NotApplicableError(
@@ -156,16 +169,17 @@ class RowCoupling(BackwardMap):
         merged: bool = False,
         particles: Particles | None = None,
     ) -> Posterior:
-        """`uniform` (1, particles, proposed nodes) replaces random noise, to make the answer repeatable.
-        `particles` replace the proposal.
+        """Couple the rows with their unknowns.
 
-        With `merged`, the items of a hidden class have atoms for all rows together, which is much quicker.
+        `uniform`, of shape (1, particles, proposed nodes), replaces the proposal's noise, so that the answer repeats.
+        `particles` replace the proposal altogether. With `merged`, a group of items has atoms for all rows together,
+        which is much quicker.
         """
         read = self._read(network, rows)
         plan, columns, indicators = read.plan, read.columns, read.indicators
         groups = self._item_groups(plan) if merged and particles is None else {}
         indicators |= {name: group.indicators(columns) for name, group in groups.items() if name not in indicators}
-        grouped = {name for each in groups.values() for name in each.sizes}
+        grouped = {name for group in groups.values() for name in group.sizes}
         single = [node for node in self.graph if node.name not in grouped]
         values = {node.name: network.known(node.name, columns[node.name]).unsqueeze(-1) for node in single}
         log_proposal, draws = rows.new_zeros(len(rows), 1), dict[str, Tensor]()
@@ -195,18 +209,20 @@ class RowCoupling(BackwardMap):
 
         with torch.enable_grad():
             logs = [-log_proposal.detach(), *(factor.log_values for factor in factors.values())]
-            logs = [each.expand(*log_proposal.shape, *each.shape[2:]).requires_grad_() for each in logs]
+            logs = [
+                log_values.expand(*log_proposal.shape, *log_values.shape[2:]).requires_grad_() for log_values in logs
+            ]
             scopes = [(), *(factor.scope for factor in factors.values())]
             log_weights = log_partition([Factor(*pair) for pair in zip(scopes, logs, strict=True)], plan.order)
             log_evidence = log_weights.logsumexp(1) - math.log(log_weights.shape[1])
-            shares, *found = torch.autograd.grad(log_evidence @ rows[:, -1], logs)
-        marginals = dict(zip(factors, found, strict=True))
+            shares, *gradients = torch.autograd.grad(log_evidence @ rows[:, -1], logs)
+        marginals = dict(zip(factors, gradients, strict=True))
         log_density = -log_evidence.detach() @ rows[:, -1]
-        for name, each in atoms.items():
+        for name, family in atoms.items():
             weight = marginals[name] if name in factors else rows[:, -1:]
-            atoms[name] = Atoms(each.value, each.parents, weight * each.weight if name in self.leaves else weight)
-        log_density += sum((marginals[name] * each.log_values).sum() for name, each in factors.items())
-        # Zero in value; its gradient fits the proposal to the weighted particles (reweighted wake-sleep).
+            atoms[name] = Atoms(family.value, family.parents, weight * family.weight if name in self.leaves else weight)
+        log_density += sum((marginals[name] * factor.log_values).sum() for name, factor in factors.items())
+        # This term is 0, but its gradient fits the proposal to the weighted particles (reweighted wake-sleep).
         log_density = log_density - (shares * (log_proposal - log_proposal.detach())).sum()
         settled = [name for name in atoms if name not in factors]
         for name, items in groups.items():
@@ -217,7 +233,7 @@ class RowCoupling(BackwardMap):
     def log_joint(
         self, network: Network, plan: Plan, columns: Mapping[str, Tensor], draws: Mapping[str, Tensor]
     ) -> Tensor:
-        """(rows, particles), of the factors that involve an unknown, with the discrete ones summed over."""
+        """The log-density (rows, particles) of the factors with an unknown, summed over the discrete unknowns."""
         values = {name: network.known(name, column).unsqueeze(-1) for name, column in columns.items()} | dict(draws)
         factors = [
             self._factor(
@@ -229,7 +245,7 @@ class RowCoupling(BackwardMap):
         return log_partition(factors, plan.order).nan_to_num(-1e300)
 
     def _grid(self, network: Network, name: str, scope: Scope, values: Mapping[str, Tensor], column: Tensor) -> Atoms:
-        """The family's values, with an axis for each enumerated member; missing leaves weigh nothing."""
+        """The values of a node and its parents, with an axis for each enumerated one. A missing leaf has weight 0."""
         extra, grid = (1,) * len(scope), network.grid(name, scope, values)
         weight = (~column.isnan()).to(column) if name in self.leaves else torch.ones_like(column)
         return Atoms(grid[name], network.parents(name, grid), weight.view(-1, 1, *extra))
@@ -238,11 +254,12 @@ class RowCoupling(BackwardMap):
     def _factor(
         self, network: Network, name: str, scope: Scope, atoms: Atoms, column: Tensor, epsilon: float
     ) -> Factor:
+        """A node's factor in the coupling: its log-probability, tempered by ε if it is observed."""
         log_values = network.log_prob(name, atoms)
         if self.graph[name].observed:
             log_values = log_values * (atoms.weight / epsilon)
         else:
-            balanced = self.training and self.variables[name].size
+            balanced = self.training and self.sizes[name]
             tilt = self.balances[name].potential[atoms.value] / epsilon if balanced else 0
             log_values = (log_values + tilt) * atoms.weight
         if name in scope:  # the node is enumerated for the batch, but some rows do show it
@@ -255,9 +272,9 @@ class RowCoupling(BackwardMap):
         if plan and plan.gaussian and plan.uniform and rows[0].isnan().sum() == len(plan.gaussian.later):
             return normal_coupling(network, rows, plan.gaussian.later, weights.epsilon)
         posterior = self.posterior(network, rows, weights.epsilon, merged=True)
-        atoms = {name: _merged(network, name, each, len(rows)) for name, each in posterior.atoms.items()}
+        atoms = {name: _merged(network, name, family, len(rows)) for name, family in posterior.atoms.items()}
         constraints = [
-            balance(state_weights(posterior.atoms[name], self.variables[name].size).sum(0) / len(rows))
+            balance(state_weights(posterior.atoms[name], self.sizes[name]).sum(0) / len(rows))
             for name, balance in self.balances.items()
         ]
         return Coupling(atoms, constraints, posterior.log_density / len(rows))
@@ -269,10 +286,13 @@ class RowCoupling(BackwardMap):
 
 @torch.no_grad()
 def on_grid(network: Network, rows: Tensor) -> RowCoupling | None:
-    """For rows that would be sampled, the first coupling on a grid to agree with one half as fine, if there is any."""
+    """Find a quadrature grid for rows that would otherwise be sampled.
+
+    The spacing is halved until two grids agree. Returns the coupling on the finer one, or None if none do.
+    """
     coarser = None
-    for gap in _GAPS:
-        coupling = RowCoupling(network, gap).to(rows.device).eval()
+    for spacing in _SPACINGS:
+        coupling = RowCoupling(network, spacing).to(rows.device).eval()
         plan = coupling.plan(network, rows)
         if plan.sampled or len(rows) * plan.n_points > _MOST_GRID_POINTS:
             break
@@ -289,31 +309,33 @@ def _depends_on(network: Network, name: str, draws: Mapping[str, Tensor]) -> boo
 
 
 def state_weights(atoms: Atoms, size: int) -> Tensor:
-    """(rows, states), whether a discrete node has an axis of its own or lies along the particles."""
-    value, weight = (each.flatten(1) for each in torch.broadcast_tensors(atoms.value, atoms.weight))
+    """The weight of each state of a discrete node, (rows, states), whether it is enumerated or among the particles."""
+    value, weight = (field.flatten(1) for field in torch.broadcast_tensors(atoms.value, atoms.weight))
     return weight.new_zeros(len(weight), size).scatter_add_(1, value, weight)
 
 
 def _merged(network: Network, name: str, atoms: Atoms, n_rows: int) -> Atoms:
-    """Weights per row; a discrete table's atoms become one per row of the table."""
-    table, size = network.mechanisms[name], network.variables[name].size
-    if size and atoms.value.shape[1:] == (1,) and {each.shape[:-1] for each in atoms.parents} == {(1,)}:
+    """Divide the weights by the number of rows, and merge a discrete node's atoms that have the same parents."""
+    table, size = network.mechanisms[name], network.sizes[name]
+    if size and atoms.value.shape[1:] == (1,) and {parent.shape[:-1] for parent in atoms.parents} == {(1,)}:
         # The rows share a grid of parents, at each point of which their labels make one atom.
         totals = atoms.weight.new_zeros(size, atoms.weight.shape[1]).index_add_(0, atoms.value[:, 0], atoms.weight).T
         return Atoms(
-            barycentres(totals, totals.sum(-1, True)), tuple(each[0] for each in atoms.parents), totals.sum(-1) / n_rows
+            barycentres(totals, totals.sum(-1, True)),
+            tuple(parent[0] for parent in atoms.parents),
+            totals.sum(-1) / n_rows,
         )
     if not (size and isinstance(table, Table) and table.slopes is None) or atoms.weight.ndim == 1:
         return Atoms(atoms.value, atoms.parents, atoms.weight / n_rows)
-    cells = table.row_index(atoms.parents) * table.natural.shape[1] + atoms.value
-    cells, weight = torch.broadcast_tensors(cells, atoms.weight)
-    totals = weight.new_zeros(table.natural.numel()).index_add_(0, cells.flatten(), weight.flatten())
+    entries = table.row_index(atoms.parents) * table.natural.shape[1] + atoms.value
+    entries, weight = torch.broadcast_tensors(entries, atoms.weight)
+    totals = weight.new_zeros(table.natural.numel()).index_add_(0, entries.flatten(), weight.flatten())
     totals = totals.view_as(table.natural) / n_rows
     mass = totals.sum(-1)
     return Atoms(barycentres(totals, mass.unsqueeze(-1)), table.row_parents(), mass)
 
 
 def _stratified(n_rows: int, n_nodes: int, like: Tensor) -> Tensor:
-    """Latin hypercube uniforms (rows, particles, nodes)."""
+    """Uniform numbers (rows, particles, nodes) by Latin hypercube sampling (McKay, Beckman & Conover 1979)."""
     shape = (n_rows, N_PARTICLES, n_nodes)
     return (like.new_empty(shape).uniform_().argsort(1) + like.new_empty(shape).uniform_()) / N_PARTICLES

@@ -1,4 +1,7 @@
-"""`otp_paper` for any graph: Algorithm 1, with one backward map per observed node."""
+"""The backward maps of `otp_paper` for any graph: one for each observed node, as in the paper's Algorithm 1.
+
+Discrete parents are drawn by the Gumbel-softmax relaxation (Jang et al. 2017; Maddison et al. 2017).
+"""
 
 from functools import partial
 
@@ -14,9 +17,10 @@ from otpdag.network.model import Network
 
 
 class NodeMaps(BackwardMap):
-    """φᵢ sees only Xᵢ and draws its hidden parents. A node's cost skips rows where its family has a gap.
+    """Each φᵢ sees only Xᵢ, and draws its hidden parents.
 
-    A network has an output per state of a parent, or its mean and log-variance.
+    Its neural network has an output for each state of a discrete parent, and a mean and a log-variance for a continuous
+    one. A node's cost skips the rows in which it or an observed parent is missing.
     """
 
     def __init__(self, network: Network, backward: MakeNetwork, tau: float) -> None:
@@ -39,17 +43,17 @@ class NodeMaps(BackwardMap):
         graph, columns, atoms, pushed = network.graph, network.columns(rows), {}, {}
         for name in graph.modelled:
             shown = [name, *(parent for parent in graph[name].parents if graph[parent].observed)]
-            values = {each: network.known(each, columns[each]) for each in shown}
+            values = {member: network.known(member, columns[member]) for member in shown}
             if hidden := self.groups.get(name):
                 outputs = self.maps[name](network.features(columns, [name])).split([*map(network.width, hidden)], -1)
                 for parent, output in zip(hidden, outputs, strict=True):
                     values[parent] = (
                         gumbel_softmax(output, self.tau)
-                        if network.variables[parent].size
+                        if network.sizes[parent]
                         else gaussian(output[:, 0], output[:, 1].exp())
                     )
                 pushed[name] = torch.column_stack([values[parent] for parent in hidden])
-            whole = ~torch.stack([columns[each] for each in shown]).isnan().any(0)
+            whole = ~torch.stack([columns[member] for member in shown]).isnan().any(0)
             atoms[name] = Atoms(values[name], network.parents(name, values), whole / len(rows))
         draws = network.relaxed_sample(self.drawn, columns, partial(gumbel_softmax, tau=self.tau))
         constraints = [

@@ -1,4 +1,4 @@
-"""Rows to fit a user's graph to."""
+"""Holds the encoded rows of a fit with their graph, and makes the starting models for them."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,13 +15,13 @@ from otpdag.memory import check_memory
 from otpdag.network.dag import DAG
 from otpdag.network.model import Network
 from otpdag.network.otp import RowCoupling
-from otpdag.network.starts import initialise, start_from_classes
+from otpdag.network.starts import START_ROWS, initialise, start_from_classes
 from otpdag.network.units import start_in_units
 
 
 @dataclass
 class NetworkProblem:
-    """The weights of `rows` have mean 1, and stand for `n_rows` observations."""
+    """A graph and its data. The weights of `rows` have mean 1, and together stand for `n_rows` observations."""
 
     dag: DAG
     variables: dict[str, Variable]
@@ -37,20 +37,22 @@ class NetworkProblem:
         return self.rows[:500]
 
     def blank(self) -> Network:
+        """A new model, before any initialisation from the data."""
         return Network(self.dag, self.variables, self.smoothing / self.n_rows)
 
     @cached_property
     def patterns(self) -> Tensor:
-        """Each distinct row once, with all its weight, where that saves half the work."""
+        """Each distinct row once, with its total weight. If that would not halve their number, the rows as they are."""
         if any(
-            each.node.observed and each.family.support in ("reals", "bounded") for each in self.dag.declared.values()
+            declared.node.observed and declared.family.support in ("reals", "bounded")
+            for declared in self.dag.declared.values()
         ):
             return self.rows
-        cells = self.rows[:, :-1].nan_to_num(-1)
-        codes = cells @ torch.rand(cells.shape[1], dtype=cells.dtype, generator=torch.Generator().manual_seed(0))
+        values = self.rows[:, :-1].nan_to_num(-1)
+        codes = values @ torch.rand(values.shape[1], dtype=values.dtype, generator=torch.Generator().manual_seed(0))
         distinct, inverse = codes.unique(return_inverse=True)
-        first = inverse.new_empty(len(distinct)).scatter_(0, inverse, torch.arange(len(cells)))
-        if 2 * len(distinct) > len(cells) or (cells[first][inverse] != cells).any():
+        first = inverse.new_empty(len(distinct)).scatter_(0, inverse, torch.arange(len(values)))
+        if 2 * len(distinct) > len(values) or (values[first][inverse] != values).any():
             return self.rows
         weights = inverse.bincount(self.rows[:, -1])
         return torch.column_stack([self.rows[first, :-1], weights / weights.mean()])
@@ -60,23 +62,28 @@ class NetworkProblem:
 
     @property
     def n_effective(self) -> float:
-        """No more than there are rows, unless the weights count them."""
+        """The number of observations. Weights that are not counts cannot make it exceed the number of rows."""
         return self.n_rows if _are_counts(self.rows, self.n_rows) else min(self.n_rows, len(self.rows))
 
     def initialise(self, models: list[Network], init: str | None) -> None:
-        if self.dag.graph().hidden:  # their starts cluster one-hot rows
+        if self.dag.graph().hidden:  # the starts of hidden nodes cluster one-hot rows
             name = max(self.variables, key=lambda each: self.variables[each].size)
-            labels = sum(each.size for each in self.variables.values())
+            labels = sum(variable.size for variable in self.variables.values())
             check_memory(
-                f"Node {name!r}, of {self.variables[name].size:,} labels,", 40 * min(len(self.rows), 3000) * labels
+                f"Node {name!r}, of {self.variables[name].size:,} labels,",
+                40 * min(len(self.rows), START_ROWS) * labels,
             )
         for index, model in enumerate(models):
-            initialise(model, self.rows, from_data=init == "data" and index != 1)  # one wild card
+            initialise(model, self.rows, from_data=init == "data" and index != 1)  # the second is always random
             with suppress(NotImplementedError):  # a user's distribution may have only a density
                 start_in_units(model, self.rows)
 
     def coupled_starts(self, count: int | None, init: str | None) -> tuple[list[Network], list[RowCoupling]]:
-        """Where the coupling is exact, every table takes natural steps, and two starts are fitted to classes."""
+        """Make `count` starting models, each with its coupling.
+
+        Where the coupling is exact, every table takes natural steps, and two of the starts are fitted to guessed
+        classes.
+        """
         models = [self.blank() for _ in range(count or 1)]
         couplings = [RowCoupling(model) for model in models]
         plans = [coupling.plan(model, self.rows) for model, coupling in zip(models, couplings, strict=True)]
@@ -84,31 +91,34 @@ class NetworkProblem:
         self.initialise(models, init)
         for index, (model, coupling) in enumerate(zip(models, couplings, strict=True) if exact else ()):
             coupling.requires_grad_(False)
-            for table in tables_of(model):
-                table.scores = True
+            _use_scoring(model, True)
             if init == "data" and index in (0, 2):
                 start_from_classes(model, coupling, self.patterns, by_mixture=index == 0)
         return models, couplings
 
     def clustered_start(self, init: str | None) -> Network:
-        """For a method that uses no posterior: hidden classes begin as hard clusters, each with its own spread."""
+        """A start for methods without a posterior. Hidden classes begin as hard clusters, each with its own spread."""
         model = self.blank()
         self.initialise([model], init)
         graph = model.graph
         if init == "data" and not model.simulates and all(self.variables[name].size for name in graph.hidden):
             inner = [index for index, name in enumerate(self.variables) if graph[name].observed and graph.arcs[name]]
             whole = self.rows[~self.rows[:, inner].isnan().any(1)]
-            for table in tables_of(model):
-                table.scores = True
+            _use_scoring(model, True)
             if graph.hidden and len(whole) > 10:
                 start_from_classes(model, RowCoupling(model), whole, by_mixture=True, hard=True)
-            for table in tables_of(model):
-                table.scores = False
+            _use_scoring(model, False)
         return model
 
 
+def _use_scoring(model: Network, use: bool) -> None:
+    """Set whether the slopes of regressions take Fisher scoring steps, in place of the optimiser's."""
+    for table in tables_of(model):
+        table.scores = use
+
+
 def repeated(rows: Tensor, n_rows: float) -> Tensor:
-    """Rows of equal weight, as transport between samples needs: each as often as its weight says, or nearly."""
+    """Rows of equal weight, as transport between samples needs. Each is repeated about as often as its weight says."""
     weights = rows[:, -1] / rows[:, -1].mean()
     if _are_counts(rows, n_rows) and n_rows <= 20 * len(rows) + 10**5:
         size = round(n_rows)
@@ -119,7 +129,10 @@ def repeated(rows: Tensor, n_rows: float) -> Tensor:
 
 
 def resampled(rows: Tensor, size: int, seed: int) -> Tensor:
-    """Rows of weight 1, in a random order. Each comes in proportion to its weight: once, if `size` is their number."""
+    """Draw `size` rows of weight 1 by systematic resampling, in a random order.
+
+    If the weights are equal and `size` is their number, each row comes exactly once.
+    """
     rng, ends = np.random.default_rng(seed), rows[:, -1].cumsum(0).cpu().numpy()
     chosen = ends.searchsorted((rng.permutation(size) + rng.random()) * ends[-1] / size)
     return F.pad(rows.cpu()[chosen, :-1], (0, 1), value=1)

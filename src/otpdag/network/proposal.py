@@ -1,4 +1,7 @@
-"""The amortised half of the joint backward map: proposals for nodes that cannot be enumerated."""
+"""The learned importance proposal for the unknowns that can be neither enumerated nor integrated.
+
+It is an autoregressive inference network, as in reweighted wake-sleep (Bornschein & Bengio 2015).
+"""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -19,7 +22,7 @@ _WIDE_VECTOR = 100
 
 
 def in_range(family: Family, variable: Variable, free: Tensor) -> tuple[Tensor, Tensor | float]:
-    """A value of the family from any real number, a typical one from 0; and the logarithm of that map's slope."""
+    """Map any real number to a value of the family, and 0 to a typical one. Also returns the log-Jacobian."""
     if family.support != "bounded":
         return free, 0.0
     low, high = (-family.period / 2, family.period / 2) if family.period else family.limits
@@ -31,9 +34,10 @@ def in_range(family: Family, variable: Variable, free: Tensor) -> tuple[Tensor, 
 
 
 class Proposal(nn.Module):
-    """Logistic draws, each shifted by the noise of those before it. Counts are rounded, and bounded numbers squashed.
+    """Draws each node from a logistic distribution, whose location depends on the row and on earlier nodes' noise.
 
-    Logistic tails are heavier than a Gaussian posterior's, which keeps importance weights bounded.
+    Counts are rounded, and bounded numbers are squashed into their range. Logistic tails are heavier than those of a
+    Gaussian posterior, which keeps the importance weights bounded.
     """
 
     def __init__(self, network: Network, names: Sequence[str], n_outputs: int | None = None) -> None:
@@ -41,7 +45,7 @@ class Proposal(nn.Module):
         super().__init__()
         declared = network.dag.declared
         self.variables = {name: network.variables[name] for name in names}
-        self.families = {name: declared[name].family for name in names}
+        self.families = network.families
         wide = [
             network.is_joint(name) and declared[name].node.observed and len(declared[name].group) > _WIDE_VECTOR
             for name in names
@@ -59,7 +63,7 @@ class Proposal(nn.Module):
 
     @torch.no_grad()
     def mirror(self, name: str) -> None:
-        """Propose minus the values that it did for this node, and the same for the others."""
+        """Negate this node's proposals, and leave those of the others as they are."""
         index, size = list(self.variables).index(name), len(self.variables)
         signs = self.linear.weight.new_ones(size, self.n_leading + 2)
         signs[index, 0] = -1
@@ -71,7 +75,7 @@ class Proposal(nn.Module):
     def forward(
         self, inputs: Tensor, columns: Mapping[str, Tensor], uniform: Tensor, sampled: Collection[str]
     ) -> tuple[dict[str, Tensor], Tensor]:
-        """Fill each column's gaps. Returns values (rows, particles) and their log-density.
+        """Fill in the missing values of the `sampled` nodes. Returns them, (rows, particles), and their log-density.
 
         Shapes: inputs (rows, features), each column (rows,), uniform (rows or 1, particles, nodes).
         """
@@ -94,14 +98,14 @@ class Proposal(nn.Module):
                 value = value.round().clamp(*family.limits)
                 upper, lower = (value + 0.5 - location) / scale, (value - 0.5 - location) / scale
                 below, above = value > 0, value < family.limits[1]
-                own = above * F.logsigmoid(upper) + below * (
+                log_prob = above * F.logsigmoid(upper) + below * (
                     F.logsigmoid(-lower) + above * (-(-1 / scale).expm1()).log()
                 )
             else:
                 standard = (value - location) / scale
-                own = F.logsigmoid(standard) + F.logsigmoid(-standard) - scale.log()
+                log_prob = F.logsigmoid(standard) + F.logsigmoid(-standard) - scale.log()
                 value, log_slope = in_range(family, variable, value)
-                own = own - log_slope
+                log_prob = log_prob - log_slope
             values[name] = torch.where(gaps[..., index], value, columns[name].unsqueeze(-1))
-            log_density = log_density + own * gaps[..., index]
+            log_density = log_density + log_prob * gaps[..., index]
         return values, log_density

@@ -1,4 +1,7 @@
-"""The law of one node, given evidence and interventions."""
+"""Computes the distribution of one node, given evidence and interventions (the do-operator of Pearl 2009).
+
+The answer is exact where the coupling is. Otherwise it comes from likelihood weighting (Fung & Chang 1989).
+"""
 
 import warnings
 from collections.abc import Mapping
@@ -19,88 +22,111 @@ from otpdag.network.custom import Carried
 from otpdag.network.model import Network
 from otpdag.network.otp import RowCoupling, state_weights
 
+# The error of a sampled answer falls with the root of the draws. A simulator's cost more each, so it gets fewer.
 _N_DRAWS, _N_SIMULATED_DRAWS = 400_000, 40_000
 
 
 @torch.no_grad()
 def answer(network: Network, target: str, given: Mapping[str, float], do: Mapping[str, float]) -> Tensor:
-    """Probabilities of the states, or the mean and standard deviation. Values are as `variables.encoded` gives them."""
+    """The probabilities of the target's states, or its mean and standard deviation.
+
+    The values in `given` and `do` are encoded as in a row.
+    """
     do = {**do, **{name: value for name, value in given.items() if network.graph[name].given}}
     given = {name: value for name, value in given.items() if name not in do}
-    cut = _relevant(network, target, given, do)
-    if absent := [name for name in cut.graph.inputs if name not in do]:
-        raise InputError(f"The answer depends on the inputs {', '.join(absent)}, which have no law. Give their values.")
-    row = torch.tensor([[*({**given, **do}.get(name, torch.nan) for name in cut.variables), 1]], dtype=torch.float64)
+    subgraph = _relevant(network, target, given, do)
+    if absent := [name for name in subgraph.graph.inputs if name not in do]:
+        raise InputError(f"The answer depends on the inputs {', '.join(absent)}. Give their values.")
+    row = torch.tensor(
+        [[*({**given, **do}.get(name, torch.nan) for name in subgraph.variables), 1]], dtype=torch.float64
+    )
     with seeded(0):
-        coupling = RowCoupling(cut).eval()
+        coupling = RowCoupling(subgraph).eval()
         try:
-            exact = not coupling.plan(cut, row).sampled and all(
-                isinstance(cut.mechanisms[name], Table) or name in do for name in cut.variables
+            exact = not coupling.plan(subgraph, row).sampled and all(
+                isinstance(subgraph.mechanisms[name], Table) or name in do for name in subgraph.variables
             )
         except NotApplicableError:
             exact = False
-        return _exactly(cut, coupling, row, target, given) if exact else _by_weighting(cut, row, target, given, do)
+        return (
+            _exactly(subgraph, coupling, row, target, given)
+            if exact
+            else _by_weighting(subgraph, row, target, given, do)
+        )
 
 
 def _relevant(network: Network, target: str, given: Mapping[str, float], do: Mapping[str, float]) -> Network:
-    """The ancestors of the question, in a graph where nothing points at an intervention."""
+    """The subgraph of the question's ancestors, after removing every arc into a node that is intervened on."""
     arcs = network.graph.arcs.copy()
     arcs.remove_edges_from(list(arcs.in_edges(list(do))))
     asked = [target, *given]
-    asked += [each for name in asked if network.is_joint(name) for each in network.dag.declared[name].group]
-    kept = {each for name in asked for each in (name, *nx.ancestors(arcs, name))}
-    kept |= {each for name in kept if network.is_joint(name) for each in network.dag.declared[name].group}
-    cut = copy(network)
-    cut._modules = dict(network._modules)
+    asked += [column for name in asked if network.is_joint(name) for column in network.dag.declared[name].group]
+    kept = {ancestor for name in asked for ancestor in (name, *nx.ancestors(arcs, name))}
+    kept |= {column for name in kept if network.is_joint(name) for column in network.dag.declared[name].group}
+    subgraph = copy(network)
+    subgraph._modules = dict(network._modules)
     nodes = (replace(node, parents=tuple(arcs.pred[node.name]), observed=True) for node in network.graph)
-    cut.graph = Graph(node for node in nodes if node.name in kept)
-    cut.variables = {node.name: network.variables[node.name] for node in cut.graph}
+    subgraph.graph = Graph(node for node in nodes if node.name in kept)
+    subgraph.variables = {node.name: network.variables[node.name] for node in subgraph.graph}
     mechanisms: dict[str, nn.Module] = {
-        name: Carried() if name in do else network.mechanisms[name] for name in cut.variables
+        name: Carried() if name in do else network.mechanisms[name] for name in subgraph.variables
     }
-    cut.mechanisms, cut.arguments = ByNode(mechanisms), network.arguments | {name: [] for name in do}
-    return cut
+    subgraph.mechanisms, subgraph.arguments = ByNode(mechanisms), network.arguments | {name: [] for name in do}
+    return subgraph
 
 
-def _exactly(cut: Network, coupling: RowCoupling, row: Tensor, target: str, given: Mapping[str, float]) -> Tensor:
-    posterior = coupling.posterior(cut, row)
+def _exactly(subgraph: Network, coupling: RowCoupling, row: Tensor, target: str, given: Mapping[str, float]) -> Tensor:
+    posterior = coupling.posterior(subgraph, row)
     for name, atoms in posterior.atoms.items():
-        if given and name not in cut.reals and (atoms.weight * cut.log_prob(name, atoms)).sum() < IMPOSSIBLE / 1e3:
+        if (
+            given
+            and name not in subgraph.reals
+            and (atoms.weight * subgraph.log_prob(name, atoms)).sum() < IMPOSSIBLE / 1e3
+        ):
             raise _impossible(name if name in given else ", ".join(given))
-    atoms, size = posterior.atoms[target], cut.variables[target].size
+    atoms, size = posterior.atoms[target], subgraph.sizes[target]
     if target not in coupling.leaves:
-        return summarised(cut, target, atoms)[0]
-    law, weight = cut.mechanisms[target](*atoms.parents), posterior.marginals.get(target, row.new_ones(1, 1))
+        return summarised(subgraph, target, atoms)[0]
+    distribution, weight = (
+        subgraph.mechanisms[target](*atoms.parents),
+        posterior.marginals.get(target, row.new_ones(1, 1)),
+    )
     if size:
-        probs = law.probs if cut.mechanisms[target].natural.requires_grad else law.probs * (law.probs > 1.01e-12)
+        probs = (
+            distribution.probs
+            if subgraph.mechanisms[target].natural.requires_grad
+            else distribution.probs * (distribution.probs > 1.01e-12)
+        )
         return (weight.unsqueeze(-1) * probs).flatten(0, -2).sum(0)
-    if (family := cut.dag.declared[target].family).period:
+    if (family := subgraph.families[target]).period:
         shares, centres, widths = (
-            each.flatten() for each in torch.broadcast_tensors(weight, law.loc, law.concentration)
+            field.flatten() for field in torch.broadcast_tensors(weight, distribution.loc, distribution.concentration)
         )
         return torch.stack(family.moments(shares, family.law(centres, widths.log())))
-    mean, spread = moments(Atoms(law.mean, (), weight))[0]
-    return torch.stack([mean, (spread**2 + (weight * law.variance).sum()).sqrt()])
+    mean, spread = moments(Atoms(distribution.mean, (), weight))[0]
+    return torch.stack([mean, (spread**2 + (weight * distribution.variance).sum()).sqrt()])
 
 
 def _by_weighting(
-    cut: Network, row: Tensor, target: str, given: Mapping[str, float], do: Mapping[str, float]
+    subgraph: Network, row: Tensor, target: str, given: Mapping[str, float], do: Mapping[str, float]
 ) -> Tensor:
-    """Likelihood weighting: draw with the evidence held, and weigh each draw by the evidence's probability."""
-    columns, n_draws = cut.columns(row), _N_SIMULATED_DRAWS if cut.simulates else _N_DRAWS
-    values = cut.sample(n_draws, {name: cut.known(name, columns[name]) for name in (*given, *do) if name in columns})
+    """Draw the graph with the evidence held fixed, and weigh each draw by the probability of the evidence."""
+    columns, n_draws = subgraph.columns(row), _N_SIMULATED_DRAWS if subgraph.simulates else _N_DRAWS
+    values = subgraph.sample(
+        n_draws, {name: subgraph.known(name, columns[name]) for name in (*given, *do) if name in columns}
+    )
     log_weights = row.new_zeros(n_draws)
     for name in given:
-        if cut.is_joint(name) and not set(cut.dag.declared[name].group) <= set(given):
+        if subgraph.is_joint(name) and not set(subgraph.dag.declared[name].group) <= set(given):
             raise InputError(f"Evidence on {name!r} must cover all its mechanism's columns.")
-        log_weights += cut.log_prob(name, Atoms(values[name], cut.parents(name, values), log_weights))
+        log_weights += subgraph.log_prob_at(name, values)
     if log_weights.max() < IMPOSSIBLE / 2:
         raise _impossible(", ".join(given))
-    atoms, size = Atoms(values[target][None], (), log_weights.softmax(0)[None]), cut.variables[target].size
-    found, effective = summarised(cut, target, atoms)[0], 1 / atoms.weight.square().sum()
+    atoms, size = Atoms(values[target][None], (), log_weights.softmax(0)[None]), subgraph.sizes[target]
+    result, effective = summarised(subgraph, target, atoms)[0], 1 / atoms.weight.square().sum()
     error = f"{0.5 / effective**0.5:.2g} in a probability" if size else f"{effective**-0.5:.2g} standard deviations"
     warnings.warn(f"This answer is sampled, with a Monte Carlo error of about {error}.", stacklevel=4)
-    return found
+    return result
 
 
 def _impossible(evidence: str) -> InputError:
@@ -109,13 +135,13 @@ def _impossible(evidence: str) -> InputError:
 
 def summarised(network: Network, name: str, atoms: Atoms) -> Tensor:
     """Each row's probabilities of a node's states, or its mean and standard deviation."""
-    size = network.variables[name].size
-    return state_weights(atoms, size) if size else moments(atoms, bool(network.dag.declared[name].family.period))
+    size = network.sizes[name]
+    return state_weights(atoms, size) if size else moments(atoms, bool(network.families[name].period))
 
 
 def moments(atoms: Atoms, circular: bool = False) -> Tensor:
     """Each row's mean and standard deviation."""
-    value, weight = (each.flatten(1) for each in torch.broadcast_tensors(atoms.value, atoms.weight))
+    value, weight = (field.flatten(1) for field in torch.broadcast_tensors(atoms.value, atoms.weight))
     if circular:
         arrow = torch.polar(weight, value.to(weight)).sum(1, True)
         return torch.cat([arrow.angle(), (-2 * arrow.abs().log()).clamp_min(0).sqrt()], 1)

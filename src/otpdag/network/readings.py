@@ -1,4 +1,4 @@
-"""A fitted network's parameters, node by node as the user declared them."""
+"""Lists a fitted graph's parameters node by node, as the user declared them and in the user's units."""
 
 from functools import partial
 
@@ -13,38 +13,42 @@ from otpdag.network.tables import readable, readable_vector
 
 
 def readings(network: Network) -> list[Reading]:
-    found = []
+    """For each node but the inputs, how to read its parameters and on which scale to make their intervals."""
+    result = []
     for name, given in network.dag.given.items():
         if given.node.given:
             continue
         columns = list(getattr(given.family, "columns", [name]))
-        mechanisms = [network.mechanisms[each] for each in columns]
+        mechanisms = [network.mechanisms[column] for column in columns]
         read = partial(_tables, network, columns) if given.mechanism is None else partial(_own, mechanisms[-1].module)
-        found.append(Reading(name, mechanisms, read, partial(_links, given, mechanisms[0])))
-    return found
+        result.append(Reading(name, mechanisms, read, partial(_links, given, mechanisms[0])))
+    return result
 
 
 def _tables(network: Network, columns: list[str]) -> pd.DataFrame:
     parts = {
-        each: readable(network.mechanisms[each], network.dag.declared[each], network.variables) for each in columns
+        column: readable(network.mechanisms[column], network.dag.declared[column], network.variables)
+        for column in columns
     }
     return readable_vector(parts) if len(parts) > 1 else parts[columns[0]]
 
 
 def _own(module: nn.Module) -> pd.DataFrame:
+    """The parameters of a user's module, as one row with a column for each number."""
     values = {
-        f"{name}[{','.join(map(str, index))}]" if each.numel() > 1 else name: float(each.detach()[index])
-        for name, each in module.named_parameters()
-        for index in np.ndindex(*each.shape)
+        f"{name}[{','.join(map(str, index))}]" if parameter.numel() > 1 else name: float(parameter.detach()[index])
+        for name, parameter in module.named_parameters()
+        for index in np.ndindex(*parameter.shape)
     }
     return pd.DataFrame([values], dtype=float)
 
 
 def _links(given: Declaration, table: nn.Module, frame: pd.DataFrame) -> list[str]:
+    """For each column of a node's parameters, the scale on which its interval is symmetric."""
     if given.mechanism is not None:
         return ["identity"] * frame.shape[1]
     if hasattr(given.family, "columns"):
-        return ["log" if each.endswith(": variance") else "identity" for each in frame.columns]
+        return ["log" if column.endswith(": variance") else "identity" for column in frame.columns]
     n_extras = len(given.family.extras)
     link = given.family.link if table.slopes is None else "identity"
     return [link] * (frame.shape[1] - n_extras) + ["log"] * n_extras

@@ -1,4 +1,4 @@
-"""How each method fits a general graph: its parts, and every default."""
+"""Says how each method fits a user's graph: which parts it uses, and all its default settings."""
 
 from dataclasses import replace
 from functools import partial
@@ -21,7 +21,8 @@ from otpdag.network.modules import NetworkModule
 from otpdag.network.natural_steps import NaturalStepModule
 from otpdag.network.problem import NetworkProblem
 
-_RACE_ROWS = 2500  # in a step of a race
+# The rows of a step while several starts are compared. Fewer save time, and tell close starts apart less surely.
+_SELECTION_ROWS = 2500
 
 
 def _amortised(problem: NetworkProblem, settings: Settings) -> Learner:
@@ -38,7 +39,7 @@ def _amortised(problem: NetworkProblem, settings: Settings) -> Learner:
 
 
 def _exact(problem: NetworkProblem, settings: Settings) -> Learner:
-    """Natural steps gain from all the rows that fit; Adam gains more from many small steps."""
+    """Build `otp`. Natural steps use all the rows at once, whereas Adam gains more from many small batches."""
     models, maps = problem.coupled_starts(settings.n_init, settings.init)
     plan, graph = maps[0].plan(models[0], problem.rows), models[0].graph
     if begins_forward(models[0], plan):
@@ -55,9 +56,9 @@ def _exact(problem: NetworkProblem, settings: Settings) -> Learner:
     batches = Batches(problem, rows, settings.batch_size)
     if not len(maps[0].balances.members):  # without hidden classes there is little to choose between starts
         settings = settings.adapted(race_steps=4 if graph.hidden or "n_init" in settings.given else 0)
-    if batches.per_epoch == 1 and len(rows) > 2 * _RACE_ROWS:
+    if batches.per_epoch == 1 and len(rows) > 2 * _SELECTION_ROWS:
         settings = settings.adapted(race_steps=settings.race_steps // 2)
-        sample = Batches(problem, rows, even_size(len(rows), _RACE_ROWS))
+        sample = Batches(problem, rows, even_size(len(rows), _SELECTION_ROWS))
         batches = SmallFirst(problem, rows, sample, min(settings.race_steps, (settings.max_steps or 0) // 2))
     module = NaturalStepModule(models, batches, settings, maps, block_size=maps[0].rows_per_block(models[0], rows))
     module.progress.winner = None if settings.race_steps else 0
@@ -65,7 +66,10 @@ def _exact(problem: NetworkProblem, settings: Settings) -> Learner:
 
 
 def _from_forward(problem: NetworkProblem, settings: Settings, finished: bool) -> Learner:
-    """The settings of `otp_forward`, but for those that the user has set. With η = 0, a finish is all there is."""
+    """Build a fit that begins as `otp_forward`, with its settings but for those that the user has set.
+
+    If `finished`, particle EM follows. With η = 0 there is then no forward transport, and only particle EM.
+    """
     reason, finished = "this graph is fitted by forward transport, from one start", finished and bool(settings.polish)
     settings.refuse(reason, "n_init", unless=[1])
     settings.refuse(reason, "polish", unless=[finished])
@@ -77,13 +81,13 @@ def _from_forward(problem: NetworkProblem, settings: Settings, finished: bool) -
     if not finished:
         return ForwardModule(problem, forward)
     forward = to_the_maximum(
-        replace(forward, quasi_newton=True, tolerance=_RACE.tolerance), problem.smoothing, problem.n_rows
+        replace(forward, quasi_newton=True, tolerance=_MULTI_START.tolerance), problem.smoothing, problem.n_rows
     )
     return FinishedModule(problem, forward, bool(settings.eta))
 
 
 def _finished_exactly(problem: NetworkProblem, settings: Settings, model: Network) -> Settings:
-    """Quasi-Newton steps need a likelihood, and would only overfit a large network of the user's."""
+    """Turn on the final quasi-Newton steps, unless there is no likelihood or they would overfit a large mechanism."""
     if model.simulates or not has_few_own_parameters(model):
         settings.refuse("this graph has no likelihood, or too many parameters", "quasi_newton", unless=[False])
         return settings.adapted(quasi_newton=False)
@@ -103,7 +107,7 @@ def _em(problem: NetworkProblem, settings: Settings) -> Learner:
     return NetworkEMModule(models, Batches(problem, problem.rows, None), replace(settings, update="natural"), couplings)
 
 
-_RACE = Settings(max_steps=600, n_init=4, init="data", race_steps=30, tolerance=1e-5, quasi_newton=True)
+_MULTI_START = Settings(max_steps=600, n_init=4, init="data", race_steps=30, tolerance=1e-5, quasi_newton=True)
 _AMORTISED = replace(
     AMORTISED,
     max_steps=800,
@@ -131,12 +135,12 @@ _FORWARD = Settings(
     schedule="steady",
 )
 _FORWARD_SETTINGS = {"max_steps", "epochs", "batch_size", "learning_rate", "init", "warmup_steps", "decay_from"}
-_FINISHED_STEPS = 340
+_FINISHED_STEPS = 340  # where particle EM follows; this leaves forward transport about as many steps as it takes alone
 
 RECIPES = {
     "otp": exact_recipe(
         _exact,
-        replace(_RACE, learning_rate=0.03, warmup_steps=30, decay_from=0.4, extrapolate=True, free_start=True),
+        replace(_MULTI_START, learning_rate=0.03, warmup_steps=30, decay_from=0.4, extrapolate=True, free_start=True),
         "batch_size",
     ),
     "otp_amortised": Recipe(_amortised, _AMORTISED),
@@ -155,5 +159,5 @@ RECIPES = {
             divergence="wasserstein",
         ),
     ),
-    "batch_em": Recipe(_em, _RACE),
+    "batch_em": Recipe(_em, _MULTI_START),
 }

@@ -1,23 +1,26 @@
-"""The signs of hidden numbers: a fixed one where the mirror image fits exactly as well, and a search where not."""
+"""Resolves the signs of hidden numbers.
+
+Where negating a hidden node leaves the likelihood unchanged, as in factor analysis, a convention chooses its sign.
+Under a user's mechanisms the sign can matter, and this lists the changes that a search should try.
+"""
 
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 
-from otpdag.core.coupling import Atoms
 from otpdag.core.families.table import Table
 from otpdag.network.custom import Custom
 from otpdag.network.model import Network
 from otpdag.network.proposal import Proposal
 from otpdag.network.ties import hidden_groups
 
-_N_PROBES = 20
+_N_PROBES = 20  # draws on which a symmetry is tested; each parameter costs a pass over them
 
 
 @torch.no_grad()
 def fix_signs(network: Network, proposal: Proposal | None) -> None:
-    """Mirror each hidden number, where that changes no likelihood, so that it rises with its children's total."""
+    """Negate hidden numbers where that changes no likelihood, so that each rises with the total of its children."""
     graph = network.graph
     for group in reversed(hidden_groups(network.dag)):
         if not all(_can_mirror(network, name) for name in group):
@@ -26,7 +29,7 @@ def fix_signs(network: Network, proposal: Proposal | None) -> None:
         judged = [arc for arc in arcs if graph[arc[1]].observed] or [arc for arc in arcs if arc[1] not in group]
         if sum(_rise(_slopes(network, *arc)) for arc in judged) >= 0:
             continue
-        # Tied nodes share tables, each of which must turn over once.
+        # Tied nodes share tables, and each table must be negated only once.
         turn_over({(view := _slopes(network, *arc)).data_ptr(): view for arc in arcs}.values())
         for table in {network.mechanisms[name] for name in group}:
             turn_over([table.natural] if table.slopes is None else [table.natural, table.slopes])
@@ -36,16 +39,16 @@ def fix_signs(network: Network, proposal: Proposal | None) -> None:
 
 @torch.no_grad()
 def sign_changes(network: Network, rows: Tensor) -> list[list[Tensor]]:
-    """Sets of a user's parameters, as views of one number each, that may have ended with the wrong sign.
+    """List the sets of a user's parameters that may have ended with the wrong sign. Each parameter is a scalar view.
 
-    Such a parameter undoes the mirroring of a hidden parent, as a gain on an odd function does. Each is a set of its
-    own, and so are those of one parent together.
+    Negating such a parameter undoes the negation of a hidden parent, as does a gain on an odd function. Each one forms
+    a set alone, and all those under one parent form another.
     """
-    values = network.sample(_N_PROBES, network.given(network.columns(rows[torch.arange(_N_PROBES) % len(rows)])))
+    values = network.sample_under(rows, _N_PROBES)
 
     def log_density(name: str, given: dict[str, Tensor]) -> Tensor:
         try:
-            return network.log_prob(name, Atoms(values[name], network.parents(name, given), values[name]))
+            return network.log_prob_at(name, given)
         except ValueError:  # outside the mechanism's range
             return torch.full_like(values[name], torch.nan, dtype=torch.float64)
 
@@ -54,10 +57,8 @@ def sign_changes(network: Network, rows: Tensor) -> list[list[Tensor]]:
     for parent in (name for name in network.graph.hidden if name in network.reals):
         odd = {}
         for child in (name for name in network.graph.arcs[parent] if isinstance(network.mechanisms[name], Custom)):
-            plain, free = (
-                log_density(child, values),
-                (p for p in network.mechanisms[child].parameters() if p.requires_grad),
-            )
+            plain = log_density(child, values)
+            free = (parameter for parameter in network.mechanisms[child].parameters() if parameter.requires_grad)
             for number in (number for parameter in free for number in parameter.view(-1)):
                 number.neg_()
                 if log_density(child, values | {parent: -values[parent]}).allclose(plain, atol=1e-6):
@@ -69,27 +70,28 @@ def sign_changes(network: Network, rows: Tensor) -> list[list[Tensor]]:
 
 
 def turn_over(numbers: Iterable[Tensor]) -> None:
+    """Negate these tensors in place."""
     for number in numbers:
         number.neg_()
 
 
 def _can_mirror(network: Network, name: str) -> bool:
-    own, children = network.mechanisms[name], network.graph.arcs[name]
+    mechanism, children = network.mechanisms[name], network.graph.arcs[name]
     return (
         name in network.reals
         and not network.graph[name].observed
-        and isinstance(own, Table)
-        and (own.natural.requires_grad or not own.natural.any())
+        and isinstance(mechanism, Table)
+        and (mechanism.natural.requires_grad or not mechanism.natural.any())
         and all(isinstance(network.mechanisms[child], Table) for child in children)
     )
 
 
 def _slopes(network: Network, parent: str, child: str) -> Tensor:
-    """A view: (rows,) or (rows, labels)."""
+    """A view of the child's slopes on this parent, of shape (rows,) or (rows, labels)."""
     table = network.mechanisms[child]
     return table.slopes[..., network.arguments[child].index(parent) - len(table.sizes)]
 
 
 def _rise(slopes: Tensor) -> float:
-    """Labels count in their order."""
+    """The mean slope. For labels, it is that of the last label's log-odds against the first's."""
     return float((slopes if slopes.ndim == 1 else slopes[:, -1] - slopes[:, 0]).mean())

@@ -1,4 +1,8 @@
-"""What stands in for the law of a user's mechanism that only draws, or that gives several columns."""
+"""Stand-ins for a torch distribution, where a user's mechanism only draws or gives several columns at once.
+
+Draws are scored by a kernel density estimate, as in simulated maximum likelihood (Diggle & Gratton 1984), or by the
+energy score (Gneiting & Raftery 2007).
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -10,20 +14,23 @@ from torch.distributions import Distribution
 
 from otpdag.core.seeding import seeded
 
-# In units of the draws' spread. With a narrow kernel, gaps between the draws would inflate the learned noise.
+# The kernel's bandwidth, in standard deviations of the draws. A wide one biases a score. In training a narrow one does
+# more harm, since the spaces between the draws then inflate the learned noise.
 _TRAINING_BLUR, _SCORING_BLUR = 1.0, 0.3
-_LEAST_BLUR, _LEAST_COUNT_BLUR = 0.02, 0.4  # for a mechanism without noise: of the column's spread, and of one count
+# What is added to the bandwidth, so that a mechanism without noise has one: in the column's scale, and in counts.
+_LEAST_BLUR, _LEAST_COUNT_BLUR = 0.02, 0.4
 
 
 class Simulated(Distribution):
-    """A law known only by draws ψ(parents, u), (draws, ..., columns). `earlier` are the values of all but the last.
+    """A distribution that is known only by its draws ψ(parents, u), of shape (draws, ..., columns).
 
-    In place of a likelihood, `log_prob` is minus the entropic cost of moving a value onto the draws at
-    squared distance: the backward map extended to the noise u. That blurs the law by a Gaussian kernel,
-    so training blurs the data by the same kernel, which leaves the true parameters the optimum.
+    `log_prob` takes the value of the last column, and `earlier` holds those of the others. It returns minus the
+    entropic cost of moving that point onto the draws at squared distance, which extends the backward map to the noise
+    u. That blurs the distribution by a Gaussian kernel. Training blurs the data by the same kernel, so that the true
+    parameters remain the optimum.
 
-    Where every parent is observed there is no posterior to weigh, and training descends the energy score instead:
-    the debiased entropic cost at Euclidean distance, in its limit of large ε. It needs no kernel.
+    With `direct`, every parent is observed and there is no posterior to weigh. Training then descends the energy score,
+    which needs no kernel. It is the debiased entropic cost at Euclidean distance, in the limit of large ε.
     """
 
     def __init__(self, draws: Tensor, earlier: Sequence[Tensor], training: bool, direct: bool, counts: bool) -> None:
@@ -61,35 +68,50 @@ class Simulated(Distribution):
 
 
 class Differenced:
-    """Counts have no gradient, so `log_prob` takes one from two nudged runs on the same random numbers."""
+    """Gives simulated counts a gradient, by a finite difference of two runs on the same random numbers.
+
+    All parameters are perturbed at once, as in simultaneous perturbation stochastic approximation (Spall 1992).
+    """
 
     def __init__(
-        self, make: Callable[[dict[str, Tensor]], Simulated], nudges: Mapping[str, tuple[Tensor, Tensor]]
+        self, make: Callable[[dict[str, Tensor]], Simulated], perturbations: Mapping[str, tuple[Tensor, Tensor]]
     ) -> None:
-        self.nudges, self.seed, self.laws = nudges, int(torch.randint(2**31, ())), []
+        self.perturbations, self.seed, self.distributions = perturbations, int(torch.randint(2**31, ())), []
         for sign in (1, -1):
             with seeded(self.seed):
-                self.laws.append(make({name: each.detach() + sign * step for name, (each, step) in nudges.items()}))
-        self.batch_shape = self.laws[0].batch_shape
+                self.distributions.append(
+                    make({name: parameter.detach() + sign * step for name, (parameter, step) in perturbations.items()})
+                )
+        self.batch_shape = self.distributions[0].batch_shape
 
     def log_prob(self, value: Tensor) -> Tensor:
-        found = []
-        for law in self.laws:
-            law.spread = self.laws[0].spread  # a kernel that followed the nudge would pass for its effect
+        log_probs = []
+        for distribution in self.distributions:
+            distribution.spread = self.distributions[
+                0
+            ].spread  # a kernel that followed the perturbation would pass for its effect
             with seeded(self.seed):
-                found.append(law.log_prob(value))
-        moved = sum(((each - each.detach()) / step).sum() for each, step in self.nudges.values())
-        return (found[0] + found[1]) / 2 + moved * (found[0] - found[1]).detach() / 2
+                log_probs.append(distribution.log_prob(value))
+        moved = sum(((parameter - parameter.detach()) / step).sum() for parameter, step in self.perturbations.values())
+        return (log_probs[0] + log_probs[1]) / 2 + moved * (log_probs[0] - log_probs[1]).detach() / 2
 
 
 class Joint:
-    """A user's distribution of several columns, as a law of the last one in standardised units."""
+    """A user's distribution of several columns, as a function of the last one, in standardised units."""
 
-    def __init__(self, law: Any, earlier: Sequence[Tensor], centre: Tensor, scale: Tensor) -> None:
-        self.law, self.earlier, self.centre, self.scale, self.batch_shape = law, earlier, centre, scale, law.batch_shape
+    def __init__(self, distribution: Any, earlier: Sequence[Tensor], centre: Tensor, scale: Tensor) -> None:
+        self.distribution, self.earlier, self.centre, self.scale, self.batch_shape = (
+            distribution,
+            earlier,
+            centre,
+            scale,
+            distribution.batch_shape,
+        )
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self.law.log_prob(_joined(self.earlier, value) * self.scale + self.centre) + self.scale.log().sum()
+        return (
+            self.distribution.log_prob(_joined(self.earlier, value) * self.scale + self.centre) + self.scale.log().sum()
+        )
 
 
 def _joined(earlier: Sequence[Tensor], last: Tensor) -> Tensor:

@@ -63,7 +63,7 @@ def _like_tables(network: Network) -> list[list[str]]:
     for name, *tied in network.ties():
         if tied or not isinstance(table := network.mechanisms[name], Table):
             continue
-        discrete = network.variables[name].size and (table.slopes is None or name in items)
+        discrete = network.sizes[name] and (table.slopes is None or name in items)
         if discrete or (type(table.family) is Normal and not table.sizes):
             shapes = ((parameter.shape, parameter.requires_grad) for parameter in table.parameters())
             grid = None if table.slopes is None else items.get(name)

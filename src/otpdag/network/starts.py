@@ -1,15 +1,18 @@
-"""Starting parameters for a network, shared by every method."""
+"""Chooses a graph's starting parameters, for every method.
+
+Hidden classes start from k-means or from short runs of EM (Biernacki, Celeux & Govaert 2003). Hidden numbers start from
+principal axis factoring.
+"""
 
 import networkx as nx
 import numpy as np
 import torch
 from torch import Tensor
 
-from otpdag.core.families import Normal
 from otpdag.core.families.scored import ScoredFamily
 from otpdag.core.families.table import Table
 from otpdag.core.families.von_mises import best_line
-from otpdag.core.model import Weights
+from otpdag.core.model import EXACT
 from otpdag.fit.clustering import cluster
 from otpdag.fit.em import maximise_all
 from otpdag.fit.scouting import scout
@@ -17,28 +20,30 @@ from otpdag.fit.sketch import Sketch, Sketched
 from otpdag.network.model import Network
 from otpdag.network.otp import RowCoupling
 
-_MAX_ROWS, _LINE_ROWS = 3000, 500
-_FACTORING_ROUNDS, _MOST_CLASSES = 15, 30
+# The rows from which a start is made, and those for each line of angles. More cost time, and find rarer classes.
+START_ROWS, _LINE_ROWS = 3000, 500
+_FACTORING_ROUNDS = 15  # each costs an eigendecomposition, and a start need not converge
+_MOST_CLASSES = 30  # fitting to guessed classes copies the rows once for each class, so more of them get no such start
 
 
 @torch.no_grad()
 def initialise(network: Network, rows: Tensor, from_data: bool) -> None:
-    """Start each table at its column's mean, and part the states of each hidden parent.
+    """Start each table at its column's mean, and move the states of each hidden parent apart.
 
-    From the data, a state starts as a k-means cluster of the node's nearest observed descendants, and a
-    real node as the common factor of its real children.
+    With `from_data`, a state starts as a k-means cluster of the node's nearest observed descendants, and a hidden
+    number as the common factor of its Normal children.
     """
-    rows, graph = rows[torch.randperm(len(rows))[:_MAX_ROWS]], network.graph
+    rows, graph = rows[torch.randperm(len(rows))[:START_ROWS]], network.graph
     columns, clusters = network.columns(rows), {}
     for name in graph.hidden:
-        if from_data and network.variables[name].size and _nearest(network, name):
+        if from_data and network.sizes[name] and _nearest(network, name):
             clusters[name] = _classes(network, name, rows, by_mixture=False)
     for name, table in network.mechanisms.items():
         if not isinstance(table, Table):
             continue
         arguments = network.arguments[name]
         if table.slopes is not None:
-            hidden = torch.tensor([not graph[each].observed for each in arguments[len(table.sizes) :]])
+            hidden = torch.tensor([not graph[parent].observed for parent in arguments[len(table.sizes) :]])
             table.slopes.normal_(0, 0.3).mul_(hidden)
         if not table.natural.requires_grad:
             continue
@@ -49,8 +54,8 @@ def initialise(network: Network, rows: Tensor, from_data: bool) -> None:
                 table.natural.add_(
                     (_natural_by_group(network, name, columns[name], clusters[parent]) - overall)[states]
                 )
-        if any(not graph[each].observed for each in arguments):
-            clustered = graph[name].observed and any(each in clusters for each in arguments)
+        if any(not graph[parent].observed for parent in arguments):
+            clustered = graph[name].observed and any(parent in clusters for parent in arguments)
             table.natural.add_(torch.randn_like(table.natural), alpha=0.05 if clustered else 0.7)
         if from_data and table.family.period and graph[name].observed:
             _start_angles(network, name, columns)
@@ -61,70 +66,72 @@ def initialise(network: Network, rows: Tensor, from_data: bool) -> None:
 def start_from_classes(
     network: Network, coupling: RowCoupling, rows: Tensor, by_mixture: bool, hard: bool = False
 ) -> None:
-    """Guess each row's hidden classes, and fit every table as if they had been seen."""
-    names = [name for name in network.graph.hidden if network.variables[name].size and _nearest(network, name)]
-    tables = {name: each for name, each in network.mechanisms.items() if isinstance(each, Table)}
+    """Guess each row's hidden classes, and fit every table as if they had been observed."""
+    names = [name for name in network.graph.hidden if network.sizes[name] and _nearest(network, name)]
+    tables = {name: mechanism for name, mechanism in network.mechanisms.items() if isinstance(mechanism, Table)}
     if (
         not names
-        or network.variables[names[0]].size > _MOST_CLASSES
+        or network.sizes[names[0]] > _MOST_CLASSES
         or any(not network.mechanisms[name].natural.requires_grad for name in names if name in tables)
     ):
         return  # a frozen table gives the states a meaning, which a guess would not follow
-    rows = rows[torch.randperm(len(rows))[:_MAX_ROWS]]
+    rows = rows[torch.randperm(len(rows))[:START_ROWS]]
     classes = {name: _classes(network, name, rows, by_mixture, hard) for name in names}
-    n_copies = network.variables[names[0]].size
+    n_copies = network.sizes[names[0]]
     completed, places = rows.repeat(n_copies, 1), {name: index for index, name in enumerate(network.variables)}
     completed[:, places[names[0]]] = torch.arange(n_copies).repeat_interleave(len(rows))
     completed[:, -1] *= classes[names[0]].T.flatten() * n_copies * len(rows) / rows[:, -1].sum()
     for name in names[1:]:
         completed[:, places[name]] = classes[name].multinomial(n_copies, replacement=True).T.flatten()
-    closed = not (network.reals or any(each.slopes is not None for each in tables.values()))
-    for _ in range(8 if any(isinstance(each.family, ScoredFamily) for each in tables.values()) else 1 if closed else 3):
+    one_step_suffices = not (network.reals or any(table.slopes is not None for table in tables.values()))
+    for _ in range(
+        8 if any(isinstance(table.family, ScoredFamily) for table in tables.values()) else 1 if one_step_suffices else 3
+    ):
         with torch.no_grad():
-            atoms = coupling(network, completed, Weights(1.0, 0.0)).atoms
+            atoms = coupling(network, completed, EXACT).atoms
         maximise_all(network, atoms, tables_only=True)
         network.zero_grad()
     for name, table in tables.items():  # natural steps are slow to leave a probability of 0
-        if network.variables[name].size and table.slopes is None and table.natural.requires_grad:
-            table.natural.data.copy_(
-                (
-                    table.natural.softmax(-1)
-                    + (1e-3 if by_mixture and not (hard and network.graph[name].observed) else 0.1)
-                ).log()
-            )
+        if network.sizes[name] and table.slopes is None and table.natural.requires_grad:
+            floor = 1e-3 if by_mixture and not (hard and network.graph[name].observed) else 0.1
+            table.natural.data.copy_((table.natural.softmax(-1) + floor).log())
 
 
 def _nearest(network: Network, name: str) -> list[str]:
     """A node's nearest observed descendants."""
     graph = network.graph
-    layers = ([each for each in layer if graph[each].observed] for layer in nx.bfs_layers(graph.arcs, name))
+    layers = ([node for node in layer if graph[node].observed] for layer in nx.bfs_layers(graph.arcs, name))
     return next(filter(None, layers), [])
 
 
 def _classes(network: Network, name: str, rows: Tensor, by_mixture: bool, hard: bool = False) -> Tensor:
-    columns, nearest, size = network.columns(rows), _nearest(network, name), network.variables[name].size
+    """Each row's share in a hidden node's classes, by k-means or by a mixture from short runs of EM."""
+    columns, nearest, size = network.columns(rows), _nearest(network, name), network.sizes[name]
     seed, weights = int(torch.randint(2**31, ())), rows[:, -1].numpy()
-    if not by_mixture or size == 1 or (hard and all(network.variables[each].size for each in nearest)):
+    if not by_mixture or size == 1 or (hard and all(network.sizes[child] for child in nearest)):
         points = network.points(columns, nearest).numpy()
         return torch.from_numpy(cluster(points, size, seed, weights=None if (weights == 1).all() else weights))
-    parts = [Sketched(network.dag.declared[each].family, *_cells(network, columns, each)) for each in nearest]
+    parts = [Sketched(network.families[child], *_values_and_inputs(network, columns, child)) for child in nearest]
     rng = np.random.default_rng(seed)
     return torch.from_numpy(scout(Sketch(parts, weights, rng, None), size, rng, hard)[0].copy())
 
 
-def _cells(network: Network, columns: dict[str, Tensor], name: str) -> tuple[np.ndarray, np.ndarray]:
-    """A node's values and its observed continuous parents, as a `Sketched` has them."""
-    column, size = columns[name].unsqueeze(-1), network.variables[name].size
-    if network.dag.declared[name].family.support == "labels":
+def _values_and_inputs(network: Network, columns: dict[str, Tensor], name: str) -> tuple[np.ndarray, np.ndarray]:
+    """A node's values and its observed continuous parents, as arrays for that mixture."""
+    column, size = columns[name].unsqueeze(-1), network.sizes[name]
+    if network.families[name].support == "labels":
         column = (column == torch.arange(size)).double().where(~column.isnan(), torch.nan)
-    linear = network.dag.declared[name].mechanism is None and not size
-    parents = [each for each in network.graph[name].parents if network.graph[each].observed and linear]
-    inputs = [network.standardised(each, columns[each]) for each in parents if not network.variables[each].size]
+    linear = name not in network.custom and not size
+    parents = [parent for parent in network.graph[name].parents if network.graph[parent].observed and linear]
+    inputs = [network.standardised(parent, columns[parent]) for parent in parents if not network.sizes[parent]]
     return column.numpy(), torch.column_stack([column[:, :0], *inputs]).numpy()
 
 
 def _start_angles(network: Network, name: str, columns: dict[str, Tensor]) -> None:
-    """Each row of the table takes the best line through its data. Hidden classes take what those before them leave."""
+    """Start each row of an angle's table at the best line through its data.
+
+    The rows of hidden classes are fitted in turn, and each gives most weight to the data that earlier lines missed.
+    """
     table, graph = network.mechanisms[name], network.graph
     discrete, continuous = network.arguments[name][: len(table.sizes)], network.arguments[name][len(table.sizes) :]
     if not (shown := [parent for parent in continuous if graph[parent].observed]):
@@ -136,20 +143,23 @@ def _start_angles(network: Network, name: str, columns: dict[str, Tensor]) -> No
         members = weights > 0
         for parent, states in zip(discrete, table.row_parents(), strict=True):
             members &= columns[parent] == states[row] if graph[parent].observed else True
-        if len(own := members.nonzero()[:_LINE_ROWS, 0]):
-            intercept, slopes = best_line(angles[own], inputs[own], weights[own], [variables[each] for each in shown])
+        if len(chosen := members.nonzero()[:_LINE_ROWS, 0]):
+            intercept, slopes = best_line(
+                angles[chosen], inputs[chosen], weights[chosen], [variables[parent] for parent in shown]
+            )
             table.natural[row], table.slopes[row, [continuous.index(parent) for parent in shown]] = intercept, slopes
             weights[members] *= (1 - (angles - intercept - inputs @ slopes).cos()[members]) / 2
 
 
 def _start_factors(network: Network, columns: dict[str, Tensor]) -> None:
+    """Start the loadings on each hidden number from the covariance that the earlier ones leave unexplained."""
     graph = network.graph
-    names = [name for name in graph.observed if isinstance(getattr(network.mechanisms[name], "family", None), Normal)]
+    names = [name for name in graph.observed if network.is_linear_normal(name)]
     if len(names) < 2:
         return
     unexplained = torch.stack([columns[name].nan_to_num(0) for name in names]).cov(correction=0)
     for name in graph.hidden:
-        children = torch.tensor([index for index, each in enumerate(names) if each in graph.arcs[name]])
+        children = torch.tensor([index for index, child in enumerate(names) if child in graph.arcs[name]])
         if name not in network.reals or len(children) < 2:
             continue
         block = children.unsqueeze(-1), children
@@ -159,13 +169,13 @@ def _start_factors(network: Network, columns: dict[str, Tensor]) -> None:
             table = network.mechanisms[names[index]]
             table.slopes[:, network.arguments[names[index]].index(name) - len(table.sizes)] = loading
             if not table.sizes and table.natural.requires_grad:
-                table.natural.zero_()  # no states to part
+                table.natural.zero_()  # there are no states to move apart
             if table.log_scale.requires_grad:
                 table.log_scale.copy_((1 - table.slopes.square().sum(-1)).clamp_min(0.1).log() / 2)
 
 
 def _principal_axis(covariance: Tensor) -> Tensor:
-    """Loadings whose products fit the covariances. Unlike a principal component, they leave out the noise."""
+    """One factor's loadings, by principal axis factoring. Unlike a principal component, it leaves out the noise."""
     reduced = covariance.clone()
     for _ in range(_FACTORING_ROUNDS):
         variances, directions = torch.linalg.eigh(reduced)
@@ -175,6 +185,7 @@ def _principal_axis(covariance: Tensor) -> Tensor:
 
 
 def _natural_by_group(network: Network, name: str, column: Tensor, members: Tensor) -> Tensor:
+    """The natural parameters that fit a column within each group. `members` is (rows, groups)."""
     table, variable = network.mechanisms[name], network.variables[name]
     members = members * ~column.isnan().unsqueeze(-1)
     sizes = members.sum(0)

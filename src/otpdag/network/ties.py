@@ -1,4 +1,4 @@
-"""What it takes for tied nodes to share a table, whose parameters are in standardised units."""
+"""Finds the nodes that must be standardised alike, so that tied nodes can share one table in standardised units."""
 
 import networkx as nx
 
@@ -7,13 +7,13 @@ from otpdag.network.dag import DAG
 
 
 def common_units(dag: DAG) -> list[list[str]]:
-    """Groups of nodes that must have the same units or labels: those that are tied, and their parents in each place."""
+    """The groups of nodes that must have the same units or labels: tied nodes, and their corresponding parents."""
     graph, links = dag.graph(), nx.Graph()
     for name, leader in dag.scalar_ties().items():
         if len(graph[name].parents) != len(graph[leader].parents):
             raise InputError(f"{leader!r} and {name!r} are tied, but their parents have different numbers of columns.")
         for pair in zip((name, *graph[name].parents), (leader, *graph[leader].parents), strict=True):
-            if len({dag.declared[each].family.support in ("bits", "labels") for each in pair}) > 1:
+            if len({dag.declared[member].family.support in ("bits", "labels") for member in pair}) > 1:
                 raise InputError(
                     f"{leader!r} and {name!r} are tied, but only one of their parents {pair} holds labels."
                 )
@@ -23,6 +23,6 @@ def common_units(dag: DAG) -> list[list[str]]:
 
 
 def hidden_groups(dag: DAG) -> list[tuple[str, ...]]:
-    """Each hidden node, with any others that must have its units. Parents come first."""
+    """Each hidden node, in a group with any others that must have its units. Parents come first."""
     tied = {name: group for group in common_units(dag) for name in group}
     return list(dict.fromkeys(tuple(tied.get(name, [name])) for name in dag.graph().hidden))

@@ -1,7 +1,8 @@
-"""Units for what has no column: hidden numbers, and the parameters of a user's mechanisms.
+"""Chooses units for what has no column in the data: hidden numbers, and the parameters of a user's mechanisms.
 
-Every method works on standardised values, and takes steps of about 1. A column gives its node a centre and a scale.
-A hidden one gets them from its frozen values, from the data of a user's mechanism that it feeds, or from its draws.
+Every method works on standardised values, and takes steps of about 1. A column gives its node a centre and a scale. A
+hidden node gets them from its frozen values, from the data of a user's mechanism that takes it as a parent, or from its
+own draws. Scaling a parameter's steps by its effect on the draws is diagonal preconditioning.
 """
 
 import math
@@ -26,30 +27,32 @@ from otpdag.network.model import Network
 from otpdag.network.proposal import in_range
 from otpdag.network.ties import hidden_groups
 
+# The rows and the random projections from which units are estimated. Only their order of magnitude matters.
 _N_ROWS, _N_PROBES = 1000, 8
-_REACH = 3.0  # standard deviations of a column
-_PLAINLY = 10.0  # the ratio of two scales beyond which they are taken for different units
+_REACH = 3.0  # standard deviations by which a parameter may move the draws, before they have left the data
+# Scales that differ by more than this factor are taken for different units. A smaller one would overrule more starts.
+_UNIT_RATIO = 10.0
 
 
 def with_hidden_units(dag: DAG, variables: Mapping[str, Variable], rows: Tensor) -> dict[str, Variable]:
     """The `variables`, with a centre and a scale for each hidden number that has units."""
-    variables, graph, open_groups = dict(variables), dag.graph(), []
+    variables, graph, undecided = dict(variables), dag.graph(), []
     for group in hidden_groups(dag):
         families = [dag.declared[name].family for name in group]
         if any(graph[name].observed for name in group) or not all(map(_has_units, families)):
             continue
         if frozen := next(filter(None, (_from_frozen(family, variables[group[0]]) for family in families)), None):
             variables |= dict.fromkeys(group, frozen)
-        elif _fed(dag, group) or dag.declared[group[0]].mechanism is not None:
-            open_groups.append(group)
-    if not open_groups:
+        elif _informative_children(dag, group) or dag.declared[group[0]].mechanism is not None:
+            undecided.append(group)
+    if not undecided:
         return variables
     with seeded(0), suppress(NotImplementedError):  # a user's distribution may have only a density
-        network, rows = Network(dag, variables), _some(rows)
+        network, rows = Network(dag, variables), _subsample(rows)
         values = _completed(network, rows)[0]
         values |= {name: torch.zeros_like(values[name]) for name in graph.hidden if name in network.reals}
-        draws = _sample(network, rows)
-        for group in open_groups:
+        draws = network.sample_under(rows, _N_ROWS)
+        for group in undecided:
             if variable := _from_children(network, group, rows, values):
                 values |= {name: torch.full_like(values[name], variable.centre) for name in group}
             elif dag.declared[group[0]].mechanism is not None:
@@ -59,14 +62,15 @@ def with_hidden_units(dag: DAG, variables: Mapping[str, Variable], rows: Tensor)
 
 
 def start_in_units(network: Network, rows: Tensor) -> None:
-    """Fit each of the user's mechanisms that begins in plainly other units than its data, with hidden cells drawn.
+    """Fit each user's mechanism that starts in very different units from its data, with the unknowns drawn at random.
 
-    That shows in its draws or, where its parents are seen and so no start of the user's is lost, in their columns.
+    A mismatch shows in the mechanism's draws. Where all its parents are observed it can also show in their columns,
+    since the fit then loses nothing that the user's start could have told.
     """
     if not (own_parameters(network) and has_few_own_parameters(network)):
         return
     with seeded(0):
-        values, draws = _completed(network, _some(rows))
+        values, draws = _completed(network, _subsample(rows))
     for names in network.ties():
         if not _is_differentiable(mechanism := network.mechanisms[names[0]]):
             continue
@@ -74,20 +78,21 @@ def start_in_units(network: Network, rows: Tensor) -> None:
         if mechanism.parents_shown:
             columns = [network.variables[names[0]], *(variable for _, variable in mechanism.parents)]
             sizes += [size for column in columns for size in (column.scale, 1 + abs(column.centre) / column.scale)]
-        if not all(1 / _PLAINLY < size < _PLAINLY for size in sizes):
+        if not all(1 / _UNIT_RATIO < size < _UNIT_RATIO for size in sizes):
             _fit_to_values(network, names, values)
     with seeded(0):
-        widen_noises(network, rows, below=_PLAINLY**-2, to=0.5)
+        widen_noises(network, rows, below=_UNIT_RATIO**-2, to=0.5)
 
 
 @torch.no_grad()
 def widen_noises(network: Network, rows: Tensor, below: float, to: float) -> None:
-    """Raise the noise of a column with a hidden number among its parents, if it is `below` that share of its scale.
+    """Raise the noise of each column that has a hidden number as a parent, if it is under `below`, to `to`.
 
-    No posterior could be sampled under such a noise. Any mechanism is widened alike: by a fit to its draws, blurred.
+    Both are shares of the column's scale. No posterior could be sampled under so little noise. The mechanism is fitted
+    to its own draws with noise added, which works whatever its parameters mean.
     """
     graph, hidden = network.graph, set(network.graph.hidden) & set(network.reals)
-    values = _sample(network, rows)
+    values = network.sample_under(rows, _N_ROWS)
     for name, *_ in network.ties() if not network.simulates else ():
         if (
             name not in network.reals
@@ -104,18 +109,19 @@ def widen_noises(network: Network, rows: Tensor, below: float, to: float) -> Non
 
 
 def _fit_to_values(network: Network, names: list[str], values: Mapping[str, Tensor]) -> None:
-    """Maximise the likelihood of these nodes, as if every cell of their families had been seen."""
+    """Maximise the likelihood of these nodes, as if they and their parents had been observed at these values."""
 
     def posteriors() -> Iterator[tuple[float, Coupling]]:
         with seeded(0):  # a mechanism that draws has the same noise each time
-            yield 1.0, Coupling({name: _atoms(network, name, values) for name in names})
+            yield 1.0, Coupling({name: Atoms(values[name], network.parents(name, values), weight) for name in names})
 
+    weight = torch.full_like(first := values[names[0]], 1 / len(first), dtype=torch.float64)
     alone = Model(network.graph, {name: network.mechanisms[name] for name in names})
     maximise_likelihood(alone, posteriors, tolerance=1e-3, max_evaluations=300)
 
 
 def reaches_of(network: Network, rows: Tensor) -> dict[str, Tensor]:
-    """By name, how far each free parameter can go before it moves the draws off the data. Tables have no limit."""
+    """For each free parameter by name, how far it can move before the draws leave the data. Tables have no limit."""
     effects = dict(zip(map(id, own_parameters(network)), _effects(network, rows), strict=True))
     return {
         name: _REACH / effects.get(id(parameter), torch.zeros_like(parameter))
@@ -125,17 +131,20 @@ def reaches_of(network: Network, rows: Tensor) -> dict[str, Tensor]:
 
 
 def _effects(network: Network, rows: Tensor) -> list[Tensor]:
-    """For each of `own_parameters`, how far a change of 1 moves its nodes' standardised draws, or their log-odds."""
+    """For each of `own_parameters`, how far a change of 1 moves the standardised draws of its nodes, or their log-odds.
+
+    These norms of the Jacobian's columns are estimated from random projections.
+    """
     if not (parameters := own_parameters(network)):
         return []
     squares = [torch.zeros_like(parameter) for parameter in parameters]
     with seeded(0), torch.enable_grad(), suppress(NotImplementedError):
-        values = _completed(network, rows := _some(rows))[0]
+        values = _completed(network, rows := _subsample(rows))[0]
         for name, mechanism in network.mechanisms.items():
             if not _is_differentiable(mechanism):
                 continue
             parents = network.parents(name, values)
-            points = mechanism(*parents).logits if network.variables[name].size else mechanism.draw(parents, len(rows))
+            points = mechanism(*parents).logits if network.sizes[name] else mechanism.draw(parents, len(rows))
             points = network.standardised(name, points)
             for _ in range(_N_PROBES if points.requires_grad else 0):
                 slopes = torch.autograd.grad(points, parameters, torch.randn_like(points), True, materialize_grads=True)
@@ -147,7 +156,7 @@ def _effects(network: Network, rows: Tensor) -> list[Tensor]:
 
 
 def step_units(network: Network, rows: Tensor) -> list[Tensor] | None:
-    """A step that moves the draws by about 1, where that is plainly not 1; None if there is no such parameter.
+    """For each of `own_parameters`, a step that moves the draws by about 1. It is None if a step of 1 suits them all.
 
     A parameter with little effect may merely be saturated, so it gets long steps only if it is large itself.
     """
@@ -156,14 +165,16 @@ def step_units(network: Network, rows: Tensor) -> list[Tensor] | None:
     units = []
     for parameter, effect in zip(own_parameters(network), _effects(network, rows), strict=True):
         large = (
-            (effect < _PLAINLY**-2) & (effect * parameter.detach().abs() > _PLAINLY**-3) & (parameter.abs() > _PLAINLY)
+            (effect < _UNIT_RATIO**-2)
+            & (effect * parameter.detach().abs() > _UNIT_RATIO**-3)
+            & (parameter.abs() > _UNIT_RATIO)
         )
-        units.append(effect.reciprocal().where(large | (effect > _PLAINLY), 1))
+        units.append(effect.reciprocal().where(large | (effect > _UNIT_RATIO), 1))
     return units if any((unit != 1).any() for unit in units) else None
 
 
 def _is_differentiable(mechanism: Any) -> bool:
-    """Whether it is a user's, and does not merely draw counts."""
+    """Whether this is a user's mechanism with a gradient. One that only simulates counts has none."""
     return isinstance(mechanism, Custom) and not (mechanism.simulates and mechanism.counts)
 
 
@@ -172,7 +183,7 @@ def _has_units(family: Family) -> bool:
 
 
 def _from_frozen(family: Family, variable: Variable) -> Variable | None:
-    """Of a family whose spread the user has frozen or, if it is a positive number, its mean."""
+    """The units that a family's frozen spread implies or, for a positive number, its frozen mean."""
     spread_name = "scale" if hasattr(family, "scale") else "sd"
     mean, spread = getattr(family, family.mean_name, None), getattr(family, spread_name, None)
     try:
@@ -185,12 +196,18 @@ def _from_frozen(family: Family, variable: Variable) -> Variable | None:
     return replace(variable, centre=centre, scale=scale) if 0 < scale < math.inf and math.isfinite(centre) else None
 
 
-def _fed(dag: DAG, group: tuple[str, ...]) -> list[str]:
-    """The children, with a column and a mechanism of the user's, that have the fewest parameters to absorb a unit."""
+def _informative_children(dag: DAG, group: tuple[str, ...]) -> list[str]:
+    """The observed children with a user's mechanism, and among those the ones with the fewest parameters.
+
+    They are the least able to absorb a change of the group's units.
+    """
     sizes = {
-        child: sum(parameter.numel() for parameter in own.mechanism.parameters() if parameter.requires_grad)
-        for child, own in dag.declared.items()
-        if own.mechanism is not None and own.node.observed and not own.carried and set(own.node.parents) & set(group)
+        child: sum(parameter.numel() for parameter in declared.mechanism.parameters() if parameter.requires_grad)
+        for child, declared in dag.declared.items()
+        if declared.mechanism is not None
+        and declared.node.observed
+        and not declared.carried
+        and set(declared.node.parents) & set(group)
     }
     return [child for child, size in sizes.items() if size == min(sizes.values())]
 
@@ -198,21 +215,24 @@ def _fed(dag: DAG, group: tuple[str, ...]) -> list[str]:
 def _from_children(
     network: Network, group: tuple[str, ...], rows: Tensor, values: dict[str, Tensor]
 ) -> Variable | None:
-    """The one value that suits all their cells best, and the spread of the Newton steps that each cell asks for.
+    """Estimate the units of a group of hidden nodes from the data of their children.
 
-    A positive number is sought by its logarithm. The other nodes have these `values`.
+    The centre is the one value that fits all the children's data best. The scale is the standard deviation of the
+    Newton steps that single observations would take from there. A positive number is sought by its logarithm. All other
+    nodes are held at their `values`.
     """
     family, variable = network.dag.declared[group[0]].family, network.variables[group[0]]
-    columns, children = network.columns(rows), _fed(network.dag, group)
+    columns, children = network.columns(rows), _informative_children(network.dag, group)
     shape = len(children), len(rows)
 
     def cost(name: str, levels: Tensor) -> Tensor:
         given = values | dict.fromkeys(group, in_range(family, variable, levels)[0])
-        mechanism, atoms = network.mechanisms[name], _atoms(network, name, given)
-        if mechanism.simulates:  # its kernel is too narrow to be felt from afar
+        if (
+            mechanism := network.mechanisms[name]
+        ).simulates:  # its kernel is too narrow to give a gradient from far away
             with seeded(0):
-                return (mechanism.draw(atoms.parents, len(rows))[:, -1] - atoms.value).square() / 2
-        return -network.log_prob(name, atoms)
+                return (mechanism.draw(network.parents(name, given), len(rows))[:, -1] - given[name]).square() / 2
+        return -network.log_prob_at(name, given)
 
     def costs(levels: Tensor) -> Tensor:
         pairs = zip(children, levels, strict=True)
@@ -238,48 +258,40 @@ def _from_children(
     if not 0 < spread < math.inf:
         return None
     rise = min(mean_cost(best - spread), mean_cost(best + spread)) - mean_cost(best)
-    if not 1 / _PLAINLY < rise / (curvature * spread**2 / 2) < _PLAINLY:
+    if not 1 / _UNIT_RATIO < rise / (curvature * spread**2 / 2) < _UNIT_RATIO:
         return None  # the curve saturates or turns, so the parabola is no guide
     centre = float(in_range(family, variable, rows.new_tensor(best))[0])
     return replace(variable, centre=centre, scale=spread * (centre if family.support == "bounded" else 1))
 
 
 def _from_draws(draws: Tensor) -> Variable | None:
-    """Of a node's own mechanism, if they are plainly not standard."""
+    """The units of a node's own draws, or None if they are roughly standardised already."""
     scale, centre = map(float, torch.std_mean(draws))
-    standard = 1 / _PLAINLY < scale < _PLAINLY and abs(centre) < scale
+    standard = 1 / _UNIT_RATIO < scale < _UNIT_RATIO and abs(centre) < scale
     return None if standard or not 0 < scale < math.inf else Variable(centre=centre, scale=scale)
-
-
-def _sample(network: Network, rows: Tensor) -> dict[str, Tensor]:
-    """Draws of the whole graph, under the inputs of these rows."""
-    return network.sample(_N_ROWS, network.given(network.columns(rows[torch.arange(_N_ROWS) % len(rows)])))
 
 
 def _derivative(terms: Tensor, levels: Tensor) -> Tensor:
     return torch.autograd.grad((terms + 0 * levels).sum(), levels, create_graph=True)[0]
 
 
-def _some(rows: Tensor) -> Tensor:
+def _subsample(rows: Tensor) -> Tensor:
     return rows[:: math.ceil(len(rows) / _N_ROWS)]
 
 
 @torch.no_grad()
 def _completed(network: Network, rows: Tensor) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-    """Each node's column, with its gaps filled; and the model's draws of it, given its parents' filled columns."""
+    """Each node's column with its missing values filled in, and the model's draws of it, given such parents."""
     columns = network.columns(rows)
     values, draws = network.given(columns), {}
     known = {name: network.known(name, column) for name, column in columns.items()}
     for name in (node.name for node in network.graph if not node.given):
         others = {other: column for other, column in known.items() if other != name} | values
         draws[name] = network.sample(len(rows), others)[name].clone()  # a view would keep a whole vector alive
-        # A number keeps to its units, which its mechanism may not have found yet.
-        has_units = name in network.reals and (network.graph[name].observed or _fed(network.dag, (name,)))
+        # A number with units is drawn in them, since its mechanism may not have reached them yet.
+        has_units = name in network.reals and (
+            network.graph[name].observed or _informative_children(network.dag, (name,))
+        )
         drawn = torch.randn_like(draws[name]) if has_units else draws[name]
         values[name] = known[name].where(~columns[name].isnan(), drawn)
     return values, draws
-
-
-def _atoms(network: Network, name: str, values: Mapping[str, Tensor]) -> Atoms:
-    value = values[name]
-    return Atoms(value, network.parents(name, values), torch.full_like(value, 1 / len(value), dtype=torch.float64))

@@ -1,4 +1,4 @@
-"""A frame as the rows of a graph."""
+"""Checks a pandas frame against a graph, and encodes it as a tensor of rows."""
 
 import math
 import warnings
@@ -23,11 +23,14 @@ from otpdag.network.ties import common_units
 
 
 def resolved(dag: DAG, frame: pd.DataFrame) -> DAG:
-    """With a family for each input: numbers where most of its values are, so that a stray word is named as a fault."""
-    open_inputs = [name for name, each in dag.given.items() if isinstance(each.family, AsInData)]
-    check_frame(frame, open_inputs)
+    """The graph with a family for every input, chosen from its column.
+
+    A column holds numbers if most of its values are numbers, so that a stray word in it is reported as an error.
+    """
+    undecided = [name for name, declared in dag.given.items() if isinstance(declared.family, AsInData)]
+    check_frame(frame, undecided)
     families: dict[str, Family] = {}
-    for name in open_inputs:
+    for name in undecided:
         refuse_dates(column := frame[name])
         numbers = pd.to_numeric(pd.Series(column.dropna().unique(), dtype=object), errors="coerce").notna().mean() > 0.5
         labelled = isinstance(column.dtype, pd.CategoricalDtype) or not numbers
@@ -36,11 +39,11 @@ def resolved(dag: DAG, frame: pd.DataFrame) -> DAG:
 
 
 def describe(dag: DAG, frame: pd.DataFrame) -> dict[str, Variable]:
-    """Each node's `Variable`, parents first. Refuses a table that is too large before it exists."""
+    """Each node's labels or units, parents first. It refuses a table that is too large, before that is allocated."""
     graph = dag.graph()
     check_frame(frame, graph.observed)
     variables: dict[str, Variable] = {}
-    shared = {name: each for group in common_units(dag) for each in [_pooled(dag, group, frame)] for name in group}
+    shared = {name: pooled for group in common_units(dag) for pooled in [_pooled(dag, group, frame)] for name in group}
     for node in graph:
         variable = shared.get(node.name) or describe_column(
             node.name, dag.declared[node.name].family, frame[node.name] if node.observed else None
@@ -59,17 +62,18 @@ def describe(dag: DAG, frame: pd.DataFrame) -> dict[str, Variable]:
 
 
 def _pooled(dag: DAG, group: list[str], frame: pd.DataFrame) -> Variable:
+    """The labels or units that a group of tied nodes share, from all their columns together."""
     families = [dag.declared[name].family for name in group]
     columns = [frame[name] for name in group if dag.declared[name].node.observed]
     joined = pd.concat(columns, ignore_index=True).rename(", ".join(group)) if columns else None
-    found = [describe_column(name, family, joined) for name, family in zip(group, families, strict=True)]
-    if len({tuple(each.labels) for each in found}) > 1:
+    descriptions = [describe_column(name, family, joined) for name, family in zip(group, families, strict=True)]
+    if len({tuple(variable.labels) for variable in descriptions}) > 1:
         raise InputError(f"Tied nodes need {', '.join(group)} to have the same labels.")
-    return found[0]
+    return descriptions[0]
 
 
 def encode(dag: DAG, variables: Mapping[str, Variable], frame: pd.DataFrame, inputs_only: bool = False) -> Tensor:
-    """(rows, nodes + 1) in float64: each node's `encoded` column, NaN where hidden, and then the row's weight."""
+    """The frame as a float64 tensor (rows, nodes + 1). Hidden nodes are NaN, and the last column is the weight."""
     graph = dag.graph()
     check_frame(frame, shown := graph.inputs if inputs_only else graph.observed)
     check_memory(f"A table of {len(frame):,} rows", 50 * len(frame) * len(variables))
@@ -87,6 +91,7 @@ def encode(dag: DAG, variables: Mapping[str, Variable], frame: pd.DataFrame, inp
 
 
 def _note_labels(name: str, labels: Sequence[Any], column: pd.Series, family: Family) -> None:
+    """Warn of labels that look like a mistake."""
     if isinstance(labels, range) and isinstance(family, Categorical):
         seen = np.unique(label_indices(column, labels, False))
         if 0 not in seen and len(seen) > 1:
@@ -94,29 +99,31 @@ def _note_labels(name: str, labels: Sequence[Any], column: pd.Series, family: Fa
                 f"Categorical({len(labels)}) gives {name!r} the labels 0 to {len(labels) - 1}, and 0 never occurs."
             )
             warnings.warn(f"{message} List the labels to choose others.", stacklevel=1)
-    spellings = Counter(str(each).casefold() for each in labels) if not isinstance(labels, range) else Counter()
-    if twins := [each for each in labels if spellings and spellings[str(each).casefold()] > 1]:
+    spellings = Counter(str(label).casefold() for label in labels) if not isinstance(labels, range) else Counter()
+    if twins := [label for label in labels if spellings and spellings[str(label).casefold()] > 1]:
         warnings.warn(
             f"Labels of {name!r} differ only in case, and are kept apart: {', '.join(twins[:10])}.", stacklevel=1
         )
 
 
 def digest_of(rows: Tensor) -> str:
-    """The same for the same rows in any order."""
+    """A hash of the rows that does not depend on their order."""
     return f"{pd.util.hash_pandas_object(pd.DataFrame(rows.numpy().round(9)), index=False).to_numpy().sum():x}"
 
 
 def with_labels(dag: DAG, frame: pd.DataFrame) -> DAG:
-    """With every label of these rows listed, so that a fit to some of them still knows the others'."""
-    labels = {name: each.labels for name, each in describe(dag, frame).items()}
-    listed = [name for name, each in dag.given.items() if each.family.support == "labels" and each.node.observed]
+    """The graph with all the frame's labels listed, so that a fit to some rows knows the labels of the rest."""
+    labels = {name: variable.labels for name, variable in describe(dag, frame).items()}
+    listed = [
+        name for name, declared in dag.given.items() if declared.family.support == "labels" and declared.node.observed
+    ]
     return dag.with_families(
         {name: Categorical(list(labels[name]), getattr(dag.given[name].family, "probs", None)) for name in listed}
     )
 
 
 def counted(frame: pd.DataFrame, sample_weight: Any) -> tuple[pd.DataFrame, np.ndarray | None]:
-    """Rows of weight 0 go before anything is read from them, even a column's scale."""
+    """Check the weights, and drop the rows of weight 0, so that those affect nothing, not even a column's scale."""
     if sample_weight is None:
         return frame, None
     check_frame(frame, [])
