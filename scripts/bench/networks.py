@@ -1,4 +1,4 @@
-"""General graphs against pgmpy and Pyro."""
+"""General graphs against pgmpy, Pyro, StepMix and girth."""
 
 from typing import Any
 
@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 import pyro
 import torch
+from girth import twopl_mml
 from pgmpy.models import DiscreteBayesianNetwork
 from pgmpy.parameter_estimator import DiscreteEM
 from pyro.infer.autoguide import AutoNormal
 from scipy.signal import lfilter
+from scipy.special import expit, logsumexp
 from scipy.stats import multivariate_normal
 from stepmix import StepMix
 
@@ -118,6 +120,46 @@ def latent_classes(seed: int, smoke: bool) -> Comparison:
     return Comparison(f"4 latent classes, {n_rows:,} rows of {n_items} items", "log_likelihood", sides, note)
 
 
+def item_response(seed: int, smoke: bool) -> Comparison:
+    rng, (n_rows, n_items) = np.random.default_rng(seed), (200, 5) if smoke else (1000, 200)
+    chances = expit(rng.normal(size=n_items) + rng.normal(size=(n_rows, 1)) * rng.uniform(0.7, 2, n_items))
+    answers = (rng.random(chances.shape) < chances).astype(int)
+    frame, dag = pd.DataFrame(answers).add_prefix("x"), DAG().hidden("ability", Normal())
+    for name in frame:
+        dag.observed(name, Bernoulli(), ["ability"])
+
+    def scores(intercepts: np.ndarray, slopes: np.ndarray) -> Scores:
+        abilities = np.linspace(-7, 7, 701)
+        logits, prior = intercepts + np.outer(abilities, slopes), np.exp(-(abilities**2) / 2)
+        logs = answers @ logits.T - np.logaddexp(0, logits).sum(1)
+        return {"log_likelihood": logsumexp(logs, 1, prior / prior.sum()).mean()}
+
+    def ours(meter: Meter, _: object) -> Scores:
+        with meter:
+            model = BayesianNetwork(dag, random_state=seed).fit(frame)
+        return scores(*pd.concat([model.parameters_[name] for name in frame]).to_numpy().T)
+
+    def theirs(meter: Meter, _: object) -> Scores:
+        with meter:
+            estimate = twopl_mml(answers.T)
+        return scores(-estimate["Discrimination"] * estimate["Difficulty"], estimate["Discrimination"])
+
+    note = "Nats per row, by one fine grid for both. girth runs `twopl_mml` with its defaults."
+    label = f"Item response, {n_rows:,} people and {n_items} items"
+    return Comparison(label, "log_likelihood", {"otp": ours, "girth": theirs}, note)
+
+
+def hidden_chain(seed: int, smoke: bool) -> Comparison:
+    rng, (n_rows, n_steps) = np.random.default_rng(seed), (100, 5) if smoke else (500, 100)
+    states = lfilter([0.6], [1, -0.8], rng.normal(size=(n_rows, n_steps)))
+    frame, dag = pd.DataFrame(rng.normal(states, 0.5)).add_prefix("x"), DAG()
+    for step, name in enumerate(frame):
+        dag.hidden(f"z{step}", Normal(), [f"z{step - 1}"] if step else []).observed(name, Normal(), [f"z{step}"])
+    label = f"{n_steps} hidden Normal nodes in a chain, each with a noisy column, {n_rows:,} rows"
+    sides = {"otp": fitted(BayesianNetwork(dag, random_state=seed), frame)}
+    return Comparison(label, "log_likelihood", sides, "Nats per row.")
+
+
 def chain(seed: int, smoke: bool) -> Comparison:
     rng, (n_rows, n_nodes) = np.random.default_rng(seed), (100, 5) if smoke else (2000, 100)
     reals = lfilter([0.6], [1, -0.8], rng.normal(size=(n_rows, n_nodes)))
@@ -132,4 +174,4 @@ def chain(seed: int, smoke: bool) -> Comparison:
     return Comparison(label, "log_likelihood", sides, "Nats per row.")
 
 
-COMPARISONS = {each.__name__: each for each in (alarm, factor, latent_classes, chain)}
+COMPARISONS = {make.__name__: make for make in (alarm, factor, latent_classes, item_response, chain, hidden_chain)}

@@ -22,7 +22,7 @@ def with_gaps(values, rng):
 
 
 def item_response(rng):
-    chances = special.expit(rng.normal(size=18) + rng.normal(size=(200, 1)) * rng.uniform(0.7, 2, 18))
+    chances = special.expit(rng.normal(size=18) + rng.normal(size=(201, 1)) * rng.uniform(0.7, 2, 18))
     frame, dag = with_gaps(rng.random(chances.shape) < chances, rng), DAG().hidden("trait", Normal())
     for name in frame:
         dag.observed(name, Bernoulli(), ["trait"])
@@ -30,30 +30,37 @@ def item_response(rng):
 
 
 def latent_classes(rng):
-    classes = rng.choice(2, 200, p=[0.3, 0.7])
+    classes = rng.choice(2, 201, p=[0.3, 0.7])
     frame = with_gaps(rng.binomial(2, rng.uniform(0.1, 0.9, (2, 18))[classes]), rng)
     dag = DAG().input("age").hidden("class", Categorical(2))
     for name in frame:
         dag.observed(name, Categorical(3), ["class"])
     dag.observed("visits", Poisson(), ["class", "age"]).tie("x0", "x1")
-    return dag, frame.assign(age=rng.normal(size=200), visits=rng.poisson(1 + 3 * classes))
+    return dag, frame.assign(age=rng.normal(size=201), visits=rng.poisson(1 + 3 * classes))
 
 
 def chain_with_gaps(rng):
-    frame, dag = with_gaps(rng.normal(size=(100, 19)).cumsum(1), rng), DAG()
+    frame, dag = with_gaps(rng.normal(size=(101, 19)).cumsum(1), rng), DAG()
     for index, name in enumerate(frame):
         dag.observed(name, Normal(), list(frame.columns[max(0, index - 1) : index]))
     return dag, frame
 
 
+def binary_chain(rng):
+    frame, dag = with_gaps(rng.normal(size=(101, 19)).cumsum(1) > 0, rng), DAG()
+    for index, name in enumerate(frame):
+        dag.observed(name, Bernoulli(), list(frame.columns[max(0, index - 1) : index]))
+    return dag, frame
+
+
 def hidden_chain(rng):
-    frame = pd.DataFrame(rng.normal(rng.normal(size=(100, 17)).cumsum(1))).add_prefix("x")
+    frame = pd.DataFrame(rng.normal(rng.normal(size=(101, 17)).cumsum(1))).add_prefix("x")
     dag = DAG().input("dose")
     for index, name in enumerate(frame):
         dag.hidden(f"z{index}", Normal(), [f"z{index - 1}" if index else "dose"]).observed(
             name, Normal(), [f"z{index}"]
         )
-    return dag, frame.assign(dose=rng.normal(size=100))
+    return dag, frame.assign(dose=rng.normal(size=101))
 
 
 def assert_same_fit(first, second):
@@ -62,7 +69,7 @@ def assert_same_fit(first, second):
         pd.testing.assert_frame_equal(table, second.parameters_[name], rtol=1e-5, atol=1e-7)
 
 
-@pytest.mark.parametrize("make", [item_response, latent_classes, chain_with_gaps, hidden_chain])
+@pytest.mark.parametrize("make", [item_response, latent_classes, chain_with_gaps, binary_chain, hidden_chain])
 def test_blocks_and_shortcuts_take_the_steps_of_one_node_at_a_time_on_all_rows(make, monkeypatch):
     rng = np.random.default_rng(0)
     dag, frame = make(rng)
@@ -77,7 +84,7 @@ def test_blocks_and_shortcuts_take_the_steps_of_one_node_at_a_time_on_all_rows(m
     quick, module = fit()
     assert module._stacks and module.block_size >= len(frame)
     with monkeypatch.context() as patch:
-        patch.setattr(otp.RowCoupling, "rows_per_block", lambda *_: 70)
+        patch.setattr(otp.RowCoupling, "rows_per_block", lambda *_: len(frame) // 2)  # the last has one row
         blocked, module = fit()
     assert module.batches.per_epoch == 1
     monkeypatch.setattr(stacking, "_LEAST_MEMBERS", 1000)
@@ -138,7 +145,7 @@ def test_a_step_whose_regressions_exceed_the_memory_is_refused_with_a_remedy(mon
     monkeypatch.setattr(otp.RowCoupling, "rows_per_block", lambda *_: 50)
     monkeypatch.setattr(natural_steps, "check_memory", lambda what, size: otpdag.memory.check_memory(what, 1e12 * size))
     dag, frame = latent_classes(np.random.default_rng(0))
-    with pytest.raises(ValueError, match="200 rows, which a smaller batch_size would reduce, needs"):
+    with pytest.raises(ValueError, match="201 rows, which a smaller batch_size would reduce, needs"):
         BayesianNetwork(dag, n_init=1).fit(frame)
     assert BayesianNetwork(dag, n_init=1, batch_size=50, max_steps=2).fit(frame).n_steps_ == 2
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from otpdag.core.coupling import Atoms, Coupling, pooled
 from otpdag.core.divergences import measure
@@ -81,15 +81,7 @@ class NaturalStepModule(NetworkModule):
         for share, block in (blocks := in_blocks(rows, self.block_size)):
             coupling = self._coupling(start, block, weights)
             terms = objective(model, replace(coupling, constraints=[]), self.cost, self.divergence, weights)
-            if terms["loss"].requires_grad:
-                # This stand-in has the loss's value and gradient, and lets the block's tensors go.
-                gradients = torch.autograd.grad(terms["loss"], free, materialize_grads=True)
-                linear = sum(
-                    ((value - value.detach()) * slope).sum() for value, slope in zip(free, gradients, strict=True)
-                )
-                terms = {name: term.detach() for name, term in terms.items()} | {
-                    "loss": terms["loss"].detach() + linear
-                }
+            terms = {name: term.detach() for name, term in terms.items()} | {"loss": _linearised(terms["loss"], free)}
             sums = {name: sums.get(name, 0) + share * term for name, term in terms.items()}
             usages.append([share * constraint.backward for constraint in coupling.constraints])
             designs.append({name: _design(table, coupling.atoms[name], share) for name, table in tables.items()})
@@ -106,6 +98,14 @@ class NaturalStepModule(NetworkModule):
         self.couplings[start] = Coupling(atoms, constraints)
         push_forward = sum((measure(constraint, self.divergence) for constraint in constraints), sums["push_forward"])
         return sums | {"loss": sums["loss"] + weights.eta * push_forward, "push_forward": push_forward}
+
+
+def _linearised(loss: Tensor, parameters: list[nn.Parameter]) -> Tensor:
+    """A stand-in with the loss's value and gradient, which lets the tensors behind the loss be freed."""
+    if not loss.requires_grad:
+        return loss
+    pairs = zip(parameters, torch.autograd.grad(loss, parameters, materialize_grads=True), strict=True)
+    return sum((((parameter - parameter.detach()) * gradient).sum() for parameter, gradient in pairs), loss.detach())
 
 
 def _design(table: Table, atoms: Atoms, share: float) -> Atoms:

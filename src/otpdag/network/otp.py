@@ -209,9 +209,7 @@ class RowCoupling(BackwardMap):
 
         with torch.enable_grad():
             logs = [-log_proposal.detach(), *(factor.log_values for factor in factors.values())]
-            logs = [
-                log_values.expand(*log_proposal.shape, *log_values.shape[2:]).requires_grad_() for log_values in logs
-            ]
+            logs = [term.expand(*log_proposal.shape, *term.shape[2:]).requires_grad_() for term in logs]
             scopes = [(), *(factor.scope for factor in factors.values())]
             log_weights = log_partition([Factor(*pair) for pair in zip(scopes, logs, strict=True)], plan.order)
             log_evidence = log_weights.logsumexp(1) - math.log(log_weights.shape[1])
@@ -317,22 +315,19 @@ def state_weights(atoms: Atoms, size: int) -> Tensor:
 def _merged(network: Network, name: str, atoms: Atoms, n_rows: int) -> Atoms:
     """Divide the weights by the number of rows, and merge a discrete node's atoms that have the same parents."""
     table, size = network.mechanisms[name], network.sizes[name]
-    if size and atoms.value.shape[1:] == (1,) and {parent.shape[:-1] for parent in atoms.parents} == {(1,)}:
-        # The rows share a grid of parents, at each point of which their labels make one atom.
-        totals = atoms.weight.new_zeros(size, atoms.weight.shape[1]).index_add_(0, atoms.value[:, 0], atoms.weight).T
-        return Atoms(
-            barycentres(totals, totals.sum(-1, True)),
-            tuple(parent[0] for parent in atoms.parents),
-            totals.sum(-1) / n_rows,
-        )
-    if not (size and isinstance(table, Table) and table.slopes is None) or atoms.weight.ndim == 1:
-        return Atoms(atoms.value, atoms.parents, atoms.weight / n_rows)
-    entries = table.row_index(atoms.parents) * table.natural.shape[1] + atoms.value
-    entries, weight = torch.broadcast_tensors(entries, atoms.weight)
-    totals = weight.new_zeros(table.natural.numel()).index_add_(0, entries.flatten(), weight.flatten())
-    totals = totals.view_as(table.natural) / n_rows
+    mergeable = size and atoms.weight.ndim > 1  # those of items are merged already
+    if mergeable and isinstance(table, Table) and table.slopes is None:
+        parents, index = table.row_parents(), table.row_index(atoms.parents)
+        n_atoms = len(table.natural)
+    elif mergeable and atoms.value.shape[1:] == (1,) and {parent.shape[:-1] for parent in atoms.parents} == {(1,)}:
+        n_atoms = atoms.weight.shape[1]  # the points of a grid that all rows share
+        parents, index = tuple(parent[0] for parent in atoms.parents), torch.arange(n_atoms, device=atoms.value.device)
+    else:
+        return replace(atoms, weight=atoms.weight / n_rows)
+    entries, weight = torch.broadcast_tensors(index * size + atoms.value, atoms.weight)
+    totals = weight.new_zeros(n_atoms * size).index_add_(0, entries.flatten(), weight.flatten()).view(-1, size) / n_rows
     mass = totals.sum(-1)
-    return Atoms(barycentres(totals, mass.unsqueeze(-1)), table.row_parents(), mass)
+    return Atoms(barycentres(totals, mass.unsqueeze(-1)), parents, mass)
 
 
 def _stratified(n_rows: int, n_nodes: int, like: Tensor) -> Tensor:
