@@ -99,7 +99,7 @@ class Custom(nn.Module):
         if self.simulates:
             distribution = partial(self._simulated, given, earlier)
             trained = self.training and torch.is_grad_enabled() and self.counts
-            return Differenced(distribution, self.perturbations()) if trained else distribution({})
+            return Differenced(distribution, self.nudges()) if trained else distribution({})
         distribution = self.module(*self._arguments(given, ()))
         if earlier:
             return Joint(distribution, earlier, self.centre, self.scale)
@@ -143,7 +143,7 @@ class Custom(nn.Module):
         as_rows = self.width > 1 or (not given and draws.ndim == 2)
         return ((draws if as_rows else draws.unsqueeze(-1)) - self.centre) / self.scale
 
-    def perturbations(self) -> dict[str, tuple[Tensor, Tensor]]:
+    def nudges(self) -> dict[str, tuple[Tensor, Tensor]]:
         """Each free parameter, with a small step of random sign for a finite difference."""
         free = {name: parameter for name, parameter in self.module.named_parameters() if parameter.requires_grad}
         return {
