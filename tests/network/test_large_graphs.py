@@ -6,6 +6,7 @@ import pytest
 import pytorch_lightning as pl
 import torch
 from scipy import special, stats
+from stand_in_device import second_device
 
 import otpdag
 from otpdag import DAG, BayesianNetwork, Bernoulli, Categorical, MultivariateNormal, Normal, Poisson
@@ -139,6 +140,18 @@ def test_a_stacked_fit_resumes_where_it_stopped(tmp_path):
         train(module, **options, **device_options("cpu"))
         fits.append(estimator.adopt(module))
     assert_same_fit(*fits)
+
+
+@pytest.mark.parametrize("make", [item_response, hidden_chain])
+def test_stacks_and_blocks_run_on_a_second_device(make, monkeypatch):
+    monkeypatch.setattr(otp.RowCoupling, "rows_per_block", lambda *_: 100)
+    dag, frame = make(np.random.default_rng(0))
+    local, remote = (BayesianNetwork(dag, max_steps=2, n_init=1, random_state=0).prepare(frame)[0] for _ in range(2))
+    train(local)
+    with second_device() as options:
+        train(remote, **options)
+    np.testing.assert_allclose(remote.history()["loss"], local.history()["loss"])
+    torch.testing.assert_close(remote.model.state_dict(), local.model.state_dict())
 
 
 def test_a_step_whose_regressions_exceed_the_memory_is_refused_with_a_remedy(monkeypatch):

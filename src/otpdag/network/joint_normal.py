@@ -47,7 +47,7 @@ def normal_coupling(network: Network, rows: Tensor, unknown: Collection[str], ep
         slopes[index[:, :1], index] = weight * torch.cat([torch.ones_like(weight), *links], 1)
         intercepts[index[:, 0]] = weight * torch.cat([table.natural for table in tables]).unsqueeze(-1)
 
-    gaps, values = [places[name] for name in unknown], rows[:, :-1].T.nan_to_num(0)
+    gaps, values = torch.tensor([places[name] for name in unknown], device=rows.device), rows[:, :-1].T.nan_to_num(0)
     axes, root = torch.linalg.qr(slopes[:, gaps])  # the posterior's precision is rootᵀ root
     spread = torch.linalg.solve_triangular(root, torch.eye(len(gaps)).to(root), upper=True)
     values[gaps] = spread @ (axes.T @ intercepts - axes.T @ slopes @ values)

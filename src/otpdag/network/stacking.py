@@ -71,14 +71,15 @@ def _like_tables(network: Network) -> list[list[str]]:
     return list(groups.values())
 
 
+@torch.no_grad()
 def _stacked_table(members: Sequence[Table]) -> Table:
     stack = deepcopy(members[0])
     stack.sizes = (len(members), *stack.sizes)
     for name, first in (*members[0].named_parameters(), ("mass", members[0].mass)):
-        whole = torch.cat([getattr(member, name).detach() for member in members])
+        whole = torch.cat([getattr(member, name) for member in members])
         setattr(stack, name, whole if name == "mass" else nn.Parameter(whole, first.requires_grad))
         for member, rows in zip(members, whole.chunk(len(members)), strict=True):
-            getattr(member, name).data = rows
+            getattr(member, name).set_(rows)
     floors = stack.mass.new_tensor([member.least_log_scale for member in members])
     stack.least_log_scale = floors  # type: ignore[assignment]  # one for each row, which broadcasts as a number does
     return stack
