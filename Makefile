@@ -26,7 +26,7 @@ sweep = $(BIN)/otpdag -m budget=$(BUDGET) logger=$(LOGGER) results=$(RESULTS) $(
 
 # At the default budget, a table first runs the paper's methods at the paper's length, on the cells that two cores can
 # afford. ARGS that choose methods, data or a task's settings choose the cells instead.
-PAPER_table1 := method=otp_paper,batch_em,svi data=bars10 seed=0,1,2
+PAPER_table1 := method=otp_paper,batch_em,svi data=bars10 seed=0,1
 PAPER_table2 := method=otp_paper,batch_em,svi data=bbc seed=0
 PAPER_table3 := method=otp_paper seed=0,1,2,3,4
 PAPER_figure5 := method=otp_paper seed=0
@@ -45,7 +45,7 @@ report = $(BIN)/otpdag-report $@ --results $(RESULTS) --budget $(BUDGET) || fail
 
 TABLES := table1 table2 table3 table4 uneven earthquakes networks
 FIGURES := figure1 figure2 figure3 figure4 figure5
-.PHONY: help setup test lint all $(TABLES) $(FIGURES) ablation ladder transport presence mixture theorem versus programs bench unseen curved simulators settings classics report verify reference dashboard gpu-check check-slurm check-install check-lowest
+.PHONY: help setup test lint docs all $(TABLES) $(FIGURES) ablation ladder transport presence mixture theorem versus programs bench unseen curved simulators settings classics report verify reference dashboard gpu-check check-slurm check-install check-lowest
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z].*## / {printf "  %-14s %s\n", $$1, $$2}' Makefile
@@ -56,7 +56,7 @@ setup: .venv/installed ## install every extra but the peers of bench and simulat
 
 # Each other target installs only what it needs. PINNED=1 takes the versions behind the reference results.
 INSTALL := $(BIN)/pip install --quiet $(if $(PINNED),--constraint constraints.txt)
-EXTRAS := topics images encoder bif wandb tensorboard slurm pyro dev
+EXTRAS := topics images encoder bif wandb tensorboard slurm pyro docs dev
 NEEDED := .venv/with-core $(addprefix .venv/with-,$(filter wandb tensorboard,$(LOGGER)) $(if $(SLURM),slurm))
 
 $(BIN)/pip:
@@ -85,6 +85,11 @@ lint: setup ## run ruff, mypy and import-linter
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/with-docs .venv/with-pyro ## build the manual as a site, in site/; a warning is an error
+	rm -rf site docs/generated
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . site
+	@echo "Open site/index.html"
 
 all: ## every table and figure, going on past failures
 	$(MAKE) --keep-going $(TABLES) $(FIGURES) mixture theorem report

@@ -1,5 +1,6 @@
-"""Every example in the README and the manual runs, and its own assertions hold."""
+"""The examples in the manual and in the public docstrings run, and the manual agrees with the package."""
 
+import doctest
 import json
 import pydoc
 import re
@@ -8,10 +9,14 @@ import shutil
 import subprocess
 import sys
 from dataclasses import fields
+from importlib import import_module
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
+import yaml
 from hydra import compose, initialize_config_dir
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from PIL import Image
@@ -21,46 +26,60 @@ from otpdag.app import cli
 from otpdag.report import cli as report
 
 ROOT = Path(__file__).parents[1]
-PAGES = {page.name: page for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+PAGES = {str(page.relative_to(ROOT)): page for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])}
 COMMAND = re.compile(r"^(?:    |\| `)((?:otpdag|otpdag-report|make) [^`#\n]*)", re.MULTILINE)
+PUBLIC = [
+    *(f"{module.__name__}.{name}" for module in (otpdag, otpdag.methods, otpdag.tasks) for name in module.__all__),
+    "otpdag.octis.OTPDAG",
+]
 
 
 def dry_run(arguments):
     """Hydra accepts every key and option, with the first value of each sweep."""
-    overrides = OverridesParser.create().parse_overrides([each for each in arguments if not each.startswith("-")])
+    overrides = OverridesParser.create().parse_overrides([word for word in arguments if not word.startswith("-")])
     first = [
-        f"{each.get_key_element()}={next(each.sweep_string_iterator())}"
-        if each.is_sweep_override()
-        else each.input_line
-        for each in overrides
+        f"{override.get_key_element()}={next(override.sweep_string_iterator())}"
+        if override.is_sweep_override()
+        else override.input_line
+        for override in overrides
     ]
     with initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):
         assert compose("config", first, return_hydra_config=True).task.name
 
 
-def write_inputs():
-    shutil.copytree(ROOT / "examples", "examples")
+@pytest.fixture
+def inputs(stand_in_data):
+    """The files that the examples read."""
+    for folder in ("examples", "results/reference/records/table1"):
+        shutil.copytree(ROOT / folder, folder)
     Path("counts.csv").write_text("count\n" + "3\n30\n4\n28\n9\n" * 4)
     Path("rolls.json").write_text(json.dumps([[[60, 64], [62], [60]]] * 3))
     Path("rows.csv").write_text("fever,visits\n37,1\n39,6\n36.8,0\n39.4,5\n")
-    Path("graph.yaml").write_text(re.search(r"```yaml\n(.*?)```", PAGES["own-graph.md"].read_text(), re.DOTALL)[1])
+    Path("graph.yaml").write_text(re.search(r"```yaml\n(.*?)```", PAGES["docs/own-graph.md"].read_text(), re.DOTALL)[1])
     Path("photos").mkdir()
     for index, pixels in enumerate(np.random.default_rng(0).integers(0, 255, (3, 9, 9, 3), np.uint8)):
         Image.fromarray(pixels).save(f"photos/{index}.png")
 
 
+@pytest.fixture
+def no_display_or_server(monkeypatch):
+    plt.switch_backend("agg")
+    folders = {f"{name}_DIR": str(Path("wandb_home").absolute()) for name in ("DATA", "CACHE", "CONFIG")}
+    quiet = {"ERROR_REPORTING": "false", "X_DISABLE_STATS": "true", "X_DISABLE_META": "true"}
+    for name, value in {"MODE": "offline", **folders, **quiet}.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    yield
+    plt.close("all")
+    if wandb := sys.modules.get("wandb"):
+        wandb.teardown()
+
+
 @pytest.mark.parametrize(
-    "page",
-    sorted(
-        name
-        for name, page in PAGES.items()
-        if re.search("```python|" + COMMAND.pattern, page.read_text(), re.MULTILINE)
-    ),
+    "page", [name for name, page in PAGES.items() if re.search("```python|" + COMMAND.pattern, page.read_text(), re.M)]
 )
-def test_examples(page, monkeypatch, stand_in_data):
+def test_examples(page, monkeypatch, inputs, no_display_or_server):
     """Commands run at the smoke budget. Those of `make`, whose sweeps other tests run, and of GPUs are dry runs."""
     text = PAGES[page].read_text()
-    write_inputs()
     if blocks := re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         assert "assert " in blocks[-1]
         exec("\n".join(blocks), {"__name__": "example"})
@@ -79,6 +98,9 @@ def test_examples(page, monkeypatch, stand_in_data):
         else:
             monkeypatch.setattr(sys, "argv", [program, *arguments, "budget=smoke"])
             cli.main()
+    for picture in re.findall(r"!\[.*\]\((\w+\.png)\)", text):
+        assert list(Path().rglob(picture)), f"The page shows {picture}, but its code does not draw it."
+    assert bool(list(Path().glob("results/wandb/**/*.wandb"))) == (" logger=wandb\n" in text)
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -91,15 +113,43 @@ def test_links_lead_somewhere(page):
             assert section in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
 
 
-def test_the_reference_follows_the_docstrings(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT)
-    from scripts.api_reference import reference
+def test_the_reference_lists_every_public_name():
+    assert sorted(re.findall(r"^   (otpdag\.\S+)$", (ROOT / "docs/reference.rst").read_text(), re.M)) == sorted(PUBLIC)
 
-    assert PAGES["api.md"].read_text() == reference()
+
+def docstring_examples():
+    """Those of the public names and of their methods. One that several classes inherit is listed once."""
+    owners = [otpdag]
+    for path in PUBLIC:
+        module, name = path.rsplit(".", 1)
+        public = getattr(import_module(module), name)
+        owners += [owner for owner in getattr(public, "__mro__", [public]) if owner.__module__.startswith("otpdag")]
+    names = {"__name__": "example", "otpdag": otpdag, "np": np, "pd": pd}
+    tests = (test for owner in dict.fromkeys(owners) for test in doctest.DocTestFinder().find(owner, globs=names))
+    return [test for test in tests if test.examples]
+
+
+def test_docstring_examples(no_display_or_server):
+    flags = doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
+    examples, runner = docstring_examples(), doctest.DocTestRunner(optionflags=flags)
+    assert examples
+    assert not [test.name for test in examples if runner.run(test).failed]
 
 
 @pytest.mark.parametrize("name", [name for name in otpdag.__all__ if hasattr(getattr(otpdag, name), "fit")])
 def test_help_explains_every_argument_of_an_estimator(name):
-    kind = getattr(otpdag, name)
-    explained = {each for line in pydoc.getdoc(kind).splitlines() for each in line.partition(": ")[0].split(", ")}
-    assert explained & {each.name for each in fields(otpdag.HMM) + fields(kind)} == {each.name for each in fields(kind)}
+    estimator = getattr(otpdag, name)
+    lines = pydoc.getdoc(estimator).splitlines()
+    explained = {argument for line in lines for argument in line.partition(":")[0].rstrip().split(", ")}
+    any_argument = {field.name for field in fields(otpdag.HMM) + fields(estimator)}
+    assert explained & any_argument == {field.name for field in fields(estimator)}
+
+
+def test_submodules_load_on_first_use():
+    code = "import sys, otpdag; assert 'torch' not in sys.modules; otpdag.methods.OTP, otpdag.tasks.Task"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_version_is_the_same_everywhere():
+    assert yaml.safe_load((ROOT / "CITATION.cff").read_text())["version"] == otpdag.__version__
+    assert re.search(r"^## (\d\S+)", PAGES["CHANGELOG.md"].read_text(), re.MULTILINE)[1] == otpdag.__version__

@@ -1,9 +1,22 @@
-"""Learn directed graphical models with hidden nodes by optimal transport."""
+"""Learn directed graphical models with hidden nodes by optimal transport.
+
+The method is that of Vo et al. (2024). The estimators and families are in this namespace. Method objects are in
+`otpdag.methods`, and the base class of a command-line task is in `otpdag.tasks`.
+
+Examples
+--------
+>>> import otpdag
+>>> hmm = otpdag.PoissonHMM(n_components=2, method=otpdag.methods.OTP(), random_state=0).fit([3] * 50 + [30] * 50)
+>>> sorted(round(rate) for rate in hmm.lambdas_[:, 0])
+[3, 30]
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from otpdag import methods as methods
+    from otpdag import tasks as tasks
     from otpdag.core.families import (
         Bernoulli,
         Beta,
@@ -29,6 +42,8 @@ if TYPE_CHECKING:
     from otpdag.programs.loss import Trace_OTP
     from otpdag.simulator.estimator import SimulatorModel
     from otpdag.topics.estimator import TopicModel
+
+__version__ = "0.4.0"
 
 __all__ = [
     "DAG",
@@ -59,8 +74,9 @@ __all__ = [
     "load",
 ]
 
-# Names load on first use: Lightning takes seconds to import and brings matplotlib with it. The rest are families.
-_HOMES = {
+# Names are imported on first use, because Lightning takes seconds to import and brings matplotlib with it.
+# A public name that is not listed here is a family.
+_MODULE_OF = {
     "DAG": "network.dag",
     "HMM": "hmm.estimator",
     "BayesianNetwork": "network.estimator",
@@ -73,13 +89,16 @@ _HOMES = {
     "load": "loading",
     **dict.fromkeys(["BernoulliHMM", "CategoricalHMM", "GaussianHMM", "PoissonHMM"], "hmm.presets"),
 }
+_SUBMODULES = ["methods", "tasks"]
 
 
 def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"otpdag.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'otpdag' has no attribute {name!r}")
-    return getattr(import_module(f"otpdag.{_HOMES.get(name, 'core.families')}"), name)
+    return getattr(import_module(f"otpdag.{_MODULE_OF.get(name, 'core.families')}"), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return __all__ + _SUBMODULES
