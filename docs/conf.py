@@ -16,7 +16,7 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sp
 root_doc = "docs/index"
 include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/**", "results/reference/tables/*.md"]
 exclude_patterns = [".*", "site", "results/runs", "results/sweeps", "results/wandb", "**/records", "docs/templates"]
-templates_path = ["templates"]
+templates_path = [str(Path(__file__).with_name("templates"))]  # autosummary resolves a relative path differently
 
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
@@ -51,5 +51,14 @@ def adapt_page(app: Sphinx, name: str, source: list[str]) -> None:
     source[0] = text
 
 
+def list_plain_arguments(app: Sphinx, kind: str, name: str, value: object, options: object, lines: list[str]) -> None:
+    """Where a docstring opens with `name: text` lines and not with a numpydoc section, show those as a list."""
+    opening, *sections = re.split(r"(?m)^(?=\w[\w ]*\n---)", "\n".join(lines), maxsplit=1)
+    argument = r"(?m)^(\w+(?:, \w+)*): (.*(?:\n +\S.*)*)"
+    opening = re.sub(argument, lambda match: f"\n- **{match[1]}**: {' '.join(match[2].split())}\n", opening)
+    lines[:] = "".join([opening, *sections]).split("\n")
+
+
 def setup(app: Sphinx) -> None:
+    app.connect("autodoc-process-docstring", list_plain_arguments, priority=400)  # before napoleon
     app.connect("source-read", adapt_page)

@@ -28,6 +28,11 @@ from otpdag.report import cli as report
 ROOT = Path(__file__).parents[1]
 PAGES = {str(page.relative_to(ROOT)): page for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])}
 COMMAND = re.compile(r"^(?:    |\| `)((?:otpdag|otpdag-report|make) [^`#\n]*)", re.MULTILINE)
+WITH_EXAMPLES = [  # the changelog's commands are those of earlier releases
+    name
+    for name, page in PAGES.items()
+    if name != "CHANGELOG.md" and re.search("```python|" + COMMAND.pattern, page.read_text(), re.MULTILINE)
+]
 PUBLIC = [
     *(f"{module.__name__}.{name}" for module in (otpdag, otpdag.methods, otpdag.tasks) for name in module.__all__),
     "otpdag.octis.OTPDAG",
@@ -74,9 +79,7 @@ def no_display_or_server(monkeypatch):
         wandb.teardown()
 
 
-@pytest.mark.parametrize(
-    "page", [name for name, page in PAGES.items() if re.search("```python|" + COMMAND.pattern, page.read_text(), re.M)]
-)
+@pytest.mark.parametrize("page", WITH_EXAMPLES)
 def test_examples(page, monkeypatch, inputs, no_display_or_server):
     """Commands run at the smoke budget. Those of `make`, whose sweeps other tests run, and of GPUs are dry runs."""
     text = PAGES[page].read_text()
