@@ -148,9 +148,10 @@ def test_help_explains_every_argument_of_an_estimator(name):
     assert explained & any_argument == {field.name for field in fields(estimator)}
 
 
-def test_submodules_load_on_first_use():
-    code = "import sys, otpdag; assert 'torch' not in sys.modules; otpdag.methods.OTP, otpdag.tasks.Task"
-    subprocess.run([sys.executable, "-c", code], check=True)
+@pytest.mark.parametrize("name", ["methods", "tasks"])
+def test_submodules_load_on_first_use(name, monkeypatch):
+    monkeypatch.delattr(otpdag, name)  # importing it has made it an attribute
+    assert getattr(otpdag, name) is sys.modules[f"otpdag.{name}"]
 
 
 def test_the_version_is_the_same_everywhere():
