@@ -18,7 +18,7 @@ include_patterns = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/**", "
 exclude_patterns = [".*", "site", "results/runs", "results/sweeps", "results/wandb", "**/records", "docs/templates"]
 templates_path = [str(Path(__file__).with_name("templates"))]  # autosummary resolves a relative path differently
 
-myst_enable_extensions = ["dollarmath"]
+myst_enable_extensions = ["dollarmath", "html_image"]
 myst_heading_anchors = 3
 default_role = "literal"
 
@@ -26,8 +26,9 @@ autodoc_mock_imports = ["octis"]  # it installs only without its dependencies
 autodoc_typehints = "none"
 autodoc_preserve_defaults = True
 napoleon_google_docstring = False
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]
 napoleon_use_rtype = False
+strip_signature_backslash = True  # makes napoleon keep the underscore that ends a fitted attribute's name
 
 html_theme = "furo"
 html_title = f"otpdag {release}"
