@@ -14,7 +14,6 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 import pytest
 import yaml
 from hydra import compose, initialize_config_dir
@@ -127,8 +126,7 @@ def docstring_examples():
         module, name = path.rsplit(".", 1)
         public = getattr(import_module(module), name)
         owners += [owner for owner in getattr(public, "__mro__", [public]) if owner.__module__.startswith("otpdag")]
-    names = {"__name__": "example", "otpdag": otpdag, "np": np, "pd": pd}
-    tests = (test for owner in dict.fromkeys(owners) for test in doctest.DocTestFinder().find(owner, globs=names))
+    tests = (test for owner in dict.fromkeys(owners) for test in doctest.DocTestFinder().find(owner))
     return [test for test in tests if test.examples]
 
 
