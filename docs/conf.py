@@ -52,14 +52,5 @@ def adapt_page(app: Sphinx, name: str, source: list[str]) -> None:
     source[0] = text
 
 
-def list_plain_arguments(app: Sphinx, kind: str, name: str, value: object, options: object, lines: list[str]) -> None:
-    """Where a docstring opens with `name: text` lines and not with a numpydoc section, show those as a list."""
-    opening, *sections = re.split(r"(?m)^(?=\w[\w ]*\n---)", "\n".join(lines), maxsplit=1)
-    argument = r"(?m)^(\w+(?:, \w+)*): (.*(?:\n +\S.*)*)"
-    opening = re.sub(argument, lambda match: f"\n- **{match[1]}**: {' '.join(match[2].split())}\n", opening)
-    lines[:] = "".join([opening, *sections]).split("\n")
-
-
 def setup(app: Sphinx) -> None:
-    app.connect("autodoc-process-docstring", list_plain_arguments, priority=400)  # before napoleon
     app.connect("source-read", adapt_page)

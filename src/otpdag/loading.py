@@ -20,8 +20,8 @@ from otpdag.simulator.estimator import SimulatorModel
 from otpdag.topics.estimator import TopicModel
 
 _ESTIMATORS: dict[str, Any] = {
-    each.__name__: each
-    for each in (
+    kind.__name__: kind
+    for kind in (
         TopicModel,
         PoissonHMM,
         BernoulliHMM,
@@ -78,7 +78,7 @@ def own_code(estimator: Any) -> dict[str, Any]:
     """The arguments that `load` needs for the file of an estimator like this one."""
     given = estimator.dag.given if isinstance(estimator, BayesianNetwork) else {}
     return {
-        "mechanisms": {name: each.mechanism for name, each in given.items() if each.mechanism is not None},
+        "mechanisms": {name: node.mechanism for name, node in given.items() if node.mechanism is not None},
         "backward": estimator._settings().backward
         if isinstance(estimator, ImageCodec) or hasattr(estimator, "guide")
         else None,

@@ -111,7 +111,8 @@ def test_check_passes_a_right_graph_and_names_what_a_wrong_one_lacks():
     for name in frame:
         dag.observed(name, Normal())
     check = BayesianNetwork(dag).fit(frame).check(frame)
-    assert check.p_value <= 0.01 and check.worst[0] == ("b", "d") and check.plot("check.png").axes
+    assert check.p_value <= 0.01 and check.worst[0] == ("b", "d")
+    assert check.plot("check.png").axes[3].lines[0].get_ydata()[-1] == pytest.approx(frame["d"].quantile(0.995))
 
 
 @pytest.mark.parametrize("spread", [1, 40], ids=["crowd", "scattered"])

@@ -19,7 +19,7 @@ from joblib import Parallel, delayed
 from otpdag.errors import InputError
 from otpdag.files import atomic_write
 
-_MOST_LOST = 0.1  # of a call's rows, beyond which the call has failed
+_MOST_LOST = 0.1  # of a call's rows; with more, the rest would be a biased sample, and the call has failed
 _SECONDS_TO_WRITE, _BYTES_PER_SECOND = 0.003, 2e7  # a call that is quicker than writing it down is not journalled
 
 
@@ -33,7 +33,7 @@ class Simulator:
     No more than `limit` calls are made. Slow ones are kept in the folder `journal`, and never made twice.
     """
 
-    n_blocks = 1  # runs of a call's rows that each have a law of their own
+    n_blocks = 1  # runs of a call's rows that each have a distribution of their own
 
     def __init__(self, names: Sequence[str], columns: Sequence[Any], n_jobs: int | None = None) -> None:
         self.names, self.columns, self.n_jobs = list(names), list(columns), n_jobs
@@ -95,7 +95,7 @@ class Simulator:
         allowed = int(np.clip(self.calls_left, 0, len(points)))
         calls = [(point, n_rows, int(seed), os.getpid()) for point, seed in zip(points[:allowed], seeds, strict=False)]
         for answer in Parallel(self.n_jobs, backend="loky", return_as="generator")(
-            delayed(self._attempt)(*each) for each in calls
+            delayed(self._attempt)(*call) for call in calls
         ):
             self.n_calls += 1
             if self.bar is not None:
@@ -131,7 +131,7 @@ class Simulator:
         draws = pd.DataFrame(draws) if isinstance(draws, Mapping) else draws
         if isinstance(draws, pd.DataFrame) and set(self.columns) <= set(draws.columns):
             draws = draws[self.columns]
-        elif isinstance(draws, pd.DataFrame) and all(isinstance(each, str) for each in (*self.columns, *draws)):
+        elif isinstance(draws, pd.DataFrame) and all(isinstance(name, str) for name in (*self.columns, *draws)):
             raise InputError(f"it returned the columns {list(draws)}, and the data have {self.columns}.")
         draws = np.asarray(draws, np.float64, order="C")
         self.check_shape(draws.shape, n_rows)

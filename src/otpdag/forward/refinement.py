@@ -66,13 +66,13 @@ def refine(
             break
         seeds = rng.integers(2**31, size=n_seeds)
         answers = comparison.draw(np.tile(point, (n_seeds, 1)), seeds)
-        centres = ((each, sets) for each, sets in zip(seeds, answers, strict=True) if sets is not None)
+        centres = ((key, sets) for key, sets in zip(seeds, answers, strict=True) if sets is not None)
         if (first := next(centres, None)) is None:
             point = (point + start) / 2 if fit is None else fit.point
             continue
         if not pool:
             moments = comparison.moments(first[1], bounded=bounded)
-        by_seed = {each: moments(sets) for each, sets in chain([first], centres)}
+        by_seed = {key: moments(sets) for key, sets in chain([first], centres)}
         turns = np.linalg.qr(rng.standard_normal((-(-n_pairs // size), size, size)))[0]
         steps = size**0.5 * np.concatenate(turns)[:n_pairs] @ design.T
         pool.append(_differences(comparison, moments, point, steps, by_seed))

@@ -1,4 +1,4 @@
-"""An optimiser's steps in units of each parameter's effect on the draws, whatever its own units are."""
+"""A diagonal preconditioner: Adam's steps are scaled by each parameter's effect on the draws, whatever its units."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,8 +9,8 @@ from torch.nn.utils import parameters_to_vector
 
 from otpdag.core.ranks import mean_over_ranks
 
-MEASURED_EVERY = 10  # steps
-_CAUTIOUS_SHARE = 0.15
+MEASURED_EVERY = 10  # steps. Effects change slowly, and measuring them costs several backward passes.
+_CAUTIOUS_SHARE = 0.15  # of the steps, during which the limit on a step does not grow with the parameter
 
 
 class Units(nn.Module):
@@ -38,18 +38,18 @@ class Units(nn.Module):
         return squares
 
     def scale_gradients(self, free: Sequence[Tensor]) -> None:
-        for each, unit in zip(free, self._of(free), strict=True):
-            if each.grad is not None:
-                each.grad.mul_(unit)
+        for parameter, unit in zip(free, self._of(free), strict=True):
+            if parameter.grad is not None:
+                parameter.grad.mul_(unit)
 
     @contextmanager
     def scaling_step(self, free: Sequence[Tensor]) -> Iterator[None]:
-        before = [each.detach().clone() for each in free]
+        before = [parameter.detach().clone() for parameter in free]
         yield
         with torch.no_grad():
-            for each, unit, was in zip(free, self._of(free), before, strict=True):
-                each.copy_(was + unit * (each - was))
+            for parameter, unit, was in zip(free, self._of(free), before, strict=True):
+                parameter.copy_(was + unit * (parameter - was))
 
     def _of(self, free: Sequence[Tensor]) -> list[Tensor]:
-        units = self.units.split([each.numel() for each in free]) if free else ()
-        return [unit.view_as(each).to(each.dtype) for each, unit in zip(free, units, strict=True)]
+        units = self.units.split([parameter.numel() for parameter in free]) if free else ()
+        return [unit.view_as(parameter).to(parameter.dtype) for parameter, unit in zip(free, units, strict=True)]

@@ -12,7 +12,10 @@ from torch import Tensor
 from otpdag.forward.gaps import Gaps
 from otpdag.network.model import Network
 
-_MOST_PAIRS, _MOST_TRIPLES = 150, 40
+_MOST_PAIRS, _MOST_TRIPLES = (
+    150,
+    40,
+)  # their number grows as a power of the columns, and each costs a pass over the rows
 
 
 class Cloud:
@@ -33,7 +36,7 @@ class Cloud:
         self.links = nx.moral_graph(graph.arcs.subgraph(self.names))
         for name in graph.hidden:
             unseen = {name} | nx.descendants(graph.arcs.subgraph(graph.hidden), name)
-            around = {each for node in unseen for each in nx.all_neighbors(graph.arcs, node) if graph[each].observed}
+            around = {other for node in unseen for other in nx.all_neighbors(graph.arcs, node) if graph[other].observed}
             self.links.add_edges_from(combinations(sorted(around), 2))
 
     def points(self, values: dict[str, Tensor], columns: dict[str, Tensor]) -> Tensor:
@@ -71,12 +74,12 @@ class Cloud:
             pairs += [
                 others[i] for i in rng.permutation(len(others)) if not self.links.has_edge(*owners[list(others[i])])
             ]
-        pairs = [(min(each), max(each)) for each in pairs[:_MOST_PAIRS]]
-        found = [axes[a] + sign * axes[b] for a, b in pairs for sign in (1, -1)]
+        pairs = [(min(pair), max(pair)) for pair in pairs[:_MOST_PAIRS]]
+        directions = [axes[a] + sign * axes[b] for a, b in pairs for sign in (1, -1)]
         for a, b in pairs[:_MOST_TRIPLES]:
             if thirds := sorted(nx.common_neighbors(self.links, owners[a], owners[b])):
-                found.append(rng.choice([-1, 1], 3) @ axes[[a, b, rng.choice(places[rng.choice(thirds)])]])
-        return np.reshape(found, (-1, len(owners))).T, [(owners[a], owners[b]) for a, b in pairs for _ in range(2)]
+                directions.append(rng.choice([-1, 1], 3) @ axes[[a, b, rng.choice(places[rng.choice(thirds)])]])
+        return np.reshape(directions, (-1, len(owners))).T, [(owners[a], owners[b]) for a, b in pairs for _ in range(2)]
 
     @cached_property
     def neighbourhoods(self) -> Tensor:

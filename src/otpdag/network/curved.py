@@ -17,12 +17,12 @@ from otpdag.network.otp import Particles, Plan, RowCoupling
 def is_curved(network: Network, plan: Plan) -> bool:
     graph, declared = network.graph, network.dag.declared
     hidden = [name for name in plan.sampled if not graph[name].observed]
-    return any(declared[each].mechanism is not None for name in hidden for each in nx.descendants(graph.arcs, name))
+    return any(declared[child].mechanism is not None for name in hidden for child in nx.descendants(graph.arcs, name))
 
 
 def begins_forward(network: Network, plan: Plan) -> bool:
     """Whether the default fit should: where a posterior may have several modes, or there is no likelihood."""
-    drawing = [name for name, each in network.mechanisms.items() if getattr(each, "simulates", False)]
+    drawing = [name for name, mechanism in network.mechanisms.items() if getattr(mechanism, "simulates", False)]
     if set(network.graph.hidden) & network.with_ancestors(drawing):
         return True
     return is_curved(network, plan) and count_parameters(network.mechanisms.members) <= MOST_PARAMETERS

@@ -31,16 +31,18 @@ class DrawnGraph(Simulator):
             self.cloud.of_rows(self.network, self.rows).numpy(),
             self.cloud.mixtures(every_pair),
         )
-        self.start = np.array([each.value for each in self.coordinates])
-        smooth = every_pair or any(each.size or name in network.counts for name, each in network.variables.items())
+        self.start = np.array([coordinate.value for coordinate in self.coordinates])
+        smooth = every_pair or any(
+            variable.size or name in network.counts for name, variable in network.variables.items()
+        )
         moments = partial(
             Quantiles, self.data, Projections(self.data, mixtures), [*self.columns, *pairs], smooth=smooth
         )
         self.comparison = Comparison(self, self.data, moments)
 
     def move_to(self, point: np.ndarray) -> None:
-        for each, value in zip(self.coordinates, point, strict=True):
-            each.tensor.data.view(-1)[each.index] = value
+        for coordinate, value in zip(self.coordinates, point, strict=True):
+            coordinate.tensor.data.view(-1)[coordinate.index] = value
 
     def refined(
         self, seed: int, stay: bool = False, reaches: dict[str, Tensor] | None = None, rough: bool = False
@@ -48,7 +50,9 @@ class DrawnGraph(Simulator):
         """By Gauss–Newton steps from the present parameters. With `stay`, they are only measured."""
         reaches = reaches or reaches_of(self.network, self.rows)
         names = {id(parameter): name for name, parameter in self.network.named_parameters()}
-        widest = [float(reaches[names[id(each.tensor)]].flatten()[each.index]) for each in self.coordinates]
+        widest = [
+            float(reaches[names[id(coordinate.tensor)]].flatten()[coordinate.index]) for coordinate in self.coordinates
+        ]
         sizes = np.minimum(np.abs(self.start).clip(1), widest)
         spread = 2 * sizes / len(self.rows) ** 0.5
         estimate = cast(Estimate, refine(self.comparison, self.start, spread, sizes / 2, seed, stay, rough=rough))

@@ -1,4 +1,4 @@
-"""`otp` where the posterior has several modes: the forward fit, and then the likelihood, through particles."""
+"""`otp` where the posterior has several modes: a forward fit, and then Monte Carlo EM (Wei and Tanner 1990)."""
 
 import math
 from collections import deque
@@ -24,8 +24,8 @@ from otpdag.network.problem import NetworkProblem
 from otpdag.network.queries import row_log_likelihoods
 from otpdag.network.signs import sign_changes, turn_over
 
-_FORWARD_SHARE, _SLOWER = 0.7, 0.4
-_JUDGED_ROWS, _SIGN_ROWS = 300, 40
+_FORWARD_SHARE, _SLOWER = 0.7, 0.4  # of the steps, for the forward fit; of its learning rate, for the noisier EM
+_JUDGED_ROWS, _SIGN_ROWS = 300, 40  # on which likelihoods are compared; a wrong sign is far worse, so it needs few
 _PLAIN_GAIN = 10.0  # nats on those rows, well above the noise of the particles
 _WORSE = 1.3  # times the forward fit's transport cost, beyond which a finish is judged afresh
 _ANNEALED, _KEPT, _MOVES = 48, 6, 3  # particles for each row, at first and then; Metropolis moves in a step
@@ -62,7 +62,8 @@ class FinishedModule(ForwardModule):
         points = self.points[:, batch] = unknowns.moved(self.points[:, batch], _MOVES)
         atoms = self.coupling.posterior(self.model, rows, particles=unknowns.particles(points)).atoms
         costs = (
-            expected_cost(each, self.model.mechanisms[name](*each.parents), log_loss) for name, each in atoms.items()
+            expected_cost(family, self.model.mechanisms[name](*family.parents), log_loss)
+            for name, family in atoms.items()
         )
         return {"loss": torch.stack(list(costs)).sum() / len(rows)}
 
@@ -86,7 +87,7 @@ class FinishedModule(ForwardModule):
             self.refine(stay=True)  # its verdict was on the forward fit
 
     def _move_to(self, point: Tensor) -> None:
-        for parameter, values in zip(self.free, point.split([each.numel() for each in self.free]), strict=True):
+        for parameter, values in zip(self.free, point.split([tensor.numel() for tensor in self.free]), strict=True):
             parameter.data.copy_(values.view_as(parameter))
 
     def _transport_cost(self) -> float:
@@ -128,5 +129,5 @@ class FinishedModule(ForwardModule):
         self.memory.before = parameters_to_vector(self.free) if self.free else None
         self.laws.copy_(rough_laws(self.model, self.coupling.proposed))
         for rows, points in zip(self.rows.split(500), self.points.split(500, 1), strict=True):
-            found, _ = Unknowns(self.model, self.coupling, rows, self.laws).annealed(_ANNEALED, _MOVES)
-            points.copy_(found[..., :: _ANNEALED // _KEPT])
+            annealed, _ = Unknowns(self.model, self.coupling, rows, self.laws).annealed(_ANNEALED, _MOVES)
+            points.copy_(annealed[..., :: _ANNEALED // _KEPT])

@@ -26,8 +26,8 @@ from otpdag.network.problem import NetworkProblem
 from otpdag.network.units import reaches_of, widen_noises
 from otpdag.ot.line import transport_to_draws
 
-_LEAST_DRAWS, _N_DIRECTIONS = 1500, 32
-_JUMPS, _MOST_JUMPING = (0.0, 0.15, 0.35, 0.55), 60  # shares of the steps; parameters
+_LEAST_DRAWS, _N_DIRECTIONS = 1500, 32  # in a step; more of either make the gradient less noisy, and slower
+_JUMPS, _MOST_JUMPING = (0.0, 0.15, 0.35, 0.55), 60  # when to try other signs and sizes; for how many parameters
 _FACTORS = (-1, 0.5, 2, -0.5, -2, 0.7, 1.4, 3)
 _MOST_BLUR = 0.05  # of a column's standard deviation
 _PLAIN_MISFIT = 1.5  # times the cost of nearly all of the model's own data sets
@@ -53,9 +53,9 @@ class ForwardModule(NetworkLearner):
         )
         self.cloud, self.memory, self.n_descending = Cloud(model, rows), Verdict(), self.max_steps
         self.projections = Projections(self.cloud.of_rows(model, rows).numpy(), self.cloud.mixtures()[0])
-        self.free = [each for each in model.parameters() if each.requires_grad]
+        self.free = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.reaches = reaches_of(model, rows)  # at the start, since a noise that shrinks has ever less effect
-        self.scale = Units(sum(each.numel() for each in self.free), n_probes=2)
+        self.scale = Units(sum(parameter.numel() for parameter in self.free), n_probes=2)
         self.register_buffer("rows", rows, persistent=False)
         self.register_buffer("neighbourhoods", self.cloud.neighbourhoods.float(), persistent=False)
 
@@ -128,26 +128,28 @@ class ForwardModule(NetworkLearner):
             chosen = near * (torch.rand_like(near) < 3 / near.sum(1, True))
             slices = torch.cat([near.new_ones(width).diag(), F.normalize(chosen * torch.randn_like(near))])
         data, draws = (
-            self.projections.standardised(each)
-            for each in (self.cloud.of_rows(self.model, rows), self.cloud.points(values, columns))
+            self.projections.standardised(points)
+            for points in (self.cloud.of_rows(self.model, rows), self.cloud.points(values, columns))
         )
         return transport_to_draws(slices @ data.float().T, slices @ draws.float().T, log_probs), draws
 
     def _own(self) -> list[Custom]:
         groups = (self.model.mechanisms[names[0]] for names in self.model.ties())
-        return [each for each in groups if isinstance(each, Custom)]
+        return [mechanism for mechanism in groups if isinstance(mechanism, Custom)]
 
     @torch.no_grad()
     def _jump(self, rows: Tensor, seed: int) -> None:
         """Try each parameter of a user's at other signs and sizes, between which the cost may have a ridge."""
-        free = [each.view(-1) for own in self._own() for each in own.parameters() if each.requires_grad]
+        free = [parameter.view(-1) for own in self._own() for parameter in own.parameters() if parameter.requires_grad]
         if sum(map(len, free)) > _MOST_JUMPING:
             return
         least = mean_over_ranks(self._cost(rows, seed)[0])
         reaches = {
-            each.data_ptr(): self.reaches[name] for name, each in self.model.named_parameters() if each.requires_grad
+            parameter.data_ptr(): self.reaches[name]
+            for name, parameter in self.model.named_parameters()
+            if parameter.requires_grad
         }
-        for values, index in ((each, index) for each in free for index in range(len(each))):
+        for values, index in ((parameter, index) for parameter in free for index in range(len(parameter))):
             best = first = values[index].clone()
             if first.abs().item() > 3 * reaches[values.data_ptr()].flatten()[index]:
                 continue  # an offset, such as the logarithm of a unit, whose multiples mean nothing
@@ -162,11 +164,18 @@ class ForwardModule(NetworkLearner):
 
     def _differences(self, rows: Tensor, seed: int) -> Tensor | float:
         """0, with the gradient that two nudged runs give for mechanisms that draw counts, which have none."""
-        nudges = [pair for each in self._own() if each.simulates and each.counts for pair in each.nudges().values()]
+        nudges = [
+            pair
+            for mechanism in self._own()
+            if mechanism.simulates and mechanism.counts
+            for pair in mechanism.nudges().values()
+        ]
         costs: list[Tensor] = []
         with torch.no_grad():
             for way in (1, -2, 1) if nudges else ():
-                for each, step in nudges:
-                    each.data += way * step
+                for parameter, step in nudges:
+                    parameter.data += way * step
                 costs += [self._cost(rows, seed)[0]] if len(costs) < 2 else []
-        return sum(((each - each.detach()) / step).sum() * (costs[0] - costs[1]) / 2 for each, step in nudges)
+        return sum(
+            ((parameter - parameter.detach()) / step).sum() * (costs[0] - costs[1]) / 2 for parameter, step in nudges
+        )

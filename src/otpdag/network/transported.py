@@ -1,12 +1,14 @@
 """What a graph's draws say of its fit: its outliers, a test of fit, and standard errors that need no likelihood."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from torch import Tensor
 
+from otpdag.core.families.base import Variable
 from otpdag.errors import InputError
 from otpdag.fit.information import Uncertainty, delta_errors
 from otpdag.forward import outliers
@@ -42,7 +44,11 @@ def check_graph(network: Network, rows: Tensor, n_sets: int, fitted_rows: float 
     comparison, new_share = drawn.comparison, fitted_rows and len(drawn.data) / fitted_rows
     fit = drawn.refined(0, stay=True, rough=True).linearisation if 0 < len(drawn.start) <= _MOST_REFITTED else None
     moments = fit.moments if fit else comparison.moments(drawn.draw(drawn.start, len(drawn.data), 0)[None])
-    return check_fit(moments, comparison.replicates(drawn.start, n_sets, 0), n_sets, fit, drawn.box, new_share)
+    check = check_fit(moments, comparison.replicates(drawn.start, n_sets, 0), n_sets, fit, drawn.box, new_share)
+    name, *standardised, columns = check.picture
+    variables = [network.variables[column] if column in network.reals else Variable() for column in columns]
+    centres, scales = np.transpose([(variable.centre, variable.scale) for variable in variables])
+    return replace(check, picture=(name, *(centres + scales * values for values in standardised), columns))
 
 
 def transport_errors(network: Network, rows: Tensor) -> pd.DataFrame:

@@ -1,1 +1,1 @@
-"""A model known only by its draws. Its data are independent rows, one long series, or cells with laws of their own."""
+"""A model that is known only by its draws. Its data are independent rows, a few runs, a design or one long series."""

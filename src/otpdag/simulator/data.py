@@ -36,18 +36,18 @@ def checked_inputs(inputs: Any, n_rows: int | None = None, like: Any = None) -> 
     """A frame, or an array if they came as one. They get the form of the inputs `like`, if those are given."""
     if inputs is None:
         return None
-    found = pd.DataFrame(inputs).reset_index(drop=True)
-    if found.empty or n_rows not in (None, len(found)):
-        raise InputError(f"inputs must have a row for each of the {n_rows or 'wanted'} rows, not {len(found)}.")
-    for row, column in np.argwhere(found.isna().to_numpy()):
+    table = pd.DataFrame(inputs).reset_index(drop=True)
+    if table.empty or n_rows not in (None, len(table)):
+        raise InputError(f"inputs must have a row for each of the {n_rows or 'wanted'} rows, not {len(table)}.")
+    for row, column in np.argwhere(table.isna().to_numpy()):
         raise InputError(
-            f"The input {found.columns[column]!r} is missing at position {row}. Fill it in, or drop the row."
+            f"The input {table.columns[column]!r} is missing at position {row}. Fill it in, or drop the row."
         )
     if isinstance(like, pd.DataFrame):
-        if absent := [name for name in like if name not in found]:
+        if absent := [name for name in like if name not in table]:
             raise InputError(f"inputs lacks the columns {absent}.")
-        return found[list(like)]
-    return found if like is None and isinstance(inputs, pd.DataFrame | pd.Series | dict) else np.asarray(inputs)
+        return table[list(like)]
+    return table if like is None and isinstance(inputs, pd.DataFrame | pd.Series | dict) else np.asarray(inputs)
 
 
 def stored_inputs(inputs: Any) -> Any:
@@ -55,10 +55,10 @@ def stored_inputs(inputs: Any) -> Any:
         return inputs
     return {
         "names": list(inputs.columns),
-        "types": [str(each) for each in inputs.dtypes],
-        "columns": [each.tolist() for _, each in inputs.items()],
+        "types": [str(dtype) for dtype in inputs.dtypes],
+        "columns": [column.tolist() for _, column in inputs.items()],
         "categories": [
-            each.cat.categories.tolist() if each.dtype == "category" else None for _, each in inputs.items()
+            column.cat.categories.tolist() if column.dtype == "category" else None for _, column in inputs.items()
         ],
     }
 
@@ -72,4 +72,4 @@ def restored_inputs(stored: Any) -> Any:
 
 
 def restored_names(names: list[Any]) -> list[Any]:
-    return [tuple(each) if isinstance(each, list) else each for each in names]  # those of a MultiIndex
+    return [tuple(name) if isinstance(name, list) else name for name in names]  # those of a MultiIndex

@@ -85,8 +85,8 @@ class GradientModule(SimulatorLearner):
             self._refuse_idle()
 
     def _refuse_idle(self) -> None:
-        parts = self.memory.felt.split([each.numel() for each in self._free()])
-        names = [name for name, each in self.model.named_parameters() if each.requires_grad]
+        parts = self.memory.felt.split([parameter.numel() for parameter in self._free()])
+        names = [name for name, parameter in self.model.named_parameters() if parameter.requires_grad]
         if idle := [name for name, felt in zip(names, parts, strict=True) if not felt.any()]:
             raise SimulatorError(
                 f"The simulator gives no gradient to {', '.join(idle)} (at {self.simulator.where(self.point)}). "

@@ -53,21 +53,52 @@ class SimulatorModel(Estimator):
     The data are independent rows, of which there may be only one; or a design, with `inputs`; or one long `series`.
     NaN is a missing value.
 
-    simulator: function(parameters, n, rng) -> (n, d), searched within `bounds`; or an
-        `nn.Module` whose forward(n) gives differentiable draws, fitted from its present parameters. For a design,
-        the inputs take the place of n, and it gives a row for each of their rows.
-    bounds: for a function, {name: (low, high)}.
-    method: "otp".
-    series: whether the rows are the steps of one stationary series, of which the simulator gives n.
-    robust: whether to leave out the rows that the model cannot supply, and mark them in `outliers_`. By default, every
-        row stays, and a far one that the model cannot explain has little influence.
-    max_calls: the most calls of the simulator that `fit` may make.
-    journal: a folder that keeps slow calls, so that a killed fit with the same `random_state` does not make them again.
+    Parameters
+    ----------
+    simulator : callable or torch.nn.Module
+        A function(parameters, n, rng) that returns n rows, and is searched within `bounds`. Or a module whose
+        forward(n) gives differentiable draws, which is fitted from its present parameters. For a design, the inputs
+        take the place of n, and it gives a row for each of their rows.
+    bounds : dict, optional
+        For a function, {name: (low, high)}.
+    method : str or object from `otpdag.methods`, default="otp"
+        The only one of ours is "otp".
+    series : bool, default=False
+        Whether the rows are the steps of one stationary series, of which the simulator gives n.
+    robust : bool, default=False
+        Whether to leave out outliers, by partial transport. By default every row stays, and a far one that the model
+        cannot explain has little influence.
+    max_calls : int, optional
+        The most calls of the simulator that `fit` may make.
+    journal : path, optional
+        A folder that keeps slow calls, so that a killed fit with the same `random_state` does not make them again.
         Empty it when the simulator changes.
-    n_jobs: processes that call a function. The result does not depend on it.
+    n_jobs : int, optional
+        How many processes call a function. The result does not depend on it.
 
-    After `fit`: `parameters_`, a Series by name; `optima_`, a frame of it and any distant values that fit as well;
-    `outliers_`; `n_calls_`; and for a module, its trained copy `module_`.
+    Attributes
+    ----------
+    parameters_ : pandas.Series
+        The estimate, by name.
+    optima_ : pandas.DataFrame
+        The estimate, and any distant values that fit as well.
+    outliers_ : ndarray of bool
+        For each row, whether `robust` left it out.
+    n_calls_ : int
+        How many calls the fit made.
+    module_ : torch.nn.Module
+        For a module, its trained copy.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from otpdag import SimulatorModel
+    >>> def waits(parameters, n, rng):
+    ...     return rng.exponential(parameters["mean"], n)
+    >>> rows = waits({"mean": 3}, 1000, np.random.default_rng(0))
+    >>> fit = SimulatorModel(waits, {"mean": (0.1, 20)}, random_state=0).fit(rows)
+    >>> round(fit.parameters_["mean"])
+    3
     """
 
     simulator: Any
@@ -127,7 +158,7 @@ class SimulatorModel(Estimator):
         if (errors := self._account.get("errors")) is not None:
             reach = stats.t.ppf((1 + level) / 2, self._account["freedom"] or np.inf) * np.array(errors)
             limits = np.array(
-                [self._calls.values(each) for each in (self._point + [[-1], [1]] * reach).clip(*self._calls.box)]
+                [self._calls.values(end) for end in (self._point + [[-1], [1]] * reach).clip(*self._calls.box)]
             )
         elif not self._surface and (self.max_calls or self._data.setting != "rows"):
             raise InputError("The fit ended before its refinement, and has no intervals. Raise max_calls or max_steps.")
@@ -311,7 +342,7 @@ class SimulatorModel(Estimator):
     def _stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """The rows are stored too, since `intervals` and `check` need them."""
         arrays = {"rows": self._data.rows, "point": self._point, "outliers": self.outliers_}
-        arrays |= {f"surface.{name}": each for name, each in self._surface.items()}
+        arrays |= {f"surface.{name}": array for name, array in self._surface.items()}
         state = to_arrays(self.module_.state_dict()) if hasattr(self, "module_") else getattr(self, "_state", {})
         fit = {
             "names": self._calls.names,
@@ -323,14 +354,14 @@ class SimulatorModel(Estimator):
         code = type(self.simulator) if isinstance(self.simulator, nn.Module) else self.simulator
         bounds = self.bounds and {name: list(map(float, pair)) for name, pair in self.bounds.items()}
         params = {**self._arguments(), "simulator": describe(code), "bounds": bounds, "journal": None, "fit": fit}
-        return params, arrays | {f"module.{name}": each for name, each in state.items()}
+        return params, arrays | {f"module.{name}": array for name, array in state.items()}
 
     @classmethod
     def _restored(cls, params: dict[str, Any], arrays: dict[str, np.ndarray], simulator: Any = None) -> Self:
         fit = params.pop("fit")
         fit["columns"] = restored_names(fit["columns"])
         surface, state = (
-            {name.removeprefix(prefix): each for name, each in arrays.items() if name.startswith(prefix)}
+            {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
             for prefix in ("surface.", "module.")
         )
         estimator = cls(**{**params, "simulator": params["simulator"] if simulator is None else deepcopy(simulator)})

@@ -88,22 +88,22 @@ class ModuleSimulator(UsersSimulator):
 
     def __init__(self, module: nn.Module, columns: Sequence[Any]) -> None:
         self.module = deepcopy(module).cpu()
-        self.free = {name: each for name, each in self.module.named_parameters() if each.requires_grad}
+        self.free = {name: parameter for name, parameter in self.module.named_parameters() if parameter.requires_grad}
         if not self.free:
             raise InputError("The simulator has no parameter that requires a gradient, so there is nothing to fit.")
         names = [
-            f"{name}[{','.join(map(str, index))}]" if each.numel() > 1 else name
-            for name, each in self.free.items()
-            for index in np.ndindex(*each.shape)
+            f"{name}[{','.join(map(str, index))}]" if parameter.numel() > 1 else name
+            for name, parameter in self.free.items()
+            for index in np.ndindex(*parameter.shape)
         ]
         super().__init__(names, columns)
         self.start = parameters_to_vector(self.free.values()).detach().double().numpy()
 
     @torch.no_grad()
     def move_to(self, point: np.ndarray) -> None:
-        parts = torch.tensor(point).split([each.numel() for each in self.free.values()])
-        for each, part in zip(self.free.values(), parts, strict=True):
-            each.copy_(part.view_as(each))
+        parts = torch.tensor(point).split([parameter.numel() for parameter in self.free.values()])
+        for parameter, part in zip(self.free.values(), parts, strict=True):
+            parameter.copy_(part.view_as(parameter))
 
     def _call(self, point: np.ndarray, n_rows: int, seed: int) -> Any:
         self.move_to(point)

@@ -107,4 +107,4 @@ class LeastSquaresModule(SearchModule):
             end = least_squares(
                 lambda place: residuals(*place), start.place, jacobian, box, x_scale=self.widths / 10, **options
             )
-        return min(start, start._replace(cost=2 * end.cost, place=end.x), key=lambda each: each.cost)
+        return min(start, start._replace(cost=2 * end.cost, place=end.x), key=lambda option: option.cost)

@@ -207,5 +207,5 @@ class SimulatorLearner(Learner):
     @torch.no_grad()
     def _move_to(self, point: np.ndarray) -> None:
         free = self._free()
-        for parameter, part in zip(free, torch.tensor(point).split([each.numel() for each in free]), strict=True):
+        for parameter, part in zip(free, torch.tensor(point).split([tensor.numel() for tensor in free]), strict=True):
             parameter.copy_(part.view_as(parameter))

@@ -22,7 +22,7 @@ from otpdag.forward.refinement import Estimate
 from otpdag.simulator.modules import SimulatorLearner
 from otpdag.simulator.problem import SimulatorProblem
 
-_MOST_ATTEMPTS, _MOST_REFINED = 3, 4
+_MOST_ATTEMPTS, _MOST_REFINED = 3, 4  # more would find further optima, and slow down every fit of a wrong model
 
 
 class Start(NamedTuple):

@@ -1,4 +1,4 @@
-"""What kind of data a simulator has been given, where the user need not say."""
+"""What kind of data a simulator has been given, and for a series, how many steps to compare at once."""
 
 import numpy as np
 from scipy import stats
@@ -8,7 +8,7 @@ from otpdag.errors import InputError
 from otpdag.simulator.kinds import UsersSimulator
 
 LEAST_ROWS = 10  # for their quantiles to be worth comparing
-_LEAST_WINDOW, _SHORT_WINDOW, _WIDEST = 3, 10, 30  # the last is steps × columns
+_LEAST_WINDOW, _SHORT_WINDOW, _WIDEST = 3, 10, 30  # in steps, and the last in steps × columns; more add noise
 _SEASONAL = 30  # the deviance that one far lag must explain
 
 
@@ -60,9 +60,10 @@ def window_length(steps: np.ndarray) -> int:
     """
     longest = max(2, min(_WIDEST // steps.shape[1], len(steps) // 10))
     orders = []
-    for each in _autocorrelations(steps, longest):
+    for by_lag in _autocorrelations(steps, longest):
         left = [
-            1 - solve_toeplitz(each[:order], each[1 : order + 1]) @ each[1 : order + 1] for order in range(1, longest)
+            1 - solve_toeplitz(by_lag[:order], by_lag[1 : order + 1]) @ by_lag[1 : order + 1]
+            for order in range(1, longest)
         ]
         criteria = len(steps) * np.log(np.clip([1, *left], 1e-9, None)) + 4 * np.arange(longest)
         seasons = np.flatnonzero(np.diff(criteria) < -_SEASONAL) + 1

@@ -58,7 +58,7 @@ class Simulation(Task):
     def _load_series(self) -> None:
         if self.options.get("inputs"):
             raise InputError("A series takes no task.inputs. Leave out one of task.series and task.inputs.")
-        steps = steps_of_file(self, self.columns(), unfit={"missing": "a simulator needs a value at every step"})
+        steps = steps_of_file(self, self.columns())
         if len(steps.lengths) > 1:
             raise InputError(
                 f"task.series=true fits one series, and column {steps.roles['sequence']!r} names "
