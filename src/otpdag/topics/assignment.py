@@ -15,7 +15,7 @@ _FOLD_IN_SWEEPS = 30
 
 
 def assign_topics(
-    documents: Documents, kernel: Tensor, alpha: Tensor, sweeps: int, without_echo: bool = False
+    documents: Documents, kernel: Tensor, alpha: Tensor, sweeps: int, onsager: bool = False
 ) -> tuple[Tensor, Tensor]:
     """The plan φ, and each word's evidence: its kernel's mean under the prior that the other tokens give.
 
@@ -30,13 +30,13 @@ def assign_topics(
     plan = ratio * prior
     for _ in range(sweeps):
         prior = documents.sum_over_others(plan)
-        if without_echo and heard is not None:
+        if onsager and heard is not None:
             response = documents.sum_over_others(ratio.addcmul_(ratio, plan, value=-1))  # Σ ∂plan / ∂prior
             prior.addcmul_(heard, response, value=-1).clamp_min_(0)
         heard, plan = plan, prior.add_(alpha) * likelihood
         norm = _row_sums(plan)
         plan /= norm
-        if without_echo:
+        if onsager:
             torch.div(likelihood, norm, out=ratio)
     return plan, (norm / _row_sums(prior)).squeeze(-1)
 
@@ -51,7 +51,7 @@ def topic_proportions(
     kernel, totals = topic_word.T.float().contiguous().clamp_min(1e-20), []
     for block in documents.blocks(len(alpha)):
         own = None if guide is None else guide(block)
-        prior = alpha.float() if own is None else (alpha.float() + own)[block.owners]
+        prior = alpha.float() if own is None else (alpha.float() + own)[block.document_index]
         plan, _ = assign_topics(block, kernel, prior, _FOLD_IN_SWEEPS)
         totals.append(block.sum_by_document(plan) + (0 if own is None else own))
     pseudo_counts = torch.cat(totals).double() + alpha

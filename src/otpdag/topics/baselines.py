@@ -34,7 +34,7 @@ class VariationalTopics(nn.Module):
         for block in documents.blocks(word_topic.shape[1]):
             proportions = _geometric_mean(self._document_posteriors(block, word_topic))
             norms = _entry_products(block, proportions, word_topic)
-            block.add_by_word(counts, proportions[block.owners] / norms.unsqueeze(-1))
+            block.add_by_word(counts, proportions[block.document_index] / norms.unsqueeze(-1))
             loss -= block.counts @ norms.log()
         return (counts * word_topic).T, loss / documents.counts.sum()
 

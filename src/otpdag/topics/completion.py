@@ -29,7 +29,7 @@ def completion_log_likelihood(counts: sparse.csr_array, topic_word: np.ndarray, 
     topics = torch.tensor(topic_word, dtype=torch.float64)
     proportions, total = topic_proportions(seen, topics, torch.tensor(alpha, dtype=torch.float64)), 0.0
     for block in unseen.blocks(len(alpha)):
-        probabilities = (proportions[block.owners] * topics.T[block.words]).sum(-1)
+        probabilities = (proportions[block.document_index] * topics.T[block.words]).sum(-1)
         proportions = proportions[len(block) :]
         total += float(block.counts.double() @ probabilities.log())
     return total / float(unseen.counts.double().sum())

@@ -60,7 +60,7 @@ class Documents:
         return Documents(offsets, self.words[entries], self.counts[entries], self.n_words, embeddings, self.fractional)
 
     @cached_property
-    def owners(self) -> Tensor:
+    def document_index(self) -> Tensor:
         """The document of each entry."""
         return torch.repeat_interleave(self.offsets.diff(), output_size=len(self.words))
 
@@ -70,7 +70,7 @@ class Documents:
 
     def dense(self) -> Tensor:
         """Counts (documents, words), for a minibatch."""
-        return self.counts.new_zeros(len(self), self.n_words).index_put_((self.owners, self.words), self.counts)
+        return self.counts.new_zeros(len(self), self.n_words).index_put_((self.document_index, self.words), self.counts)
 
     def sum_by_document(self, values: Tensor) -> Tensor:
         """Σ count × value. Shapes: (entries, K) -> (documents, K)."""
@@ -79,7 +79,7 @@ class Documents:
     def sum_over_others(self, values: Tensor) -> Tensor:
         """For one token of each entry, the sum over its document's other tokens. Shape: (entries, K)."""
         own = values * self.counts.clamp_max(1).unsqueeze(-1) if self.fractional else values
-        return self.sum_by_document(values).index_select(0, self.owners).sub_(own)
+        return self.sum_by_document(values).index_select(0, self.document_index).sub_(own)
 
     def gather_sum(self, table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
         """Σ weight × table[row] over each document's entries."""

@@ -56,7 +56,7 @@ class Guide(nn.Module):
         """The words of each centre's documents, as a start."""
         totals = torch.zeros(documents.n_words, len(self.centres))
         for block in documents.blocks(len(self.centres)):
-            block.add_by_word(totals, self._plan(self._points(block.embeddings))[block.owners])
+            block.add_by_word(totals, self._plan(self._points(block.embeddings))[block.document_index])
         return F.normalize(totals + 0.1 * totals.mean(1, True) + 1e-3, 1, 0).T
 
     def follow(self, documents: Documents, topics: Tensor) -> Tensor:
