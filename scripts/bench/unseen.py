@@ -165,7 +165,7 @@ def topics(seed: int, smoke: bool) -> Comparison:
         return scores(fits)
 
     def unsearched(meter: Meter, _: object) -> Scores:
-        with mock.patch("otpdag.topics.pairs.Pairs.hold_only", lambda *_: False):
+        with mock.patch("otpdag.topics.pairs.Pairs.has_exactly", lambda *_: False):
             return ours(meter, _)
 
     def theirs(meter: Meter, earlier: dict[str, Scores]) -> Scores:

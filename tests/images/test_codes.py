@@ -33,7 +33,7 @@ def test_a_latent_on_a_huge_code_of_tiny_variance():
 
 
 def test_the_semi_dual_approaches_exact_transport(monkeypatch):
-    monkeypatch.setattr("otpdag.images.amortised._SOFT", 0)
+    monkeypatch.setattr("otpdag.images.amortised._POTENTIAL_DECAY", 0)
     points, codes, divergence = torch.randn(400, 2) * torch.tensor([2, 0.5]), torch.randn(8, 2), SemiDual(8)
     first, *_, last = (divergence(points, codes.repeat(50, 1)).item() for _ in range(1500))
     exact = ot.emd2([], [], torch.cdist(points, codes).square().double().numpy())

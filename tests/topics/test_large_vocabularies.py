@@ -36,7 +36,7 @@ def test_seeding_finds_small_clusters_and_leaves_spare_ones_empty(layout):
 
 def test_the_starts_for_large_tables_recover_bars(monkeypatch):
     monkeypatch.setattr("otpdag.topics.starts._LARGE_TABLE", 0)
-    monkeypatch.setattr("otpdag.topics.pairs.Pairs.hold_only", lambda *_: False)  # which would repair a poor start
+    monkeypatch.setattr("otpdag.topics.pairs.Pairs.has_exactly", lambda *_: False)  # which would repair a poor start
     corpus = corpora.bars(10, 1000, 100, 0)
     model = TopicModel(10, random_state=0, max_steps=60).fit(corpus.counts)
     assert topic_recovery(corpus.topic_word, corpus.alpha, model.components_, model.alpha_)["recovered"] == 10

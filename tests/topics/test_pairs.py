@@ -20,8 +20,8 @@ def test_rare_planted_topics_are_found(index):
 
 def test_a_corpus_holds_only_its_own_number_of_topics():
     case = corpus(5)
-    assert [Pairs(case.counts, 0).hold_only(size) for size in (4, len(case.topics))] == [False, True]
-    assert not Pairs(sparse.csr_array(np.random.default_rng(0).poisson(1.0, (500, 40)) * 1.0), 0).hold_only(4)
+    assert [Pairs(case.counts, 0).has_exactly(size) for size in (4, len(case.topics))] == [False, True]
+    assert not Pairs(sparse.csr_array(np.random.default_rng(0).poisson(1.0, (500, 40)) * 1.0), 0).has_exactly(4)
 
 
 @pytest.mark.parametrize(

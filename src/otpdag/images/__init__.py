@@ -1,1 +1,1 @@
-"""Discrete representations of images."""
+"""Discrete representations of images: autoencoders whose latents are quantised to a codebook."""

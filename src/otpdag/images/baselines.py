@@ -1,4 +1,4 @@
-"""VQ-VAE (van den Oord et al. 2017), with a learned or a moving-average codebook."""
+"""The baseline VQ-VAE (van den Oord et al. 2017). Its codebook follows either gradients or moving averages."""
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +9,7 @@ from otpdag.images.codec import Codec
 from otpdag.images.modules import ImageLearner
 from otpdag.images.networks import Decoder, to_pixels
 
+# The weight β of the loss that keeps the latents near their codes, as in the VQ-VAE paper.
 _COMMITMENT = 0.25
 
 
@@ -38,8 +39,8 @@ class VQVAEModule(ImageLearner):
         loss = reconstruction + _COMMITMENT * commitment
         if isinstance(model.codebook, Centroids):
             points = latents.detach().flatten(0, -2)
-            spare = points[torch.randint(len(points), (len(model.means),), device=points.device)]
-            model.codebook.update(points, codes.flatten(), spare)
+            replacements = points[torch.randint(len(points), (len(model.means),), device=points.device)]
+            model.codebook.update(points, codes.flatten(), replacements)
         else:
             loss = loss + F.mse_loss(quantised, latents.detach())
         return {"loss": loss, "reconstruction": reconstruction, "commitment": commitment}

@@ -1,4 +1,4 @@
-"""What is left of any image method after training: images to integer codes, and back."""
+"""The trained codec that every image method produces. It maps images to integer codes, and back."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,12 +11,20 @@ from otpdag.images.codebook import nearest, nearest_mahalanobis
 from otpdag.images.metrics import full_precision
 from otpdag.images.networks import CODE_SIZE, STRIDE, Decoder, to_pixels
 
+# The latent positions that are processed at once. More are faster for many images, but a single image is padded to this
+# size.
 _POSITIONS_PER_BLOCK = 1024
+# The sweeps of the search for better codes. Each costs a forward and a backward pass of the decoder, and four visit
+# every position once.
 _SEARCH_SWEEPS = 8
 
 
 class Codec(nn.Module):
-    """`log_variances` serve Mahalanobis quantisation, and `potential` and `curvature` serve `otp`; else they are 0."""
+    """An encoder, a codebook `means` and a decoder.
+
+    Three buffers are 0 unless a method sets them. `log_variances` selects Mahalanobis quantisation, `potential` is
+    subtracted from each code's squared distance, and `curvature` turns on the search for better codes.
+    """
 
     means: Tensor
     log_variances: Tensor
@@ -54,29 +62,31 @@ class Codec(nn.Module):
         return self._search(pixels, codes) if self.curvature.any() else codes
 
     def _search(self, pixels: Tensor, codes: Tensor) -> Tensor:
-        """Lower the reconstruction cost itself, for which the encoder's guess is only a proxy.
+        """Improve the codes by block coordinate descent on the reconstruction error itself.
 
-        Each sweep offers a quarter of the positions, no two adjacent, the code that minimises a quadratic
-        model of the cost. An image keeps the best codes that it has met.
+        Each sweep takes a quarter of the positions, no two of them adjacent. It gives each the code that minimises a
+        quadratic model of the error. An image keeps the best codes that any sweep gave it.
         """
-        pulled = self.means @ self.curvature
-        sizes = (pulled * self.means).sum(-1)
-        best, least = codes, pixels.new_full((len(codes), 1, 1), torch.inf)
+        curved_means = self.means @ self.curvature
+        quadratic_terms = (curved_means * self.means).sum(-1)
+        best, best_cost = codes, pixels.new_full((len(codes), 1, 1), torch.inf)
         for sweep in range(_SEARCH_SWEEPS + 1):
             with torch.enable_grad():
                 latents = self.means[codes].requires_grad_()
                 cost = (self.decoder.run(latents).clamp(-0.5, 0.5) - pixels).square().sum((1, 2, 3)).view(-1, 1, 1)
-            best, least = torch.where(cost < least, codes, best), torch.minimum(cost, least)
+            best, best_cost = torch.where(cost < best_cost, codes, best), torch.minimum(cost, best_cost)
             if sweep < _SEARCH_SWEEPS:
                 (gradient,) = torch.autograd.grad(cost, latents, torch.ones_like(cost))
-                offered = (slice(None), slice(sweep % 2, None, 2), slice((sweep + sweep // 2) % 2, None, 2))
+                block = (slice(None), slice(sweep % 2, None, 2), slice((sweep + sweep // 2) % 2, None, 2))
                 codes = codes.clone()
-                codes[offered] = ((gradient[offered] - 2 * pulled[codes[offered]]) @ self.means.T + sizes).argmin(-1)
+                codes[block] = (
+                    (gradient[block] - 2 * curved_means[codes[block]]) @ self.means.T + quadratic_terms
+                ).argmin(-1)
         return best
 
 
 class ForeignCodec(nn.Module):
-    """A baseline's own `encode` and `decode`, of arrays. A model file cannot hold them."""
+    """Wraps the `encode` and `decode` of a user's baseline, which work on arrays. A model file cannot store them."""
 
     def __init__(self, fitted: Any) -> None:
         super().__init__()
@@ -95,7 +105,10 @@ class ForeignCodec(nn.Module):
 
 
 def decoder_curvature(decoder: Decoder, latents: Tensor) -> Tensor:
-    """The mean JᵀJ of the pixels in one position's latent, from random probes: (D, D)."""
+    """The Gauss–Newton matrix JᵀJ (D, D) of the pixels with respect to one position's latent.
+
+    It is averaged over the positions, and estimated from one random probe.
+    """
     with torch.enable_grad():
         latents = latents.detach().requires_grad_()
         pixels = decoder.run(latents)

@@ -1,4 +1,4 @@
-"""The public image codec."""
+"""`ImageCodec`, the public estimator for discrete codes of images (the paper's Section 4.3)."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
@@ -28,13 +28,36 @@ from otpdag.memory import check_memory
 @documented
 @dataclass(eq=False, repr=False)
 class ImageCodec(Estimator):
-    """Learns `n_codes` discrete codes, each standing for 4×4 pixels of uint8 images (N, H, W, C).
+    """A vector-quantised autoencoder, in which one integer code stands for each patch of 4×4 pixels.
 
-    n_codes: the size of the codebook.
-    method: "otp", "otp_amortised", "otp_paper", "vqvae" or "vqvae_ema".
-    width: the channels of the encoder and decoder.
+    Images are uint8 arrays of shape (n_images, height, width, channels). Height and width must be multiples of 4.
 
-    After `fit`: `codebook_` (n_codes, 64) and `n_channels_`.
+    Parameters
+    ----------
+    n_codes : int, default=512
+        The size of the codebook.
+    method : str or Method, default="otp"
+        "otp" assigns codes by optimal transport, "otp_amortised" learns them by gradient alone, and "otp_paper" follows
+        the paper. The baselines are "vqvae", and "vqvae_ema", whose codebook follows moving averages.
+    width : int, default=64
+        The number of channels in the hidden layers of the encoder and the decoder.
+
+    Attributes
+    ----------
+    codebook_ : ndarray of shape (n_codes, 64)
+        The latent vector of each code.
+    n_channels_ : int
+        The number of colour channels of the images.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from otpdag import ImageCodec
+    >>> images = np.random.default_rng(0).integers(0, 256, (16, 8, 8, 3), dtype=np.uint8)
+    >>> codec = ImageCodec(8, width=8, max_steps=20, random_state=0).fit(images)
+    >>> codes = codec.encode(images)
+    >>> codes.shape, codec.decode(codes).shape
+    ((16, 2, 2), (16, 8, 8, 3))
     """
 
     n_codes: int = 512
@@ -45,6 +68,20 @@ class ImageCodec(Estimator):
         _codec: Codec | ForeignCodec = field(init=False)
 
     def fit(self, images: Any, y: None = None) -> Self:
+        """Learn the encoder, the codebook and the decoder.
+
+        Parameters
+        ----------
+        images : uint8 array of shape (n_images, height, width, channels)
+            The training images, with one to four channels.
+        y : None
+            Ignored. It is there for scikit-learn's pipelines.
+
+        Returns
+        -------
+        ImageCodec
+            This estimator, fitted.
+        """
         return self._fit(images, None)
 
     def prepare(self, images: Any, *, validation: Any = None) -> tuple[Learner, Batches]:
@@ -52,7 +89,18 @@ class ImageCodec(Estimator):
         return self._prepare(images, validation)
 
     def encode(self, images: Any) -> np.ndarray:
-        """Integer codes (N, H/4, W/4). Images may have another size than in training."""
+        """Map images to codes.
+
+        Parameters
+        ----------
+        images : uint8 array of shape (n_images, height, width, channels)
+            Their height and width may differ from those of the training images.
+
+        Returns
+        -------
+        integer array of shape (n_images, height / 4, width / 4)
+            The code of each patch.
+        """
         check_is_fitted(self)
         pixels = _as_images(images)
         if pixels.shape[-1] != self.n_channels_:
@@ -60,7 +108,18 @@ class ImageCodec(Estimator):
         return self._codec.to(torch_device(self.device)).encode(pixels).numpy()
 
     def decode(self, codes: Any) -> np.ndarray:
-        """uint8 images (N, H, W, C)."""
+        """Map codes to images.
+
+        Parameters
+        ----------
+        codes : integer array of shape (n_images, rows, columns)
+            Codes from 0 to ``n_codes - 1``.
+
+        Returns
+        -------
+        uint8 array of shape (n_images, 4 * rows, 4 * columns, channels)
+            The reconstructed images.
+        """
         check_is_fitted(self)
         codes, n_codes = np.asarray(codes), len(self.codebook_)
         if codes.dtype.kind not in "iu" or codes.ndim != 3 or codes.size == 0:

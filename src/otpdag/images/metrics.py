@@ -1,4 +1,7 @@
-"""Scores of reconstructed images. All take uint8 (N, H, W, C), and none depends on the batch size."""
+"""Scores of reconstructed images: PSNR, SSIM (Wang et al. 2004) and the Fréchet distance (Heusel et al. 2017).
+
+Images are uint8 arrays (N, H, W, C). No score depends on the batch size.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,8 +13,10 @@ from scipy.stats import entropy
 from torch import Tensor
 from torchmetrics.functional.image import peak_signal_noise_ratio, structural_similarity_index_measure
 
+# The authors' code resizes images to this side before it scores them.
 RELEASED_SIZE = 256
-_MAX_PSNR = 100.0  # for an exact copy
+# The score of an exact copy, in decibels. Its true PSNR is infinite, and would make the mean infinite too.
+_MAX_PSNR = 100.0
 
 PairScore = Callable[[Tensor, Tensor], Tensor]
 
@@ -23,7 +28,7 @@ def unit_batches(images: np.ndarray, batch_size: int, size: int | None, device: 
         if size is not None:
             planes = np.array(
                 [
-                    [Image.fromarray(each).resize((size, size), Image.Resampling.BICUBIC) for each in image]
+                    [Image.fromarray(plane).resize((size, size), Image.Resampling.BICUBIC) for plane in image]
                     for image in planes
                 ]
             )
@@ -40,7 +45,7 @@ def mean_score(
     device: torch.device | None = None,
 ) -> float:
     """The mean over images of a score per image."""
-    batches = (unit_batches(each, batch_size, size, device or torch.device("cpu")) for each in (copies, originals))
+    batches = (unit_batches(images, batch_size, size, device or torch.device("cpu")) for images in (copies, originals))
     with full_precision():
         return float(torch.cat([score(*pair).flatten() for pair in zip(*batches, strict=True)]).double().mean())
 
@@ -72,10 +77,10 @@ def code_perplexity(usage: np.ndarray) -> float:
 
 
 def frechet_distance(features: np.ndarray, others: np.ndarray) -> float:
-    """Between Gaussians fitted to two samples (n, D)."""
+    """The squared Fréchet distance between Gaussians that are fitted to two samples (n, D)."""
     first, second = (
-        np.linalg.qr((each - each.mean(0)) / np.sqrt(len(each) - 1))[1]
-        for each in (features.astype(float), others.astype(float))
+        np.linalg.qr((sample - sample.mean(0)) / np.sqrt(len(sample) - 1))[1]
+        for sample in (features.astype(float), others.astype(float))
     )
     # With Σ = RᵀR, tr √(Σ₁Σ₂) is the nuclear norm of R₁R₂ᵀ, which holds for singular covariances too.
     overlap = np.linalg.norm(first @ second.T, "nuc")

@@ -1,4 +1,4 @@
-"""Images to learn codes for, and their model."""
+"""The paper's graph for discrete codes of images (its Section 4.3), and the data that every method needs."""
 
 from dataclasses import dataclass
 
@@ -19,11 +19,12 @@ IMAGE_GRAPH = Graph(
         Node("X", ("Z", "μ"), observed=True),
     ]
 )
-LATENTS_PER_CODE = 4  # in the sample that k-means starts from
+# The size of the sample from which k-means places the first codes. More give a better start, in more time and memory.
+LATENTS_PER_CODE = 4
 
 
 class ImageMap(BackwardMap):
-    """An encoder, and a way from its latents to codes. Terms average over pixels."""
+    """An encoder, and a rule that assigns its latents to codes. The terms of the objective are per pixel value."""
 
     def __init__(self, encoder: nn.Module) -> None:
         super().__init__()

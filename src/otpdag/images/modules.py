@@ -1,4 +1,4 @@
-"""The LightningModules of image codes."""
+"""The LightningModules that train image codecs in the paper's Section 4.3."""
 
 from dataclasses import replace
 from typing import Self
@@ -35,7 +35,7 @@ class DiscreteImageModule(TransportModule, ImageLearner):
 
     @classmethod
     def as_published(cls, problem: ImageProblem, settings: Settings) -> Self:
-        """Gaussian codes, with weights of their own at each position."""
+        """The module of `otp_paper`. Codes are Gaussians, and each position has its own mixture weights over them."""
         encoder, decoder = problem.networks(settings.part("backward"))
         released = settings.reading == "code"
         if released:

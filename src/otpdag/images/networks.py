@@ -1,4 +1,4 @@
-"""The encoder and decoder of Appendix C.3, which every method shares."""
+"""The convolutional encoder and decoder of the paper's Appendix C.3, which every method shares."""
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +6,9 @@ from torch.distributions import Normal
 
 from otpdag.core.networks import MakeNetwork, build_network
 
+# The length of a code's vector, and the side in pixels of the patch that it stands for. Both are the paper's.
 CODE_SIZE, STRIDE = 64, 4
+# The channels inside a residual block, as in the authors' code.
 _RESIDUAL_WIDTH = 32
 
 

@@ -1,4 +1,7 @@
-"""`otp` for images: semi-discrete transport from the latents to evenly used codes."""
+"""The method `otp` for images: semi-discrete optimal transport from the latents to evenly used codes.
+
+The codes follow online k-means. Their even use is a soft constraint, as in unbalanced transport (Chizat et al. 2018).
+"""
 
 import torch
 from torch import Tensor, nn
@@ -12,16 +15,18 @@ from otpdag.images.model import ImageMap
 from otpdag.images.networks import to_pixels
 
 # The weight of KL(code usage ‖ uniform), and the largest potential, in units of the mean transport cost.
+# Larger values use the codes more evenly, but send more latents to a code that is not their nearest.
 # The cap matters where one latent, such as a blank background, fills most positions and cannot be spread.
 _BALANCE, _MAX_POTENTIAL = 0.6, 0.4
+# The step size of the dual potentials. A larger one balances the codes sooner, but follows the noise of a batch.
 _DUAL_RATE = 0.05
 
 
 class CodeCoupling(ImageMap):
-    """A latent goes to argmin ‖z − μ‖² − potential, and the push-forward term is the mean cost of that move.
+    """Sends a latent z to the code argmin ‖z − μ‖² − potential. The push-forward term is the mean squared distance.
 
-    The dual potentials persist from step to step, so a step costs no more than a nearest-code search, and
-    the map of one image needs no other.
+    The dual potentials persist between steps. So a step costs no more than a search for the nearest codes, and the
+    codes of one image do not depend on the other images.
     """
 
     potential: Tensor
@@ -38,15 +43,15 @@ class CodeCoupling(ImageMap):
         means = self.centroids.means[codes]
         atoms = Atoms(pixels, (copy_gradient(latents, means),), pixels.new_full((), 1 / pixels.numel()))
         costs = (latents - means).square().flatten(0, -2)
-        moved = {"latents": latents.flatten(0, -2), "codes": codes.flatten(), "costs": costs}
-        return Coupling({"X": atoms}, penalty=costs.mean(), statistics=moved)
+        statistics = {"latents": latents.flatten(0, -2), "codes": codes.flatten(), "costs": costs}
+        return Coupling({"X": atoms}, penalty=costs.mean(), statistics=statistics)
 
     def advance(self, model: Model, coupling: Coupling, weights: Weights, rate: float) -> None:
         latents, costs = coupling.statistics["latents"].detach(), coupling.statistics["costs"].sum(-1)
         n_codes, cumulative = len(self.potential), costs.cumsum(0)
-        # As in k-means++, a dead code goes where latents are served worst.
-        spare = torch.searchsorted(cumulative, torch.rand_like(self.potential) * cumulative[-1])
-        self.centroids.update(latents, coupling.statistics["codes"], latents[spare.clamp_max(len(latents) - 1)])
+        # As in k-means++, an unused code restarts at a latent that is drawn in proportion to its squared error.
+        replacements = torch.searchsorted(cumulative, torch.rand_like(self.potential) * cumulative[-1])
+        self.centroids.update(latents, coupling.statistics["codes"], latents[replacements.clamp_max(len(latents) - 1)])
         if weights.eta > 0:
             shortfall = (-_BALANCE * (self.centroids.shares * n_codes).log()).clamp(-_MAX_POTENTIAL, _MAX_POTENTIAL)
             self.potential.lerp_(shortfall * mean_over_ranks(costs.mean()), _DUAL_RATE)

@@ -1,4 +1,7 @@
-"""`otp_paper` for images: the objective of Appendix C.3, as the code has it and as the text does."""
+"""The method `otp_paper` for images: the objective of the paper's Appendix C.3.
+
+The authors' released code and their text differ, and each has a backward map here.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -20,8 +23,11 @@ from otpdag.ot.exact import solve_where_it_is
 from otpdag.ot.ground import squared_distances
 from otpdag.ot.problem import envelope
 
-_UNIFORMITY = 1000.0  # η_r / η at the paper's η_r = 1 and η = 0.001
-_LOG_NEGLIGIBLE = -50.0  # exp, and products with its result, are slow where they underflow
+# The weight of KL(π ‖ uniform) within the push-forward term: η_r / η, at the paper's η_r = 1 and η = 0.001.
+_UNIFORMITY = 1000.0
+# Logarithms of kernel entries are raised to this, since a CPU is slow on numbers that underflow. It is low enough that
+# the raised entries vanish in float32 sums.
+_LOG_NEGLIGIBLE = -50.0
 
 
 class GaussianCodes(nn.Module):
@@ -39,7 +45,7 @@ class GaussianCodes(nn.Module):
 
 
 class _PaperMap(ImageMap, ABC):
-    """ψ(Z, μ) decodes both the latent and its code, and pays for both."""
+    """The decoder reconstructs the image both from the latents and from their codes, and both errors count."""
 
     @abstractmethod
     def quantise(self, latents: Tensor, codes: GaussianCodes) -> Tensor: ...
@@ -48,7 +54,11 @@ class _PaperMap(ImageMap, ABC):
     def constrain(
         self, latents: Tensor, codes: GaussianCodes, to_codes: Tensor, unevenness: Tensor
     ) -> tuple[list[Constraint], Tensor]:
-        """The mixture term, and the weighted sum of the other two. Shapes: (M, batch, D), (M,), (M,)."""
+        """The mixture term's samples, and the weighted sum of the other two push-forward terms.
+
+        `to_codes` is each position's transport cost to the codes, and `unevenness` is its weighted KL(π ‖ uniform).
+        Shapes: latents (M, batch, D), to_codes (M,), unevenness (M,).
+        """
 
     def forward(self, model: Model, images: Tensor, weights: Weights) -> Coupling:
         pixels, codes = to_pixels(images), model.mechanisms["μ"]
@@ -79,7 +89,7 @@ class ReleasedCodeMap(_PaperMap):
 
 
 class TextCodeMap(_PaperMap):
-    """Mahalanobis quantisation. Each position meets its own mixture, and the transport terms are averaged."""
+    """Mahalanobis quantisation. Each position is compared with its own mixture, and those terms are averaged."""
 
     def quantise(self, latents: Tensor, codes: GaussianCodes) -> Tensor:
         return nearest_mahalanobis(latents, codes.means, 2 * codes.log_scales)
@@ -116,7 +126,7 @@ class LinearCritics(nn.Module):
 
     def forward(self, backward: Tensor, model: Tensor) -> Tensor:
         with torch.autocast("cuda" if backward.is_cuda else "cpu", enabled=False):
-            self._settle_adam()
+            self._move_adam_to_device()
             sides, before = ((backward, model), (model, backward)), self.slopes.clone()
             with torch.no_grad():
                 kernels = [self._kernel(index, *side) for index, side in enumerate(sides)]
@@ -135,9 +145,10 @@ class LinearCritics(nn.Module):
         return first + second
 
     def _kernel(self, index: int, points: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
-        """exp((potential − cost) / ε), each row over its largest entry, and the logarithm of that entry.
+        """exp((potential − cost) / ε) with each row divided by its largest entry, and the logarithm of that entry.
 
-        The ascent only tilts its columns a little. A CPU reuses its memory, since a fresh page costs more than exp.
+        The ascent steps only rescale its columns, so it is computed once for all of them. On a CPU its memory is
+        reused, since mapping fresh pages takes longer than exp does.
         """
         origin, kernel = others.mean(0), self._kernels[index]
         points, centred = points - origin, others - origin
@@ -162,8 +173,11 @@ class LinearCritics(nn.Module):
             to_others = 2 * (mass[:, None] * others - sources) + (1 / len(others) - mass)[:, None] * slope
         return envelope(value, (points, to_points), (others, to_others))
 
-    def _settle_adam(self) -> None:
-        """Only in a step are the slopes on their device. A fused Adam counts its steps there, as a replay needs."""
+    def _move_adam_to_device(self) -> None:
+        """Load Adam's state onto the device of the slopes, which is known only during a step.
+
+        A fused Adam keeps its step count there, which the replay of a CUDA graph needs.
+        """
         if self.saved_adam is not None or not self.adam.state:
             state = self.get_extra_state()
             groups = [group | {"fused": True, "capturable": self.slopes.is_cuda} for group in state["param_groups"]]

@@ -1,4 +1,8 @@
-"""Scores that need pretrained networks. Without its standard weights, a score is not measured."""
+"""Scores that need pretrained networks: LPIPS (Zhang et al. 2018), and features for the Fréchet distance.
+
+The features are those of Inception (Heusel et al. 2017) or DINOv2 (Oquab et al. 2023). A score is not measured unless
+its standard weights are available.
+"""
 
 import warnings
 from collections.abc import Callable
@@ -23,7 +27,7 @@ Features = Callable[[Tensor], Tensor]
 
 
 def weights_file(url: str, folder: Path | None) -> Path:
-    """From the user's folder if one is named, and otherwise from torch's cache of the standard download."""
+    """The path of a file of weights: in `folder` if one is given, and otherwise downloaded to torch's cache."""
     path = (folder or Path(torch.hub.get_dir()) / "checkpoints") / url.rsplit("/", 1)[1]
     if not path.is_file():
         if folder is not None:

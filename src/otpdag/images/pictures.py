@@ -1,4 +1,4 @@
-"""Pictures of reconstructions and of code usage."""
+"""Figures of reconstructed images, and of how often each code is used."""
 
 import base64
 import io
@@ -29,6 +29,7 @@ def from_text(text: str) -> np.ndarray:
 
 
 def sheet(strips: Mapping[str, np.ndarray]) -> Figure:
+    """A figure with one labelled strip of images in each row."""
     figure, axes = canvas(len(strips), 1, 8.5, 0.2 + 0.85 * len(strips))
     for panel, (label, picture) in zip(axes.flat, strips.items(), strict=True):
         panel.imshow(picture, interpolation="nearest")

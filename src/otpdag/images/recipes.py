@@ -1,4 +1,4 @@
-"""How each method learns image codes: its parts, and every default."""
+"""The recipes for image codecs: how each method builds its LightningModule, and its default settings."""
 
 from dataclasses import replace
 from functools import partial

@@ -1,1 +1,1 @@
-"""Optimal transport solvers: tensors in, tensors out."""
+"""Solvers for optimal transport. They take and return torch tensors, and their values are differentiable."""

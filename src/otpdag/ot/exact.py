@@ -1,4 +1,4 @@
-"""Exact transport, by POT's network simplex on the CPU."""
+"""Exact optimal transport on the CPU, by POT's network simplex (Bonneel et al. 2011; Flamary et al. 2021)."""
 
 import warnings
 
@@ -7,12 +7,16 @@ import torch
 from torch import Tensor
 
 from otpdag.ot.problem import Solution, TransportError, checked_marginals, envelope
-from otpdag.ot.sinkhorn import annealed, improved, standardised
+from otpdag.ot.sinkhorn import annealed, sinkhorn_updates, standardised
 
-# The simplex compares costs to about 1e-15 of the largest one.
+# The simplex compares costs to about 1e-15 of the largest one. Where the largest exceeds a cost that the plan pays by
+# this factor, the plan is checked for optimality, which takes another pass over the costs.
 _RESOLVABLE_RANGE = 1e10
-_WIDE = 8  # columns for each row, from which a guess at the potentials makes the simplex three times as quick
-_GUESS_EPSILONS, _GUESS_UPDATES = (0.2, 0.05, 0.015), 10
+# From this many columns for each row on, Sinkhorn first estimates the potentials. That makes the simplex three times as
+# fast.
+_WARM_START_RATIO = 8
+# The values of ε for that estimate, and the updates at each. They affect only the time, and not the optimal cost.
+_WARM_START_EPSILONS, _WARM_START_UPDATES = (0.2, 0.05, 0.015), 10
 
 
 def exact(
@@ -25,9 +29,13 @@ def exact(
     on_host, (n, m), given = cost.detach().cpu(), cost.shape[-2:], (source, target)
     source, target = checked_marginals(on_host, *(None if weights is None else weights.cpu() for weights in given))
     costs, sources, targets = on_host.reshape(-1, n, m), source.detach().reshape(-1, n), target.detach().reshape(-1, m)
-    guesses = _guessed_potentials(costs, sources, targets) if m >= _WIDE * n > _WIDE else torch.zeros_like(sources)
+    guesses = (
+        _warm_start(costs, sources, targets)
+        if m >= _WARM_START_RATIO * n > _WARM_START_RATIO
+        else torch.zeros_like(sources)
+    )
     plans, potentials = np.empty(costs.shape, costs.numpy().dtype), np.empty((len(costs), n + m))
-    arrays = [each.contiguous().numpy() for each in (sources, targets, costs, guesses)]
+    arrays = [tensor.contiguous().numpy() for tensor in (sources, targets, costs, guesses)]
     for index, (a, b, matrix, guess) in enumerate(zip(*arrays, strict=True)):
         plans[index], potentials[index, :n], potentials[index, n:] = _solve(a, b, matrix, guess, max_iterations)
     plan, duals = torch.from_numpy(plans).to(cost).view(cost.shape), torch.from_numpy(potentials).split([n, m], 1)
@@ -40,16 +48,19 @@ def exact(
 
 
 def solve_where_it_is(cost: Tensor, target: Tensor | None = None) -> Solution:
-    """Exact, but for a batch of problems on a GPU, which would idle while the simplex took them one by one."""
+    """Exact transport, except for a batch of problems on a GPU, which gets annealed Sinkhorn.
+
+    The GPU would stand idle while the simplex solved the problems one by one on the CPU.
+    """
     return exact(cost, target=target) if cost.is_cpu or cost.ndim == 2 else annealed(cost, target)
 
 
-def _guessed_potentials(costs: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
-    """Of the rows of every problem at once, by Sinkhorn."""
+def _warm_start(costs: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
+    """Estimate the row potentials of all problems at once, by Sinkhorn's algorithm."""
     (unit_costs, _, spread), sources, targets = standardised(costs), sources.to(costs), targets.to(costs)
     potential = torch.zeros_like(sources)
-    for epsilon in _GUESS_EPSILONS:
-        potential = improved(potential, unit_costs, sources, targets, epsilon, _GUESS_UPDATES)
+    for epsilon in _WARM_START_EPSILONS:
+        potential = sinkhorn_updates(potential, unit_costs, sources, targets, epsilon, _WARM_START_UPDATES)
     guess = (potential.double() * spread + costs.mean(-1, dtype=torch.float64)).nan_to_num(0, 0, 0)
     return guess - guess.amin(-1, keepdim=True)
 
@@ -62,19 +73,19 @@ def _solve(
     # POT answers 0, with only a warning, to negative costs and to too few iterations.
     shifted = cost.astype(np.float64) - cost.min()
     reduced = shifted - guess[:, None]
-    least = reduced.min(0) if guess.any() else 0  # no constant of a row or a column changes the plan
+    column_minima = reduced.min(0) if guess.any() else 0  # no constant of a row or a column changes the plan
     with warnings.catch_warnings(action="ignore"):
-        plan, log = ot.emd(source, target, reduced - least, numItermax=max_iterations, log=True)
+        plan, log = ot.emd(source, target, reduced - column_minima, numItermax=max_iterations, log=True)
     if log["warning"] is not None:
         raise TransportError(f"Exact transport failed: {log['warning']}")
-    u, v, paid = log["u"] + guess, log["v"] + least, shifted[plan > 0]
+    u, v, paid = log["u"] + guess, log["v"] + column_minima, shifted[plan > 0]
     if paid.any() and shifted.max() > _RESOLVABLE_RANGE * paid[paid > 0].min():
         _check_optimal(shifted, plan, u, v)
     return plan, u, v
 
 
 def _check_optimal(cost: np.ndarray, plan: np.ndarray, u: np.ndarray, v: np.ndarray) -> None:
-    """The potentials must certify the plan; rounding against huge costs can leave a worse one."""
+    """Raise unless the potentials certify the plan. With huge costs, rounding can leave a plan that is not optimal."""
     slack = cost - u[:, None] - v
     tolerance = 1e-6 * (plan * cost).sum()
     if max(np.abs(u).max(), np.abs(v).max()) * 1e-15 > tolerance or ((plan * slack).sum() - slack.min() > tolerance):

@@ -1,4 +1,4 @@
-"""Transport on the real line, where sorting gives the optimal plan."""
+"""Optimal transport on the real line, where sorting gives the plan (Peyré and Cuturi 2019, Section 2.6)."""
 
 import numpy as np
 import torch
@@ -16,23 +16,27 @@ def sorted_transport(source: Tensor, target: Tensor, power: float = 2) -> Tensor
 
 
 def transport_to_draws(data: Tensor, draws: Tensor, log_probs: Tensor) -> Tensor:
-    """The mean W₁ of lines (lines, n) to (lines, a multiple of n), differentiable through the draws' law as well.
+    """The mean W₁ between rows of `data` (lines, n) and rows of `draws` (lines, a multiple of n).
 
-    A draw that is not reparameterised moves mass and not a point. What that costs is the dual potential at the draw.
+    It is also differentiable through `log_probs`, for draws that are not reparameterised. That part of the gradient is
+    a score-function estimate, in which the cost of a draw is the dual potential at the draw.
     """
     order = torch.from_numpy(draws.detach().numpy().argsort()) if draws.is_cpu else draws.argsort()
-    ours, theirs = draws.gather(-1, order), _sorted(data).repeat_interleave(draws.shape[-1] // data.shape[-1], -1)
-    cost = (ours - theirs).abs().mean()
+    sorted_draws, sorted_data = (
+        draws.gather(-1, order),
+        _sorted(data).repeat_interleave(draws.shape[-1] // data.shape[-1], -1),
+    )
+    cost = (sorted_draws - sorted_data).abs().mean()
     if not log_probs.requires_grad:
         return cost
-    partners, points = (theirs[:, 1:] + theirs[:, :-1]) / 2, ours.detach()
-    rises = (points[:, 1:] - partners).abs() - (points[:, :-1] - partners).abs()
-    potentials = torch.empty_like(points).scatter_(-1, order, F.pad(rises.cumsum(-1), (1, 0))).mean(0)
+    partners, points = (sorted_data[:, 1:] + sorted_data[:, :-1]) / 2, sorted_draws.detach()
+    increments = (points[:, 1:] - partners).abs() - (points[:, :-1] - partners).abs()
+    potentials = torch.empty_like(points).scatter_(-1, order, F.pad(increments.cumsum(-1), (1, 0))).mean(0)
     return cost + ((potentials - potentials.mean()) * (log_probs - log_probs.detach())).mean()
 
 
 def _sorted(sample: Tensor) -> Tensor:
-    """NumPy sorts several times as fast as torch does on a CPU. Elsewhere, a NaN shows in the loss."""
+    """Sort the last axis. On a CPU, NumPy is several times as fast as torch. On a GPU, a NaN shows up in the loss."""
     if not sample.is_cpu:
         return sample.sort().values
     values = sample.detach().to(torch.promote_types(sample.dtype, torch.float32)).numpy()

@@ -1,4 +1,4 @@
-"""What every solver takes and returns."""
+"""What all transport solvers share: their result, the check of their inputs, and the gradient of their value."""
 
 from dataclasses import dataclass
 

@@ -1,6 +1,6 @@
-"""Entropic transport by Sinkhorn's iteration, batched on the cost's device.
+"""Entropic optimal transport by Sinkhorn's algorithm (Cuturi 2013), batched on the device of the cost.
 
-POT's `solve_batch` is not used: at its defaults it gave 0.50 where the exact value is 0.05, and it cannot anneal.
+POT's `solve_batch` is not used: at its defaults it gave 0.50 where the exact value is 0.05, and it cannot anneal ε.
 """
 
 import numpy as np
@@ -9,14 +9,19 @@ from torch import Tensor
 
 from otpdag.ot.problem import Solution, TransportError, checked_marginals, envelope
 
-_UPDATES = 40  # between two checks of convergence
-_ANNEALED_EPSILONS, _ANNEALED_UPDATES = np.geomspace(0.3, 0.01, 10), 30  # ε is in units of the costs' spread
+# The updates between two checks of convergence. More save checks, which wait for the device, but overshoot further.
+_UPDATES = 40
+# The values of ε in `annealed`, in standard deviations of the costs, and the updates at each. A smaller last ε comes
+# closer to exact transport, but needs more updates.
+_ANNEALED_EPSILONS, _ANNEALED_UPDATES = np.geomspace(0.3, 0.01, 10), 30
 
 
-def improved(potential: Tensor, cost: Tensor, source: Tensor, target: Tensor, epsilon: float, n_updates: int) -> Tensor:
-    """The rows' potential after `n_updates` of Sinkhorn's. Shapes: (..., n), (..., n, m), (..., n), (..., m).
+def sinkhorn_updates(
+    potential: Tensor, cost: Tensor, source: Tensor, target: Tensor, epsilon: float, n_updates: int
+) -> Tensor:
+    """The row potential after `n_updates` Sinkhorn updates. Shapes: (..., n), (..., n, m), (..., n), (..., m).
 
-    The potential so far is folded into the kernel, so the updates need no logarithms, and are quick.
+    The given potential is absorbed into the kernel (Schmitzer 2019), so the updates are stable without logarithms.
     """
     kernel, floor = ((potential.unsqueeze(-1) - cost) / epsilon).softmax(-2), torch.finfo(cost.dtype).tiny ** (1 / 3)
     source, target = source.unsqueeze(-2), target.unsqueeze(-2)
@@ -43,7 +48,7 @@ def sinkhorn(
         costs = cost.double()
         potential = costs.amin(-1)
         for _ in range(max_iterations):
-            potential = improved(potential, costs, source, target, epsilon, _UPDATES)
+            potential = sinkhorn_updates(potential, costs, source, target, epsilon, _UPDATES)
             plan, g = _plan(potential, costs, target, epsilon)
             if (plan.sum(-1) - source).abs().sum(-1).max() < tolerance:
                 break
@@ -66,13 +71,16 @@ def annealed(cost: Tensor, target: Tensor | None = None) -> Solution:
         source = cost.new_full(cost.shape[:-1], 1 / cost.shape[-2])
         potential = torch.zeros_like(source)
         for epsilon in _ANNEALED_EPSILONS.tolist():
-            potential = improved(potential, unit_costs, source, target, epsilon, _ANNEALED_UPDATES)
+            potential = sinkhorn_updates(potential, unit_costs, source, target, epsilon, _ANNEALED_UPDATES)
         plan, g = _plan(potential, unit_costs, target, epsilon)
     return Solution(envelope((plan * cost).sum((-2, -1)), (target, g * spread + column_means)), plan)
 
 
 def standardised(cost: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Costs with the same plans and a spread of 1, the columns' means (..., m) taken off, and the spread (..., 1)."""
+    """Centre and scale the costs, which leaves the optimal plans unchanged.
+
+    Returns the new costs, the column means (..., m) that were subtracted, and the standard deviation (..., 1).
+    """
     centred = cost - cost.mean(-1, keepdim=True)
     column_means = centred.mean(-2)
     centred -= column_means.unsqueeze(-2)

@@ -1,4 +1,7 @@
-"""What a fitted program says of rows: their likelihood, their hidden values, and draws in their place."""
+"""Queries of a fitted program: the likelihood of rows, their hidden values, and simulated data.
+
+The first two are estimated by importance sampling, with the backward map as the proposal.
+"""
 
 import math
 from typing import Any
@@ -18,7 +21,7 @@ from otpdag.programs.sites import DISCRETE, Site, by_row, check_finite, one_hot,
 
 
 def log_likelihood(program: Program, rows: Rows, n_draws: int) -> float:
-    """For a row, by importance sampling from the backward map. The steps of a chain are weighed together."""
+    """The mean log-likelihood of a row, by importance sampling. All steps of a Markov chain share one weight."""
     check_finite(program.run(rows, Draws(1)))
     bounds = torch.stack([_bounds(program.run(rows, Draws(1)), rows) for _ in range(n_draws)])
     bounds = bounds.sum(1) if "path" in program.backward.layout.kinds else bounds
@@ -26,7 +29,7 @@ def log_likelihood(program: Program, rows: Rows, n_draws: int) -> float:
 
 
 def posteriors(program: Program, rows: Rows, n_draws: int) -> dict[str, pd.DataFrame]:
-    """Running means of each hidden value and its square. Those of a row that stands alone have importance weights."""
+    """Posterior means and standard deviations of the hidden sites. Independent rows get importance weights."""
     total, means, frames = torch.tensor(-math.inf), dict[str, Any](), {}
     for count in range(1, n_draws + 1):
         check_finite(sites := program.run(rows, Draws(1, common_noise=True)))
@@ -44,7 +47,7 @@ def posteriors(program: Program, rows: Rows, n_draws: int) -> dict[str, pd.DataF
 
 
 def simulate(program: Program, rows: Rows) -> dict[str, Tensor]:
-    """Every site of a run with nothing observed. Global sites come from the fit, and the others afresh."""
+    """Draw every site, with nothing observed. Global sites come from their fitted posterior."""
     known = {site.name: site.value for site in program.run(rows, Draws(1)) if not (site.axis or site.observed)}
     messages = program.call(traced, poutine.condition(poutine.uncondition(program.code[0]), known), *rows.arguments)
     return {name: message["value"] for name, message in messages.items()}
@@ -73,7 +76,7 @@ def _bounds(sites: list[Site], rows: Rows) -> Tensor:
 
 
 def _moments(site: Site, rows: Rows) -> Tensor:
-    """Of a site's value, over a row's enumerated states. Shape: (2, rows, numbers)."""
+    """The first two moments of a site's value over a row's enumerated states. Shape: (2, rows, elements)."""
     value = (one_hot(site, site.value) if isinstance(site.distribution, DISCRETE) else site.value).double()
     if not site.axis:
         return torch.stack([value, value**2]).view(2, -1, 1)

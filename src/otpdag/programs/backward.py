@@ -1,7 +1,8 @@
-"""The backward map φ that is built from a program's sites, and draws each one as the program reaches it.
+"""The automatic backward map φ, which draws each hidden site when the program reaches it.
 
-A site in the data's plate has a network, which reads the row and the sites drawn before it. Enumeration and importance
-sampling (Burda et al., 2016) both run the program on copies of the rows, so it need not broadcast over new axes.
+This is amortised variational inference (Kingma and Welling 2014). Each site in the data's plate has a network, which
+reads the row and the sites that were drawn before it. Enumeration and importance sampling (Burda et al. 2016) both run
+the program on copies of the rows, so that the program need not broadcast over new axes.
 """
 
 import math
@@ -21,23 +22,27 @@ from otpdag.programs.chain import gaussian_path
 from otpdag.programs.layout import Hidden, Layout, Rows
 from otpdag.programs.sites import Message, Site, is_random, plates, read_site, row_bounds, trailing
 
-_MOST_COLUMNS = 128  # that are each read in units of their own
-_MOST_CORRELATED = 8  # numbers of a site that get a full covariance
-_WINDOWS = (1, 3, 9, 27)  # of steps, over which a chain's network sees means
+# Up to this many columns, each is standardised separately, which suits a table of mixed units. More columns, such as
+# pixels, share one scale.
+_MAX_SCALED_COLUMNS = 128
+# A site of up to this many elements gets a full covariance. That fits better, but needs quadratically many outputs.
+_MAX_CORRELATED = 8
+# The network of a Markov chain sees moving averages over these numbers of steps. Longer ones give it more context.
+_WINDOWS = (1, 3, 9, 27)
 
 
 @dataclass(frozen=True)
 class Draws:
     """How one run draws the hidden sites."""
 
-    n_particles: int = 0  # for each row and enumerated state, weighed by importance; 0 is one draw, as it is
-    from_prior: bool = False  # in place of the networks, before they are trained
-    detached: bool = False  # whether gradients stop at the values, but for those of global sites
-    common_noise: bool = False  # whether all rows get the same
+    n_particles: int = 0  # importance-weighted draws for each row and enumerated state; 0 is one unweighted draw
+    from_prior: bool = False  # whether to draw from the prior, as is done before the networks are trained
+    detached: bool = False  # whether gradients stop at the drawn values, except those of global sites
+    common_noise: bool = False  # whether all rows get the same noise
 
 
-class Units(nn.Module):
-    """The centre and spread of each of some numbers, which keep a network's inputs and outputs near 1."""
+class Standardisation(nn.Module):
+    """A centre and a spread for each column, which keep a network's inputs and outputs of order 1."""
 
     centre: Tensor
     spread: Tensor
@@ -48,35 +53,38 @@ class Units(nn.Module):
         self.register_buffer("spread", torch.ones(size))
 
     def measure(self, values: Tensor) -> None:
-        """By quantiles, since a prior may have no variance; by the range, for a column that is mostly constant."""
-        least, low, self.centre, high, most = values.nanquantile(values.new_tensor([0, 0.16, 0.5, 0.84, 1]), 0).to(
+        """Estimate both by quantiles, since a prior may have no variance. A mostly constant column uses its range."""
+        minimum, low, self.centre, high, maximum = values.nanquantile(values.new_tensor([0, 0.16, 0.5, 0.84, 1]), 0).to(
             self.centre
         )
-        self.spread = (high - low).where(high > low, (most - least).where(most > least, 2)) / 2
+        self.spread = (high - low).where(high > low, (maximum - minimum).where(maximum > minimum, 2)) / 2
 
 
 class AutomaticMap(nn.Module):
-    """A global site has no network. Its Normal has a location and a scale among the program's parameters."""
+    """The networks of a program's hidden sites.
+
+    A global site has no network. It gets a Normal, whose location and scale are among the program's parameters.
+    """
 
     def __init__(self, layout: Layout, make_network: Any) -> None:
         super().__init__()
-        self.layout, self.columns = layout, Units(layout.n_columns)
+        self.layout, self.columns = layout, Standardisation(layout.n_columns)
         n_inputs = self.features(torch.zeros(1, layout.n_columns)).shape[1]
-        self.places, self.networks, self.units = {}, nn.ModuleList(), nn.ModuleList()
+        self.slots, self.networks, self.units = {}, nn.ModuleList(), nn.ModuleList()
         for name, (kind, size, n_categories, n_states) in layout.hidden.items():
             if kind != "global":
-                outputs = {"normal": size * (2 + size * (size <= _MOST_CORRELATED)), "enumerated": n_states, "path": 2}
+                outputs = {"normal": size * (2 + size * (size <= _MAX_CORRELATED)), "enumerated": n_states, "path": 2}
                 shape = n_inputs, outputs.get(kind, size * n_categories)
-                usual = partial(perceptron, hidden=[min(max(n_inputs, 64), 256)] * 2, activation=nn.SiLU)
-                self.places[name] = len(self.networks)
-                self.networks.append(build_network(make_network or usual, *shape))
-                self.units.append(Units(size))
+                default_network = partial(perceptron, hidden=[min(max(n_inputs, 64), 256)] * 2, activation=nn.SiLU)
+                self.slots[name] = len(self.networks)
+                self.networks.append(build_network(make_network or default_network, *shape))
+                self.units.append(Standardisation(size))
                 n_inputs += size * n_categories * (kind != "path")
 
     def features(self, table: Tensor) -> Tensor:
-        """Each column standardised, with its tails drawn in; and on a scale like the logarithm. A gap reads as 0."""
+        """The networks' inputs: each column standardised with compressed tails, and on a log-like scale. NaN is 0."""
         centred, spread = table - self.columns.centre, self.columns.spread
-        if len(spread) > _MOST_COLUMNS:  # a pixel that is seldom lit must not count for more
+        if len(spread) > _MAX_SCALED_COLUMNS:  # scaling each would magnify the pixels that are seldom lit
             return (centred / spread.quantile(0.75) / 2).nan_to_num()
         features = torch.cat([(centred / spread / 5).asinh() * 5, (table / spread * 30).asinh() / 3], 1).nan_to_num()
         if "path" not in self.layout.kinds:
@@ -110,7 +118,7 @@ class _Run(Messenger):
         self.backward, self.layout, self.values, self.draws = backward, backward.layout, values, draws
         self.shape = draws.n_particles or 1, self.layout.n_states, len(rows)
         self.copies = torch.arange(math.prod(self.shape), device=rows.device)
-        self.states = self.copies // len(rows)  # each enumerated site takes its own digit off these
+        self.states = self.copies // len(rows)  # a mixed-radix number, with a digit for each enumerated site
         self.log_shares = 0 * self.copies - math.log(self.shape[0])
         self.inputs, self.sites = backward.features(rows.table()), list[Site]()
 
@@ -132,27 +140,33 @@ class _Run(Messenger):
         self.sites.append(read_site(message, self.layout.plate).hide(_per_vector(prior, log_density)))
 
     def _normal(self, message: Message, site: Hidden) -> tuple[Tensor, Any]:
-        (outputs, units), noise = self._read(message), self._noise(site.size)
-        mean, log_scale, links = outputs.tensor_split([site.size, 2 * site.size], 1)
-        mixed = (links.unflatten(1, (site.size, -1)).tril(-1) * noise[:, None]).sum(2) if links.numel() else 0
+        """A Normal in unconstrained space, transformed to the site's support."""
+        (outputs, units), noise = self._network_outputs(message), self._noise(site.size)
+        mean, log_scale, off_diagonal = outputs.tensor_split([site.size, 2 * site.size], 1)
+        mixed = (
+            (off_diagonal.unflatten(1, (site.size, -1)).tril(-1) * noise[:, None]).sum(2) if off_diagonal.numel() else 0
+        )
         scale = log_scale.clamp(-15, 3).exp()
-        standard = self._remember(mean + scale * (noise + mixed))
+        standard = self._append_to_inputs(mean + scale * (noise + mixed))
         log_density = Normal(0, 1).log_prob(noise) - (scale * units.spread).log()
         shape = biject_to(message["fn"].support).inverse_shape(message["fn"].shape())
         parts = units.centre + units.spread * standard, log_density
-        return _constrained(message["fn"], *(self._placed(message, part, shape) for part in parts))
+        return _constrained(message["fn"], *(self._to_site_shape(message, part, shape) for part in parts))
 
     def _dirichlet(self, message: Message, site: Hidden) -> tuple[Tensor, Any]:
         """A sparse Dirichlet is far from any Normal, so the network adds counts to the prior's."""
         prior = _base(message["fn"]).concentration.detach()
-        posterior = Dirichlet(prior + self._placed(message, self._read(message)[0], prior.shape).clamp_max(15).exp())
+        posterior = Dirichlet(
+            prior + self._to_site_shape(message, self._network_outputs(message)[0], prior.shape).clamp_max(15).exp()
+        )
         value = posterior.rsample()
-        self._remember(value.movedim(self._axis(message), 0))
+        self._append_to_inputs(value.movedim(self._axis(message), 0))
         return value, posterior.log_prob(value)
 
     def _enumerated(self, message: Message, site: Hidden) -> tuple[Tensor, Any]:
+        """Give each copy of a row one of the site's states, and weight the copy by that state's probability."""
         state, self.states = self.states[:, None] % site.n_states, self.states // site.n_states
-        log_share = self._read(message)[0].log_softmax(1).gather(1, state)
+        log_share = self._network_outputs(message)[0].log_softmax(1).gather(1, state)
         self.log_shares = self.log_shares + log_share[:, 0]
         digits = state // site.n_categories ** torch.arange(site.size).to(state) % site.n_categories
         return self._discrete(
@@ -161,20 +175,20 @@ class _Run(Messenger):
 
     def _relaxed(self, message: Message, site: Hidden) -> tuple[Tensor, Any]:
         """An exact draw by the Gumbel trick, with the gradient of its probabilities: the straight-through estimator."""
-        logits = self._read(message)[0].unflatten(1, (site.size, -1)).log_softmax(2)
+        logits = self._network_outputs(message)[0].unflatten(1, (site.size, -1)).log_softmax(2)
         gumbel = -(-torch.special.log_ndtr(self._noise(logits[0].numel()))).log().view_as(logits)
         drawn = F.one_hot((logits + gumbel).argmax(2), site.n_categories) + (logits.exp() - logits.exp().detach())
         return self._discrete(message, drawn, (drawn * logits.detach()).sum(2))
 
     def _discrete(self, message: Message, one_hot: Tensor, log_density: Tensor) -> tuple[Tensor, Any]:
         prior = _base(message["fn"])
-        value = self._placed(message, self._remember(one_hot), prior.batch_shape + one_hot.shape[-1:])
+        value = self._to_site_shape(message, self._append_to_inputs(one_hot), prior.batch_shape + one_hot.shape[-1:])
         if isinstance(prior, Bernoulli | Categorical):
             value = value[..., 1] if isinstance(prior, Bernoulli) else value.argmax(-1)
-        return value, self._placed(message, log_density, prior.batch_shape)
+        return value, self._to_site_shape(message, log_density, prior.batch_shape)
 
     def _global(self, message: Message, site: Hidden) -> tuple[Tensor, Any]:
-        """From the prior, a random effect is drawn. A site whose prior is fixed, and perhaps vague, is a point."""
+        """With `from_prior`, a random effect is drawn, and a site with a fixed, perhaps vague, prior is a point."""
         prior, name = message["fn"], message["name"]
         if self.draws.from_prior and (draw := prior()).requires_grad:
             return (
@@ -187,35 +201,36 @@ class _Run(Messenger):
         return _constrained(prior, location + scale * noise, Normal(0, 1).log_prob(noise) - scale.log())
 
     def _path(self, message: Message, site: Hidden) -> tuple[Tensor, Any]:
-        outputs, units = self._read(message)
-        log_precision, pull = outputs.double().T
+        """The network gives a Gaussian factor for each step, which is combined with the chain's transitions."""
+        outputs, units = self._network_outputs(message)
+        log_precision, linear = outputs.double().T
         precision = log_precision.clamp_max(15).exp() / units.spread**2 * (not self.draws.from_prior)
-        pull = precision * (units.centre + units.spread * pull) + pull / units.spread
+        linear = precision * (units.centre + units.spread * linear) + linear / units.spread
         around = torch.cat([units.centre - units.spread, units.centre + units.spread])
-        return gaussian_path(message["fn"], around, precision, pull)
+        return gaussian_path(message["fn"], around, precision, linear)
 
-    def _read(self, message: Message) -> tuple[Tensor, Any]:
-        place = self.backward.places[message["name"]]
-        outputs = self.backward.networks[place](self.inputs[: 1 if self.draws.from_prior else None])
+    def _network_outputs(self, message: Message) -> tuple[Tensor, Any]:
+        slot = self.backward.slots[message["name"]]
+        outputs = self.backward.networks[slot](self.inputs[: 1 if self.draws.from_prior else None])
         outputs = torch.zeros_like(outputs) if self.draws.from_prior else outputs
-        return outputs.repeat(len(self.copies) // len(outputs), 1), self.backward.units[place]
+        return outputs.repeat(len(self.copies) // len(outputs), 1), self.backward.units[slot]
 
-    def _remember(self, drawn: Tensor) -> Tensor:
+    def _append_to_inputs(self, drawn: Tensor) -> Tensor:
         self.inputs = torch.cat(
             [self.inputs.repeat(len(drawn) // len(self.inputs), 1), drawn.flatten(1).to(self.inputs)], 1
         )
         return drawn
 
     def _noise(self, size: int) -> Tensor:
-        """The same for each of a particle's enumerated states."""
+        """Standard Normal noise, which is the same for all enumerated states of a particle."""
         shape = self.shape[0], 1, 1 if self.draws.common_noise else self.shape[2], size
         return torch.randn(shape, device=self.copies.device).expand(*self.shape, size).flatten(0, 2)
 
     def _axis(self, message: Message) -> int:
         return len(message["fn"].batch_shape) + plates(message)[self.layout.plate]
 
-    def _placed(self, message: Message, values: Tensor, shape: Any) -> Tensor:
-        """From rows first, to the site's own shape."""
+    def _to_site_shape(self, message: Message, values: Tensor, shape: Any) -> Tensor:
+        """Reshape values whose first axis counts the rows to the shape of the site."""
         axis = self._axis(message)
         return values.reshape(len(values), *shape[:axis], *shape[axis + 1 :]).movedim(0, axis)
 
@@ -228,8 +243,8 @@ def _per_vector(distribution: Any, values: Tensor) -> Tensor:
     return values.reshape(*distribution.batch_shape, -1).sum(-1)
 
 
-def _constrained(distribution: Any, free: Tensor, log_density: Tensor) -> tuple[Tensor, Tensor]:
+def _constrained(distribution: Any, unconstrained: Tensor, log_density: Tensor) -> tuple[Tensor, Tensor]:
     transform = biject_to(distribution.support)
-    value = transform(free)
-    stretch = transform.log_abs_det_jacobian(free, value)
-    return value, _per_vector(distribution, log_density) - _per_vector(distribution, stretch)
+    value = transform(unconstrained)
+    log_jacobian = transform.log_abs_det_jacobian(unconstrained, value)
+    return value, _per_vector(distribution, log_density) - _per_vector(distribution, log_jacobian)

@@ -1,4 +1,8 @@
-"""A hidden chain in time as one site, and a backward map for it that does not loop over the steps."""
+"""A hidden Markov chain as one Pyro site, and a backward map for it that does not loop over the steps.
+
+The backward map is a Gaussian with a tridiagonal precision, as in a structured VAE (Johnson et al. 2016). It is sampled
+by cyclic reduction.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +13,8 @@ from pyro.distributions import TorchDistribution
 from torch import Tensor
 from torch.distributions import Normal, constraints
 
-_MOST_DENSE = 64  # steps that a Cholesky factor takes sooner than another halving does
+# Up to this many steps, a dense Cholesky factorisation is faster than another round of cyclic reduction.
+_MAX_DENSE_STEPS = 64
 
 
 class MarkovChain(TorchDistribution):
@@ -24,6 +29,14 @@ class MarkovChain(TorchDistribution):
         It is the same at every step.
     n_steps : int
         The length of a path.
+
+    Examples
+    --------
+    >>> import pyro.distributions as dist
+    >>> from otpdag import MarkovChain
+    >>> chain = MarkovChain(0.0, lambda state: dist.Normal(0.9 * state, 1.0), n_steps=50)
+    >>> chain.sample().shape
+    torch.Size([50])
     """
 
     support = constraints.real_vector
@@ -44,39 +57,44 @@ class MarkovChain(TorchDistribution):
         return torch.cat([state := self.transition(state).sample() for _ in range(self.event_shape[0])], -1)
 
 
-def gaussian_path(chain: MarkovChain, around: Tensor, precision: Tensor, pull: Tensor) -> tuple[Tensor, Tensor]:
-    """A draw and its log-density, from the chain times exp(pull × h − precision × h² / 2) at each step.
+def gaussian_path(chain: MarkovChain, around: Tensor, precision: Tensor, linear: Tensor) -> tuple[Tensor, Tensor]:
+    """Draw a path h from the chain times exp(linear × h − precision × h² / 2) at each step, with its log-density.
 
-    That is the posterior of a structured VAE (Johnson et al., 2016). The transition is made linear between the two
-    states `around`.
+    The transition is linearised between the two states `around`.
     """
     step = chain.transition(around)
-    slope, tie = step.loc.double().diff() / around.diff(), step.scale.double().mean() ** -2
+    slope, step_precision = step.loc.double().diff() / around.diff(), step.scale.double().mean() ** -2
     shift = step.loc[0] - slope * around[0]
-    links = -slope * tie * _next(torch.ones_like(pull))
-    pull = pull + (tie + links) * shift + F.pad(tie * slope * chain.start.to(pull), (0, len(pull) - 1))
-    noise = torch.randn_like(pull)
-    path, log_root = _tridiagonal_draw(precision + tie - slope * links, links, pull, noise)
-    return path.to(around), (log_root + Normal(0, 1).log_prob(noise).sum()).to(around)
+    off_diagonal = -slope * step_precision * _next(torch.ones_like(linear))
+    linear = (
+        linear
+        + (step_precision + off_diagonal) * shift
+        + F.pad(step_precision * slope * chain.start.to(linear), (0, len(linear) - 1))
+    )
+    noise = torch.randn_like(linear)
+    path, half_log_det = _tridiagonal_draw(
+        precision + step_precision - slope * off_diagonal, off_diagonal, linear, noise
+    )
+    return path.to(around), (half_log_det + Normal(0, 1).log_prob(noise).sum()).to(around)
 
 
 def _next(values: Tensor) -> Tensor:
     return F.pad(values[1:], (0, 1))
 
 
-def _tridiagonal_draw(diagonal: Tensor, links: Tensor, pull: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """A draw from N(Q⁻¹ pull, Q⁻¹), and ½ log |Q|, by cyclic reduction. `links[t]` is Q[t, t + 1]."""
-    if len(pull) <= _MOST_DENSE:
-        root = torch.linalg.cholesky_ex(diagonal.diag() + links[:-1].diag(1) + links[:-1].diag(-1)).L
-        return torch.cholesky_solve((pull + root @ noise)[:, None], root)[:, 0], root.diag().log().sum()
-    padded = F.pad(torch.stack([diagonal, links, pull, noise]), (0, len(pull) % 2))
-    (even, left, even_pull, even_noise), (odd, right, odd_pull, odd_noise) = padded[:, ::2], padded[:, 1::2]
-    odd = odd + (odd == 0)  # the padding is a step that stands alone
-    evens, log_root = _tridiagonal_draw(
-        even - left**2 / odd - (right**2 / odd).roll(1),  # the last link is 0, so nothing wraps around
+def _tridiagonal_draw(diagonal: Tensor, off_diagonal: Tensor, linear: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """A draw from N(Q⁻¹ linear, Q⁻¹), and ½ log |Q|, by cyclic reduction. `off_diagonal[t]` is Q[t, t + 1]."""
+    if len(linear) <= _MAX_DENSE_STEPS:
+        root = torch.linalg.cholesky_ex(diagonal.diag() + off_diagonal[:-1].diag(1) + off_diagonal[:-1].diag(-1)).L
+        return torch.cholesky_solve((linear + root @ noise)[:, None], root)[:, 0], root.diag().log().sum()
+    padded = F.pad(torch.stack([diagonal, off_diagonal, linear, noise]), (0, len(linear) % 2))
+    (even, left, even_linear, even_noise), (odd, right, odd_linear, odd_noise) = padded[:, ::2], padded[:, 1::2]
+    odd = odd + (odd == 0)  # the padding becomes an independent step
+    evens, half_log_det = _tridiagonal_draw(
+        even - left**2 / odd - (right**2 / odd).roll(1),  # the last of `right` is 0, so nothing wraps around
         -left * right / odd,
-        even_pull - left * odd_pull / odd - (right * odd_pull / odd).roll(1),
+        even_linear - left * odd_linear / odd - (right * odd_linear / odd).roll(1),
         even_noise,
     )
-    odds = (odd_pull - left * evens - right * _next(evens)) / odd + odd_noise / odd.sqrt()
-    return torch.stack([evens, odds], 1).flatten()[: len(pull)], log_root + odd.log().sum() / 2
+    odds = (odd_linear - left * evens - right * _next(evens)) / odd + odd_noise / odd.sqrt()
+    return torch.stack([evens, odds], 1).flatten()[: len(linear)], half_log_det + odd.log().sum() / 2

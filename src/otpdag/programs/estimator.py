@@ -1,4 +1,4 @@
-"""The estimator for a Pyro program."""
+"""`PyroModel`, the public estimator for a model that is written as a Pyro program."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -31,16 +31,44 @@ from otpdag.programs.modules import RECIPES, Problem, ProgramModule
 class PyroModel(Estimator):
     """Any Pyro program, fitted with a backward map that is built from its sites.
 
-    `parameters_` has a NumPy array for each `pyro.param`, and `solver_` names the algorithm that ran. Pyro's parameter
-    store and the program's own networks are left as they were.
+    Fitting changes neither Pyro's parameter store nor the program's own networks.
 
-    model: a Pyro program with a plate over the data. Each of its arguments has a row for each datum.
-    guide: a Pyro guide with the same arguments, in place of the automatic backward map and of `backward`.
-    method: "otp_amortised", or "svi" for the ELBO with the same backward map.
-    batch_size: the rows of a step. A program with a chain, or one that cannot be run on a part of its rows, takes all.
-    epsilon: ε, the weight of the information term. It is 1 by default, and 0 in the paper.
-    polish: whether the later steps have η = 0 and importance weights. That needs ε = 1 and the log-likelihood cost,
-        and is then the default.
+    Parameters
+    ----------
+    model : callable
+        A Pyro program with a plate over the data. Each of its arguments has a row for each datum.
+    guide : callable, optional
+        A Pyro guide with the same arguments. It replaces the automatic backward map, and cannot be combined with
+        `backward`.
+    method : str or Method, default="otp_amortised"
+        "otp_amortised" minimises the paper's objective. "svi" maximises the ELBO, with the same backward map.
+    batch_size : int, optional
+        The number of rows in one step. A program that has a Markov chain, or that cannot run on a subset of its rows,
+        always takes all of them.
+    epsilon : float, optional
+        ε, the weight of the information term. It is 1 by default, and 0 in the paper.
+    polish : bool, optional
+        Whether the later steps set η = 0 and maximise an importance-weighted bound on the likelihood. That needs ε = 1
+        and the log-likelihood cost, and is then the default.
+
+    Attributes
+    ----------
+    parameters_ : dict of str to ndarray
+        The constrained value of each `pyro.param`, by its name.
+    solver_ : str
+        The algorithm that ran.
+
+    Examples
+    --------
+    >>> import pyro, pyro.distributions as dist, torch
+    >>> from otpdag import PyroModel
+    >>> def model(x):
+    ...     mean = pyro.param("mean", torch.tensor(0.0))
+    ...     with pyro.plate("rows", len(x)):
+    ...         pyro.sample("x", dist.Normal(mean, 1.0), obs=x)
+    >>> fit = PyroModel(model, max_steps=200, n_init=1, random_state=0).fit(torch.linspace(2, 4, 100))
+    >>> round(float(fit.parameters_["mean"]), 1)
+    3.0
     """
 
     model: Any = None
@@ -52,7 +80,18 @@ class PyroModel(Estimator):
         return RECIPES
 
     def fit(self, *data: Any) -> Self:
-        """`data` are the program's arguments, as tensors, arrays or frames."""
+        """Learn the program's parameters and its backward map.
+
+        Parameters
+        ----------
+        *data : tensors, arrays or data frames
+            The program's arguments, each with a row for each datum.
+
+        Returns
+        -------
+        PyroModel
+            This estimator, fitted.
+        """
         return self._fit(data, None)
 
     def prepare(self, *data: Any, validation: Any = None) -> tuple[Learner, Batches]:
@@ -60,25 +99,74 @@ class PyroModel(Estimator):
         return self._prepare(data, validation)
 
     def infer(self, *data: Any, n_draws: int = 256) -> dict[str, pd.DataFrame]:
-        """Each hidden site's posterior: the probability of each state, or a "mean" and an "sd".
+        """Estimate the posterior of each hidden site.
 
-        A frame has a row for each datum or, for a site outside the data's plate, for each of the site's elements.
+        Parameters
+        ----------
+        *data : tensors, arrays or data frames
+            The program's arguments, each with a row for each datum.
+        n_draws : int, default=256
+            The number of draws from the backward map.
+
+        Returns
+        -------
+        dict of str to pandas.DataFrame
+            For a discrete site, the probability of each state, and for a continuous one, a "mean" and an "sd". A frame
+            has a row for each datum. For a site outside the data's plate, it has a row for each element of the site.
         """
         return self._answer(answers.posteriors, data, 0, n_draws)
 
     def score(self, *data: Any, n_draws: int = 256) -> float:
-        """Mean log-likelihood per row, by importance sampling: a lower bound that tightens with `n_draws`."""
+        """Estimate the mean log-likelihood of a row, by importance sampling.
+
+        Parameters
+        ----------
+        *data : tensors, arrays or data frames
+            The program's arguments, each with a row for each datum.
+        n_draws : int, default=256
+            The number of draws from the backward map.
+
+        Returns
+        -------
+        float
+            A lower bound in expectation, which tightens as `n_draws` grows.
+        """
         return self._answer(answers.log_likelihood, data, 0, n_draws)
 
     def sample(self, *data: Any, random_state: Any = None) -> dict[str, np.ndarray]:
-        """A draw of every site, observed ones included. `data` give the number of rows and any covariates."""
+        """Draw every site, including the observed ones. The data give the number of rows and any covariates.
+
+        Parameters
+        ----------
+        *data : tensors, arrays or data frames
+            The program's arguments, each with a row for each datum.
+        random_state : int or numpy.random.Generator, optional
+            By default, the estimator's own.
+
+        Returns
+        -------
+        dict of str to ndarray
+            The value of each site, by its name.
+        """
         seed = draw_seed(self.random_state if random_state is None else random_state)
         return to_arrays(self._answer(answers.simulate, data, seed))
 
     def check(self, *data: Any, n_simulations: int = 199) -> Check:
-        """A test of the model against rows: its `p_value`, the columns that fit `worst`, and `plot(path)`.
+        """Test whether the data could have come from the fitted model.
 
-        The simulated data sets are not fitted again, so on the rows of the fit the test is lenient.
+        The simulated data sets are not fitted again, so the test is lenient on the rows that the model was fitted to.
+
+        Parameters
+        ----------
+        *data : tensors, arrays or data frames
+            The program's arguments, each with a row for each datum.
+        n_simulations : int, default=199
+            The number of simulated data sets with which the data are compared.
+
+        Returns
+        -------
+        Check
+            It has the test's `p_value`, the columns that fit `worst`, and `plot(path)`.
         """
         return self._answer(answers.check, data, 0, n_simulations)
 

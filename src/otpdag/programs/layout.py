@@ -1,4 +1,4 @@
-"""What a program is made of, from two trial runs: its data plate, and how each hidden site will be drawn."""
+"""Inspects a program by trial runs, to find its data plate and to decide how each hidden site will be drawn."""
 
 import math
 from contextlib import suppress
@@ -27,7 +27,9 @@ from otpdag.programs.sites import (
     traced,
 )
 
-_MOST_STATES = 64  # of a row's discrete sites together, which are then enumerated
+# A row's discrete sites are enumerated if they have at most this many joint states. Enumeration is exact, but runs the
+# program on a copy of the row for each state.
+_MAX_STATES = 64
 
 
 class Rows:
@@ -62,26 +64,30 @@ def _as_tensor(argument: Any) -> Tensor:
 
 
 class Hidden(NamedTuple):
+    """How one hidden site is drawn."""
+
     kind: str  # "normal", "dirichlet", "enumerated" or "relaxed" in the data's plate; "global" or "path" outside it
-    size: int  # its unconstrained numbers or discrete elements: of one row, if it is in the plate
+    size: int  # the number of its unconstrained or discrete elements, for one row if it is in the plate
     n_categories: int = 1
-    n_states: int = 1  # that are enumerated
+    n_states: int = 1  # the number of its states that are enumerated
 
 
 @dataclass
 class Layout:
+    """The structure of a program. It is saved with a fitted model."""
+
     plate: str
     n_columns: int
     separable: bool  # whether any rows can be run without the others
     hidden: dict[str, Hidden]  # empty under a user's guide
-    n_weights: int = 0  # of the user's networks
+    n_weights: int = 0  # the number of weights in the user's networks
 
     @property
     def kinds(self) -> set[str]:
         return {site.kind for site in self.hidden.values()}
 
     @property
-    def is_whole(self) -> bool:
+    def needs_all_rows(self) -> bool:
         """Whether a step takes every row. A group's effect has a gradient only from batches that hold its rows."""
         return not self.separable or self.kinds == {"global"}
 
@@ -110,8 +116,9 @@ def inspect_program(model: Any, guide: Any, rows: Rows) -> tuple[Layout, dict[st
         for name, message in messages.items():
             if guide or message["is_observed"]:
                 continue
-            hidden = layout.hidden[name] = _hidden_site(message, plate.name, len(rows), _MOST_STATES // layout.n_states)
-            # Such a global site is a chain in disguise, and independent Normals would bias its parameters.
+            hidden = layout.hidden[name] = _hidden_site(message, plate.name, len(rows), _MAX_STATES // layout.n_states)
+            # A global site with an element for each row is in effect a chain. Independent Normals would bias its
+            # parameters.
             if not separable and hidden.kind != "path" and (hidden.kind != "global" or hidden.size >= len(rows) - 1):
                 raise InputError(
                     f"The hidden site {name!r} needs rows that stand alone, but the program fails or changes on a part "
@@ -125,26 +132,26 @@ def inspect_program(model: Any, guide: Any, rows: Rows) -> tuple[Layout, dict[st
     return layout, store
 
 
-def _hidden_site(message: Message, plate: str, n_rows: int, room: int) -> Hidden:
-    """`room` is the most states that may still be enumerated."""
-    whole, site = message["fn"], read_site(message, plate)
-    if isinstance(whole, MarkovChain):
+def _hidden_site(message: Message, plate: str, n_rows: int, max_states: int) -> Hidden:
+    """Decide how a site is drawn. `max_states` is how many states may still be enumerated."""
+    prior, site = message["fn"], read_site(message, plate)
+    if isinstance(prior, MarkovChain):
         return Hidden("path", 1)
     if site.axis and isinstance(site.distribution, DISCRETE):
         size, n_categories = site.weight.numel() // n_rows, one_hot(site, site.value).shape[-1]
-        if n_categories**size <= room:
+        if n_categories**size <= max_states:
             return Hidden("enumerated", size, n_categories, n_categories**size)
         if not isinstance(site.distribution, Categorical):
             return Hidden("relaxed", size, n_categories)
-    if whole.support.is_discrete:
+    if prior.support.is_discrete:
         raise no_gradient(
             site.name,
             "Sum it out, or make it a Bernoulli or a OneHotCategorical in the data's plate. "
-            f"A Categorical will do there if a row has at most {_MOST_STATES} joint states.",
+            f"A Categorical will do there if a row has at most {_MAX_STATES} joint states.",
         )
     if site.axis and isinstance(site.distribution, Dirichlet):
         return Hidden("dirichlet", site.value.numel() // n_rows)
-    size = math.prod(biject_to(whole.support).inverse_shape(whole.shape()))
+    size = math.prod(biject_to(prior.support).inverse_shape(prior.shape()))
     return Hidden("normal", size // n_rows) if site.axis else Hidden("global", size)
 
 

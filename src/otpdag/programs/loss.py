@@ -30,9 +30,9 @@ from otpdag.programs.sites import (
 
 
 def program_terms(sites: list[Site], settings: Settings, weights: Weights) -> dict[str, Tensor]:
-    """J and its terms, under the cost and the divergence of `settings`.
+    """The objective J and its terms, under the cost and the divergence of `settings`.
 
-    A hidden site that has no push-forward pays its whole KL whatever ε is, as a part of the reconstruction.
+    A global hidden site has no push-forward term. Its KL counts in full whatever ε is, as a part of the reconstruction.
     """
     atoms, mechanisms, constraints = {}, dict[str, Any](), []
     information = penalty = torch.zeros(())
@@ -59,10 +59,10 @@ def program_terms(sites: list[Site], settings: Settings, weights: Weights) -> di
 
 
 def _push_forward(site: Site) -> Constraint:
-    """φ's draws against fresh ones of the model at the same parents, standardised.
+    """Standardised draws of φ, paired with fresh draws of the model at the same parents.
 
-    They are pooled over rows, inner plates and the steps of a chain. Systematic resampling keeps every draw once
-    where the weights are equal, and drops those that a mask hides.
+    They are pooled over rows, inner plates and the steps of a chain. Systematic resampling keeps every draw once where
+    the weights are equal, and drops those that a mask hides.
     """
     check_finite([site])
     if not site.distribution.has_rsample:
@@ -78,12 +78,12 @@ def _push_forward(site: Site) -> Constraint:
 
 
 def _share_divergence(site: Site) -> Tensor:
-    """A discrete site is held by the KL between its mean probabilities under φ and the model, which needs no draws."""
-    ours, theirs = (
+    """The push-forward term of a discrete site: the KL between its mean probabilities under φ and the model."""
+    backward, model = (
         (site.weight[..., None] * one_hot(site, values)).flatten(0, -2 - site.n_joined).sum(0)
         for values in (site.value, site.distribution.probs)
     )
-    return categorical_kl(ours, theirs).sum()
+    return categorical_kl(backward, model).sum()
 
 
 def guided_sites(max_plate_nesting: int, model: Any, guide: Any, args: Any, kwargs: Any) -> list[Site]:
@@ -115,7 +115,7 @@ def guided_sites(max_plate_nesting: int, model: Any, guide: Any, args: Any, kwar
 
 
 class Trace_OTP(ELBO):
-    """The objective of OTP-DAG, in the place of `Trace_ELBO` in Pyro's `SVI`. The guide is the backward map φ.
+    """The objective of OTP-DAG, in place of `Trace_ELBO` in Pyro's `SVI`. The guide is the backward map φ.
 
     J = E Σ cost(observed, model) + ε KL(φ(h | x) ‖ P(h)) + η Σ D(φ#P_data, P_model), summed over the data as Pyro's
     ELBO is. With ε = 1 and η = 0 it is the negative ELBO.
@@ -134,6 +134,21 @@ class Trace_OTP(ELBO):
         How many runs of the guide are averaged.
     max_plate_nesting : int
         How many axes the plates may take. Enumeration uses those to their left.
+
+    Examples
+    --------
+    >>> import pyro, pyro.distributions as dist, torch
+    >>> from otpdag import Trace_OTP
+    >>> def model(x):
+    ...     with pyro.plate("rows", len(x)):
+    ...         pyro.sample("x", dist.Normal(pyro.sample("z", dist.Normal(0.0, 1.0)), 1.0), obs=x)
+    >>> def guide(x):
+    ...     with pyro.plate("rows", len(x)):
+    ...         pyro.sample("z", dist.Normal(pyro.param("slope", torch.tensor(0.0)) * x, 0.7))
+    >>> svi = pyro.infer.SVI(model, guide, pyro.optim.Adam({"lr": 0.01}), Trace_OTP(eta=1.0))
+    >>> with pyro.get_param_store().scope():
+    ...     svi.step(torch.linspace(-2, 2, 100)) > 0
+    True
     """
 
     def __init__(

@@ -1,4 +1,7 @@
-"""A program at given parameters, and one start's parameters in the coordinates that the optimiser moves."""
+"""Runs a program at given parameters, and holds those parameters in preconditioned coordinates.
+
+The preconditioner is the Fisher information, as in natural-gradient descent (Amari 1998).
+"""
 
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -17,25 +20,31 @@ from otpdag.programs.layout import Rows
 from otpdag.programs.loss import guided_sites
 from otpdag.programs.sites import Message, Site
 
-_MOST_WHITENED = 40  # coordinates that get a full Fisher matrix; the others get its diagonal
-_LEAST_ROWS = 1000  # a unit is the standard error from one row, or that of all the data times the root of this
-SPEED = 8  # of the parameters, in their units, over that of a network's weights
+# Up to this many coordinates get a full Fisher matrix, and the others get its diagonal. The full matrix allows for
+# correlated parameters, but needs two more gradients for each coordinate.
+_MAX_WHITENED = 40
+# A coordinate's unit is the standard error from one row. With fewer rows than this, it is the standard error from all
+# the data times the square root of this. A larger value thus lengthens the steps on small data.
+_MIN_ROWS = 1000
+# How many times faster the parameters move, in their units, than a network's weights. Faster ones arrive sooner, but
+# are noisier.
+SPEED = 8
 
 
 class _Parameters(Messenger):
-    """Answers `pyro.param` with our values, and notes the weights of a network for which each stands."""
+    """Answers `pyro.param` with the given values, and records which of them replace the weights of a network."""
 
     def __init__(self, values: dict[str, Tensor]) -> None:
-        self.values, self.twins = values, _Twins()
+        self.values, self.substitutes = values, _Substitutes()
 
     def _pyro_param(self, message: Message) -> None:
         message["value"] = self.values[message["name"]]
         if isinstance(weights := message["args"][-1], nn.Parameter):
-            self.twins[id(weights)] = message["value"]
+            self.substitutes[id(weights)] = message["value"]
 
 
-class _Twins(TorchFunctionMode, dict[int, Tensor]):
-    """`pyro.module` lets a network keep its own weights, so ours take their place wherever torch is given them."""
+class _Substitutes(TorchFunctionMode, dict[int, Tensor]):
+    """A network under `pyro.module` uses its own weights. This replaces them in every call of a torch function."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         args, kwargs = map_aggregate((args, kwargs or {}), lambda value: self.get(id(value), value))
@@ -55,7 +64,7 @@ class Program:
             pyro.get_param_store().scope(),
             pyro.validation_enabled(False),
             _Parameters(self.values) as parameters,
-            parameters.twins if self.backward.layout.n_weights else nullcontext(),
+            parameters.substitutes if self.backward.layout.n_weights else nullcontext(),
         ):
             return function(*args)
 
@@ -66,32 +75,34 @@ class Program:
 
 
 class Start(nn.Module):
-    """A network's weights are trained as they are. The other parameters, unconstrained, make one vector,
+    """The parameters of one start.
 
-        point = anchor + F^(−1/2) moves,
+    A network's weights are trained as they are. The other parameters, unconstrained, form one vector,
 
-    where F is the Fisher information. A step in `moves` then means the same in any units.
+        point = anchor + F^(−1/2) × SPEED × moves,
+
+    where F is the Fisher information. The optimiser changes `moves`, so its steps do not depend on the data's units.
     """
 
     anchor: Tensor
     units: Tensor  # the diagonal of F, to the power −1/2
-    longest: Tensor  # that each unit may be
-    whitening: Tensor
+    longest: Tensor  # an upper limit on each of `units`
+    whitening: Tensor  # F's correlation matrix of the leading coordinates, to the power −1/2
 
     def __init__(self, code: Any, backward: AutomaticMap, store: dict[str, Any], n_rows: int) -> None:
         super().__init__()
         self.code, self.backward_map, self.constraints = code, backward, store["constraints"]
-        self.n_rows, self.share_of_unit = n_rows, min(1, n_rows / _LEAST_ROWS)
-        self.weights, self.places, self.initial = nn.ParameterList(), dict[str, Any](), {}
+        self.n_rows, self.information_scale = n_rows, min(1, n_rows / _MIN_ROWS)
+        self.weights, self.slots, self.initial = nn.ParameterList(), dict[str, Any](), {}
         anchor, n_whitened = torch.zeros(0), 0
         for name, value in sorted(store["params"].items(), key=lambda item: item[1].numel()):
             if isinstance(value, nn.Parameter):
-                self.places[name] = len(self.weights)
+                self.slots[name] = len(self.weights)
                 self.weights.append(value.data.clone())
             else:
-                self.places[name], self.initial[name] = slice(len(anchor), len(anchor) + value.numel()), value.data
+                self.slots[name], self.initial[name] = slice(len(anchor), len(anchor) + value.numel()), value.data
                 anchor = torch.cat([anchor, value.data.flatten()])
-                n_whitened = len(anchor) if len(anchor) <= _MOST_WHITENED else n_whitened
+                n_whitened = len(anchor) if len(anchor) <= _MAX_WHITENED else n_whitened
         self.moves = nn.Parameter(torch.zeros(len(anchor)))
         self.anchor, self.whitening = nn.Buffer(anchor.double()), nn.Buffer(torch.eye(n_whitened).double())
         self.units = nn.Buffer(torch.ones_like(self.anchor))
@@ -104,25 +115,25 @@ class Start(nn.Module):
         mask = torch.zeros_like(self.anchor)
         for name in self.initial:
             constraint = getattr(self.constraints[name], "base_constraint", self.constraints[name])
-            mask[self.places[name]] = isinstance(constraint, kind) and not name.endswith(" scale")
+            mask[self.slots[name]] = isinstance(constraint, kind) and not name.endswith(" scale")
         return mask
 
     def point(self) -> Tensor:
         return self.anchor + self.units * self.whitened(SPEED * self.moves.double())
 
     def whitened(self, vector: Tensor) -> Tensor:
-        """By the correlations of F between the leading coordinates, to the power −1/2."""
+        """Multiply the leading coordinates by `whitening`."""
         leading, rest = vector.tensor_split([len(self.whitening)])
         return torch.cat([self.whitening @ leading, rest])
 
     def values(self, point: Tensor) -> dict[str, Tensor]:
         return {
             name: transform_to(self.constraints[name])(
-                point[place].view_as(self.initial[name]).to(self.initial[name].dtype)
+                point[slot].view_as(self.initial[name]).to(self.initial[name].dtype)
                 if name in self.initial
-                else self.weights[place]
+                else self.weights[slot]
             )
-            for name, place in self.places.items()
+            for name, slot in self.slots.items()
         }
 
     def run(self, point: Tensor, rows: Rows, draws: Draws) -> list[Site]:

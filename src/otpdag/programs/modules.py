@@ -1,4 +1,7 @@
-"""The LightningModule for a program, and its recipes."""
+"""The LightningModule that trains a Pyro program, and its recipes.
+
+It takes Adam steps on the paper's objective, and by default ends on the importance-weighted bound (Burda et al. 2016).
+"""
 
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -22,13 +25,20 @@ from otpdag.programs.layout import Layout, Rows
 from otpdag.programs.loss import program_terms
 from otpdag.programs.model import SPEED, Start
 from otpdag.programs.sites import row_bounds
-from otpdag.programs.starts import Gauge
+from otpdag.programs.starts import Preconditioner
 
-_BATCH, _MOST_COPIES, _PARTICLES = 256, 4096, 8  # rows; rows times their enumerated states; draws for a row
-_SMOOTH = {"normal", "global", "path"}  # kinds of site for which one start is enough
-_LARGE = 20_000  # weights of the user's networks, beyond which a step's time goes on arithmetic and not on Python
-_POLISH_FROM, _RACE_TO, _JUDGED_FROM = 0.15, 0.3, 0.9  # shares of the steps
-_MEASURE_EVERY = 100  # steps
+# The rows of a batch, the most rows × enumerated states, and the importance-weighted draws for a row. Larger values
+# reduce the noise of a step, or tighten the bound, and take longer.
+_BATCH, _MAX_COPIES, _PARTICLES = 256, 4096, 8
+_SINGLE_START_KINDS = {"normal", "global", "path"}  # with only such hidden sites, one start is enough
+# With more weights than this in the user's networks, arithmetic and not Python takes most of a step's time. Further
+# starts and draws are then expensive, and only one of each is used.
+_MANY_WEIGHTS = 20_000
+# Shares of the steps. From the first, η is 0. At the second, the best start is selected: a later choice is surer, but
+# trains all starts for longer. From the third, gradients are averaged to test for convergence.
+_POLISH_FROM, _SELECT_AT, _TEST_FROM = 0.15, 0.3, 0.9
+# The steps between estimates of the Fisher information. Fewer keep it more up to date, but each costs many gradients.
+_MEASURE_EVERY = 100
 
 
 @dataclass(frozen=True)
@@ -42,10 +52,10 @@ class Problem:
 
     def sample(self) -> Rows:
         """A batch of evenly spaced rows."""
-        return self.rows if self.layout.is_whole else self.rows[:: -(-len(self.rows) // _BATCH)]
+        return self.rows if self.layout.needs_all_rows else self.rows[:: -(-len(self.rows) // _BATCH)]
 
 
-class _Whole(Batches):
+class _FullBatches(Batches):
     """Every rank takes all the rows, and draws its own noise."""
 
     def batch(self, *_: Any) -> Any:  # type: ignore[override]
@@ -56,11 +66,14 @@ class ProgramModule(Learner):
     """Gradient steps on J. Under `polish`, the later ones have η = 0, and weigh several draws of φ by importance."""
 
     calls_users_code = True
-    gradient_sums: Tensor  # of its powers 0 to 2, over the last steps
+    gradient_sums: Tensor  # the sums of the gradient's powers 0, 1 and 2 over the last steps
 
     def __init__(self, problem: Problem, settings: Settings) -> None:
         layout, rows, guide = problem.layout, problem.rows, problem.code[1]
-        large, is_likelihood = layout.n_weights > _LARGE, (settings.epsilon, settings.cost) == (1, "log_likelihood")
+        large, is_likelihood = (
+            layout.n_weights > _MANY_WEIGHTS,
+            (settings.epsilon, settings.cost) == (1, "log_likelihood"),
+        )
         for name, unusable in (
             ("batch_size", not layout.separable),
             ("backward", guide),
@@ -68,28 +81,30 @@ class ProgramModule(Learner):
         ):
             if unusable and getattr(settings, name):
                 raise InputError(f"{name} cannot be used with this program and these settings; see help(PyroModel).")
-        size = settings.batch_size or even_size(len(rows), min(_BATCH, _MOST_COPIES // layout.n_states))
-        whole = layout.is_whole and not settings.batch_size
-        batches = _Whole(problem, rows, None) if whole else Batches(problem, rows, size)
+        size = settings.batch_size or even_size(len(rows), min(_BATCH, _MAX_COPIES // layout.n_states))
+        whole = layout.needs_all_rows and not settings.batch_size
+        batches = _FullBatches(problem, rows, None) if whole else Batches(problem, rows, size)
         drawn = layout.kinds & {"normal", "dirichlet"}
         n_particles = max(1, _PARTICLES // layout.n_states) if drawn and not large else 1
 
         first = Start(problem.code, AutomaticMap(layout, settings.part("backward")), problem.store, len(rows))
         first.backward_map.columns.measure(problem.sample().table())
-        gauge = Gauge(first, problem.sample(), n_particles)
-        gauge.measure_units(Draws(detached=True)) if guide else gauge.adapt()
+        preconditioner = Preconditioner(first, problem.sample(), n_particles)
+        preconditioner.measure_units(Draws(detached=True)) if guide else preconditioner.adapt()
         # Classes and topics, which a distribution may also sum out by itself, give the likelihood many maxima.
-        n_starts = settings.n_init or (1 if large or guide or (layout.kinds and layout.kinds <= _SMOOTH) else 4)
+        n_starts = settings.n_init or (
+            1 if large or guide or (layout.kinds and layout.kinds <= _SINGLE_START_KINDS) else 4
+        )
         starts = [deepcopy(first, {id(first.code): first.code}) for _ in range(n_starts)]
-        for index, start in enumerate(starts):  # even the first, since equal components would never part
+        for index, start in enumerate(starts):  # perturb the first too, or equal components would stay equal
             start.anchor += (0.5 if index else 0.1) * start.units * torch.randn_like(start.units)
-            Gauge(start, problem.sample()).measure_units(Draws(detached=True))
+            Preconditioner(start, problem.sample()).measure_units(Draws(detached=True))
 
         super().__init__(starts, batches, settings)
         self.settings = replace(
             self.settings,
             polish=is_likelihood and settings.polish is not False,
-            race_steps=int(_RACE_TO * self.max_steps) * (n_starts > 1),
+            race_steps=int(_SELECT_AT * self.max_steps) * (n_starts > 1),
         )
         self.polished = Draws(0 if guide or "relaxed" in layout.kinds else n_particles)
         self.gradient_sums = nn.Buffer(torch.zeros(3, len(first.moves)))
@@ -101,31 +116,31 @@ class ProgramModule(Learner):
 
     def on_train_batch_start(self, *_: Any) -> None:
         if self.progress.step % _MEASURE_EVERY == _MEASURE_EVERY // 2 and not self.gradient_sums.any():
-            racers: Any = self.starts if self.progress.winner is None else [self.model]
-            for start in racers:
+            active: Any = self.starts if self.progress.winner is None else [self.model]
+            for start in active:
                 with seeded(self.progress.step, self.device):  # alike on every rank, and in a resumed run
-                    Gauge(start, self.problem.sample().to(self.device)).measure_units(Draws(detached=True))
+                    Preconditioner(start, self.problem.sample().to(self.device)).measure_units(Draws(detached=True))
 
     def update(self, descend: Any) -> None:
         descend()
-        if self.progress.step >= _JUDGED_FROM * self.max_steps and (gradient := self.model.moves.grad) is not None:
+        if self.progress.step >= _TEST_FROM * self.max_steps and (gradient := self.model.moves.grad) is not None:
             self.gradient_sums += torch.stack([gradient**power for power in range(3)])
 
     def note_gradients(self, model: Start) -> None:
-        """Whitening leaves a gradient that is always 0 as it is."""
+        """Record the parameters that have had no gradient yet. Whitening keeps a gradient of 0 at 0."""
         idle = model.initial if self.progress.idle is None else self.progress.idle
         self.progress.idle = [
-            name for name in idle if model.moves.grad is None or not model.moves.grad[model.places[name]].any()
+            name for name in idle if model.moves.grad is None or not model.moves.grad[model.slots[name]].any()
         ]
 
     def has_settled(self) -> bool | None:
-        """Whether the last steps' mean gradient, beyond its noise, asks for no Newton step of over a standard error.
+        """Whether the mean gradient of the last steps, less its noise, implies a Newton step below one standard error.
 
-        The weights of a network have no standard error, so there the loss is watched too.
+        The weights of a network have no standard error. With those the answer is None, and the loss's history decides.
         """
         count, total, squares = self.gradient_sums
         steps = (total.abs() - 3 * (squares - total**2 / count).abs().sqrt()) / count / SPEED
-        if not (self.finished and (steps * (self.model.n_rows * self.model.share_of_unit) ** 0.5 < 1).all()):
+        if not (self.finished and (steps * (self.model.n_rows * self.model.information_scale) ** 0.5 < 1).all()):
             return False
         return None if self.problem.layout.n_weights else True
 

@@ -1,4 +1,4 @@
-"""One run of a program, as a list of weighted sites. The objective and every answer are read from that list."""
+"""Represents one run of a program as a list of weighted sites. The objective and every query read that list."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -20,12 +20,18 @@ Message = dict[str, Any]  # what Pyro knows of a site
 
 @dataclass
 class Site:
-    """A `pyro.sample` statement, with any `to_event` and `mask` taken off its distribution.
+    """A `pyro.sample` statement, with any `to_event` and `mask` removed from its distribution.
 
-    weight: for each element of the distribution's batch, its scale, its mask and the probability of its atom.
-    axis: the axis of `weight` that counts rows, from the right; 0 outside the data's plate.
-    n_joined: how many of the last axes of `weight` make one vector.
-    information: log φ − log P of a hidden value, for each element; None at an observed site.
+    Attributes
+    ----------
+    weight : Tensor
+        For each element of the distribution's batch, the product of its scale, its mask and its probability under φ.
+    axis : int
+        The axis of `weight` that counts rows, from the right. It is 0 outside the data's plate.
+    n_joined : int
+        How many of the last axes of `weight` form one vector.
+    information : Tensor or None
+        log φ − log P of a hidden value, for each element. It is None at an observed site.
     """
 
     name: str
@@ -54,7 +60,7 @@ class Site:
             return self.value
 
     def cost(self) -> Tensor:
-        """Its terms of the negative ELBO."""
+        """This site's terms of the negative ELBO."""
         return -self.log_prob(self.value) if self.observed else self.information
 
     def weigh(self, factor: Tensor) -> None:
@@ -70,7 +76,7 @@ class Site:
 
 
 def is_random(message: Message) -> bool:
-    """Plates and `pyro.deterministic` send messages of the same type."""
+    """Whether the message is a real draw. Plates and `pyro.deterministic` send messages of the same type."""
     is_sample = message["type"] == "sample" and not poutine.util.site_is_subsample(message)
     return is_sample and "_deterministic" not in message["infer"]
 
@@ -119,11 +125,12 @@ def read_site(message: Message, plate: str) -> Site:
 
 
 def trailing(values: Tensor, n_axes: int) -> Tensor:
+    """Append `n_axes` axes of size 1."""
     return values[(..., *[None] * n_axes)]
 
 
 def by_row(site: Site, values: Tensor) -> Tensor:
-    """From the shape of the site's weight, and perhaps more axes, to a matrix with the run's rows."""
+    """Reshape values to a matrix with the run's rows. Their leading axes are those of the site's weight."""
     values = values.movedim(site.weight.ndim + site.axis, 0)
     return values.reshape(len(values), -1)
 

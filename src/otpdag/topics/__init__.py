@@ -1,1 +1,1 @@
-"""Latent Dirichlet allocation."""
+"""Topic models: latent Dirichlet allocation (Blei et al. 2003), its fitting methods and its scores."""

@@ -1,4 +1,8 @@
-"""`otp_amortised` for LDA: a network gives each document's θ, and those are held to draws from Dirichlet(α)."""
+"""The method `otp_amortised` for LDA.
+
+A network maps each document to its topic proportions θ, and the push-forward term compares those with draws from
+Dirichlet(α). This is a Wasserstein autoencoder (Tolstikhin et al. 2018) with a Dirichlet prior.
+"""
 
 import math
 
@@ -12,14 +16,16 @@ from otpdag.core.networks import MakeNetwork, build_network
 from otpdag.topics.documents import Documents
 from otpdag.topics.model import LDA, TopicMap, TopicProblem
 
-_INPUT_GAIN = 10  # root frequencies have length 1, whatever the vocabulary, which is too little to set θ's logits
+# The square roots of word frequencies have length 1, which is too small an input to produce sharp logits of θ. A larger
+# gain makes the network learn faster, and its steps noisier.
+_INPUT_GAIN = 10
 
 
 class MixedWords(nn.Module):
-    """A word of a document, with its topic summed out: Categorical(θγ).
+    """The distribution of a document's words, with their topics summed out: Categorical(θγ).
 
-    `background` is the part of each word's probability that no topic has to explain. It leaves the topics to words of
-    their own, as the one large topic of `otp_paper` does.
+    `background` is the part of each word's probability that no topic has to explain. It absorbs the common words, as
+    the one large topic of `otp_paper` does, and leaves the specific ones to the topics.
     """
 
     background: Tensor
@@ -52,7 +58,7 @@ class DirichletProportions(nn.Module):
 
 
 class FrequencyReader(nn.Module):
-    """Logits of θ, from the roots of a document's word frequencies, which have about even noise."""
+    """Computes the logits of θ from the square roots of word frequencies, which have roughly equal variance."""
 
     centre: Tensor
 
@@ -67,7 +73,7 @@ class FrequencyReader(nn.Module):
 
 
 class ProportionMap(TopicMap):
-    """Terms are per token."""
+    """The backward map from a document to its θ. The terms of the objective are per token."""
 
     def __init__(self, reader: nn.Module) -> None:
         super().__init__()

@@ -1,7 +1,10 @@
-"""The per-token backward map of LDA, with topic proportions integrated out (CVB0: Asuncion et al. 2009).
+"""Assigns tokens to topics by collapsed variational inference of order zero (CVB0; Asuncion et al. 2009).
 
-φ(topic | token) ∝ kernel[word] × (α + the topic's count among the document's other tokens).
-Leaving the token itself out is what keeps short documents from overfitting.
+This is the backward map of LDA, with the topic proportions integrated out:
+
+    φ(topic | token) ∝ kernel[word, topic] × (α + the topic's count among the document's other tokens).
+
+Leaving out the token itself keeps short documents from overfitting.
 """
 
 from collections.abc import Callable
@@ -11,29 +14,31 @@ from torch import Tensor
 
 from otpdag.topics.documents import Documents
 
+# CVB0 updates for a new document. More come closer to the fixed point, and take longer. The number is fixed so that no
+# document's result depends on the others.
 _FOLD_IN_SWEEPS = 30
 
 
 def assign_topics(
     documents: Documents, kernel: Tensor, alpha: Tensor, sweeps: int, onsager: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """The plan φ, and each word's evidence: its kernel's mean under the prior that the other tokens give.
+    """The transport plan φ, and each entry's evidence: its kernel's mean under the prior from the other tokens.
 
     Shapes: kernel (words, K), α (K,) or (entries, K) -> (entries, K), (entries,).
 
-    A token's echo is what it has added to the other tokens' counts, which in a short document makes φ too sure of
-    itself. Training removes it to first order, topic by topic, which is Onsager's reaction term.
+    A token influences the other tokens' counts, and through them its own prior. In a short document this feedback makes
+    φ overconfident. With `onsager`, it is removed to first order, for each topic (Onsager's reaction term).
     """
     likelihood = kernel.index_select(0, documents.words)
-    prior, heard = alpha, None
+    prior, previous_plan = alpha, None
     ratio = likelihood / _row_sums(likelihood * prior)  # plan / prior
     plan = ratio * prior
     for _ in range(sweeps):
         prior = documents.sum_over_others(plan)
-        if onsager and heard is not None:
+        if onsager and previous_plan is not None:
             response = documents.sum_over_others(ratio.addcmul_(ratio, plan, value=-1))  # Σ ∂plan / ∂prior
-            prior.addcmul_(heard, response, value=-1).clamp_min_(0)
-        heard, plan = plan, prior.add_(alpha) * likelihood
+            prior.addcmul_(previous_plan, response, value=-1).clamp_min_(0)
+        previous_plan, plan = plan, prior.add_(alpha) * likelihood
         norm = _row_sums(plan)
         plan /= norm
         if onsager:
@@ -44,16 +49,16 @@ def assign_topics(
 def topic_proportions(
     documents: Documents, topic_word: Tensor, alpha: Tensor, guide: Callable[[Documents], Tensor] | None = None
 ) -> Tensor:
-    """Each document's posterior mean θ, in float64. `guide` gives documents pseudo-counts of their own.
+    """Each document's posterior mean of θ, in float64. `guide` adds pseudo-counts to each document's prior.
 
     Shapes: (K, words), (K,) -> (documents, K).
     """
     kernel, totals = topic_word.T.float().contiguous().clamp_min(1e-20), []
     for block in documents.blocks(len(alpha)):
-        own = None if guide is None else guide(block)
-        prior = alpha.float() if own is None else (alpha.float() + own)[block.document_index]
+        guided = None if guide is None else guide(block)
+        prior = alpha.float() if guided is None else (alpha.float() + guided)[block.document_index]
         plan, _ = assign_topics(block, kernel, prior, _FOLD_IN_SWEEPS)
-        totals.append(block.sum_by_document(plan) + (0 if own is None else own))
+        totals.append(block.sum_by_document(plan) + (0 if guided is None else guided))
     pseudo_counts = torch.cat(totals).double() + alpha
     return pseudo_counts / pseudo_counts.sum(-1, keepdim=True)
 

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from otpdag.topics.documents import Documents
 from otpdag.topics.modules import TopicLearner
 
-# scikit-learn's defaults.
+# scikit-learn's defaults, so that the baselines match its fits: the limits of the E-step for a document, and the delay
+# and the exponent of SVI's step size.
 _MAX_SWEEPS, _TOLERANCE = 100, 1e-3
 _DELAY, _FORGETTING = 10.0, 0.7
 
@@ -58,6 +59,7 @@ class VariationalTopics(nn.Module):
 
 
 def _geometric_mean(concentration: Tensor) -> Tensor:
+    """exp E[log x] under Dirichlet(`concentration`)."""
     return (concentration.digamma() - concentration.sum(-1, keepdim=True).digamma()).exp()
 
 
@@ -70,6 +72,8 @@ def _entry_products(documents: Documents, proportions: Tensor, word_topic: Tenso
 
 
 class BatchEMModule(TopicLearner):
+    """Batch variational EM. Every step replaces λ by its optimum for the current E-step."""
+
     closed_form = True
 
     def rate(self) -> float:
@@ -83,5 +87,7 @@ class BatchEMModule(TopicLearner):
 
 
 class SVIModule(BatchEMModule):
+    """Stochastic variational inference: the same update on minibatches, with a decreasing step size."""
+
     def rate(self) -> float:
         return float((_DELAY + self.progress.step + 1) ** -_FORGETTING)

@@ -1,6 +1,11 @@
-"""Topic coherence and diversity, as OCTIS computes them, and stability."""
+"""Scores of topics that need no ground truth.
+
+Coherence is normalised pointwise mutual information (NPMI; Bouma 2009), and diversity is that of Dieng et al. (2020).
+Both are computed as OCTIS computes them. Stability compares two fits.
+"""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -9,11 +14,12 @@ from sklearn.preprocessing import normalize
 
 from otpdag.errors import InputError, import_extra
 
+# The words of a topic that are scored. Ten is OCTIS's default.
 TOP_WORDS = 10
 
 
-def top_words(topic_word: np.ndarray, vocabulary: Sequence[str], count: int = TOP_WORDS) -> list[list[str]]:
-    """Each topic's most probable words: all of them, in a smaller vocabulary."""
+def top_words(topic_word: np.ndarray, vocabulary: Sequence[Any], count: int = TOP_WORDS) -> list[list[Any]]:
+    """Each topic's `count` most probable words, or all of them if the vocabulary is smaller."""
     return [[vocabulary[index] for index in row[:count]] for row in np.argsort(-topic_word, axis=1, kind="stable")]
 
 
@@ -41,7 +47,7 @@ def npmi(topics: Sequence[Sequence[str]], texts: Sequence[Sequence[str]]) -> flo
 def document_npmi(topic_word: np.ndarray, counts: sparse.csr_array) -> float:
     """NPMI of pairs of top words within whole documents, which needs only the counts. A pair never seen scores −1."""
     present, scores = sparse.csc_array(counts > 0, dtype=np.float64), []
-    for words in np.argsort(-topic_word, axis=1, kind="stable")[:, :TOP_WORDS]:
+    for words in top_words(topic_word, range(counts.shape[1])):
         joint = (present[:, words].T @ present[:, words]).toarray() / counts.shape[0]
         first, second = np.triu_indices(len(words), 1)
         together, apart = joint[first, second], joint[first, first] * joint[second, second]
@@ -51,11 +57,12 @@ def document_npmi(topic_word: np.ndarray, counts: sparse.csr_array) -> float:
 
 
 def stability(topics: np.ndarray, others: np.ndarray) -> float:
-    """How much closer each topic is to its match in another fit than to any other there, so that doubles score 0.
+    """How much more similar each topic is to its match in another fit than to any other topic of that fit.
 
-    Closeness is the cosine, if positive, between roots of topics taken about their fit's mean.
+    A duplicated topic therefore scores 0. Similarity is the cosine, if positive, between the square roots of two
+    topics, each centred on the mean of its fit.
     """
-    first, second = (normalize(np.sqrt(each) - np.sqrt(each).mean(0)) for each in (topics, others))
+    first, second = (normalize(np.sqrt(fit) - np.sqrt(fit).mean(0)) for fit in (topics, others))
     cosines = first @ second.T
     pairs = linear_sum_assignment(cosines, maximize=True)
     matched = cosines[pairs]

@@ -1,4 +1,7 @@
-"""Held-out likelihood by document completion: the one routine that scores every topic model."""
+"""Held-out likelihood by document completion (Wallach et al. 2009), which scores every topic model here.
+
+θ is inferred from one half of a document, and predicts the words of the other half.
+"""
 
 import numpy as np
 import torch
@@ -10,13 +13,13 @@ from otpdag.topics.documents import Documents
 
 
 def halves(counts: sparse.csr_array) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """Deal each document's tokens, in word order, to two halves in turn. No other document matters."""
+    """Split each document's tokens, in word order, alternately between two halves. Counts may be fractional."""
     counts = sparse.csr_array(counts, dtype=np.float64).sorted_indices()
     before = np.concatenate([[0], counts.data.cumsum()])
     position = before[:-1] - np.repeat(before[counts.indptr[:-1]], np.diff(counts.indptr))
     first = counts.copy()
-    dealt = [each // 2 + np.minimum(each % 2, 1) for each in (position, position + counts.data)]  # fractions too
-    first.data = np.round(dealt[1] - dealt[0], 9).clip(0, counts.data)
+    in_first = [count // 2 + np.minimum(count % 2, 1) for count in (position, position + counts.data)]
+    first.data = np.round(in_first[1] - in_first[0], 9).clip(0, counts.data)
     first.eliminate_zeros()
     return first, counts - first
 

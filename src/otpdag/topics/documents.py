@@ -1,4 +1,4 @@
-"""A bag-of-words corpus on a torch device, kept sparse."""
+"""A bag-of-words corpus as a sparse matrix on a torch device, with the sums that topic models take over it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -11,14 +11,15 @@ import torch.nn.functional as F
 from scipy import sparse
 from torch import Tensor
 
-# Floats in one (entries, K) array.
-CACHED_SIZE = 400_000  # a few such arrays fit a CPU's cache
+# The floats in one (entries, K) array of a block of documents. Larger blocks need fewer calls, and more memory. A few
+# arrays of the first size fit a CPU's cache. The second only bounds the memory, at 16 MB for an array.
+CACHED_SIZE = 400_000
 BOUNDED_SIZE = 4_000_000
 
 
 @dataclass(frozen=True)
 class Documents:
-    """Compressed rows. An *entry* is one distinct word of one document, with its count."""
+    """Documents in compressed sparse row format. An *entry* is one distinct word of one document, with its count."""
 
     offsets: Tensor  # (documents + 1,)
     words: Tensor  # (entries,)
@@ -29,7 +30,7 @@ class Documents:
 
     @classmethod
     def of(cls, counts: sparse.csr_array, embeddings: Tensor | None = None) -> Self:
-        offsets, words = (torch.tensor(each, dtype=torch.long) for each in (counts.indptr, counts.indices))
+        offsets, words = (torch.tensor(indices, dtype=torch.long) for indices in (counts.indptr, counts.indices))
         values = torch.tensor(counts.data, dtype=torch.float32)
         return cls(offsets, words, values, counts.shape[1], embeddings, bool((values < 1).any()))
 
@@ -42,9 +43,9 @@ class Documents:
 
     def to(self, device: torch.device) -> "Documents":
         moved = {
-            name: each.to(device)
+            name: tensor.to(device)
             for name in ("offsets", "words", "counts", "embeddings")
-            if (each := getattr(self, name)) is not None
+            if (tensor := getattr(self, name)) is not None
         }
         return replace(self, **moved)
 
@@ -78,8 +79,8 @@ class Documents:
 
     def sum_over_others(self, values: Tensor) -> Tensor:
         """For one token of each entry, the sum over its document's other tokens. Shape: (entries, K)."""
-        own = values * self.counts.clamp_max(1).unsqueeze(-1) if self.fractional else values
-        return self.sum_by_document(values).index_select(0, self.document_index).sub_(own)
+        itself = values * self.counts.clamp_max(1).unsqueeze(-1) if self.fractional else values
+        return self.sum_by_document(values).index_select(0, self.document_index).sub_(itself)
 
     def gather_sum(self, table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
         """Σ weight × table[row] over each document's entries."""

@@ -1,4 +1,4 @@
-"""The public topic model."""
+"""`TopicModel`, the public estimator for latent Dirichlet allocation (Blei et al. 2003)."""
 
 import warnings
 from collections.abc import Mapping
@@ -22,6 +22,7 @@ from otpdag.fit.method import Recipe
 from otpdag.fit.settings import describe
 from otpdag.memory import check_memory
 from otpdag.topics.assignment import topic_proportions
+from otpdag.topics.coherence import top_words
 from otpdag.topics.completion import completion_log_likelihood
 from otpdag.topics.documents import Documents
 from otpdag.topics.embedding import embed
@@ -36,20 +37,49 @@ _RECIPES = {"bars": BARS, "corpus": CORPUS}  # by `paper_model`
 @documented
 @dataclass(eq=False, repr=False)
 class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
-    """Latent Dirichlet allocation on any iterable of texts, or a (documents, words) matrix of counts, sparse or dense.
+    """Latent Dirichlet allocation (LDA).
 
-    n_components: the number of topics.
-    method: "otp", "otp_amortised", "otp_paper", "batch_em", "svi" or "prodlda"; or "batch_em_kmeans" and
-        "svi_kmeans", which race the starts of "otp".
-    paper_model: which model `otp_paper` fits: "bars" (γ is a parameter) or "corpus" (γ ~ Dirichlet(β),
-        on binarised counts).
-    tokenizer: "unicode", "spaces", or a function from a text to its words.
-    stop_words: "english", a list, or None.
-    min_documents: that a word must occur in; by default 2, or 1 below 100 documents.
-    encoder: a sentence-transformers model, by name or folder. For "otp", its embeddings guide each document's topics.
-        `fit` and `transform` also take your own `embeddings`, (documents, features).
+    The data are any iterable of texts, or a matrix of counts of shape (documents, words), which may be sparse or dense.
 
-    After `fit`: `components_` (topics, words), whose rows sum to 1; `alpha_` (topics,); and for texts, `vocabulary_`.
+    Parameters
+    ----------
+    n_components : int, default=10
+        The number of topics.
+    method : str or Method, default="otp"
+        "otp" computes the backward map exactly, "otp_amortised" trains a network for it, and "otp_paper" follows the
+        paper. The baselines are "batch_em" (variational EM), "svi" (stochastic variational inference) and "prodlda".
+        "batch_em_kmeans" and "svi_kmeans" are the first two baselines, begun from the starts of "otp".
+    paper_model : {"bars", "corpus"}, default="bars"
+        Which of the paper's two models "otp_paper" fits. In "bars", the topics γ are parameters. In "corpus", they are
+        drawn from Dirichlet(β), and the counts are binarised. It also selects the defaults of "otp_amortised".
+    tokenizer : {"unicode", "spaces"} or callable, default="unicode"
+        How a text is split into words. A callable takes a text and returns its words.
+    stop_words : "english", list of str or None, default="english"
+        The words to leave out of texts.
+    min_documents : int, optional
+        The number of texts in which a word must occur. By default it is 2, or 1 if there are fewer than 100 texts.
+    encoder : str, optional
+        The name or folder of a sentence-transformers model, whose embeddings guide each document's topics. Only "otp"
+        takes one. You may instead pass your own `embeddings` to `fit` and `transform`.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_words)
+        Each topic's word probabilities. Every row sums to 1.
+    alpha_ : ndarray of shape (n_components,)
+        The parameter α of the Dirichlet prior on a document's topic proportions.
+    vocabulary_ : list of str
+        The word of each column. It is set only by a fit on texts.
+
+    Examples
+    --------
+    >>> from otpdag import TopicModel
+    >>> texts = ["cats chase mice", "mice fear cats", "stocks beat bonds", "bonds trail stocks"] * 10
+    >>> model = TopicModel(2, random_state=0).fit(texts)
+    >>> sorted(sorted(words) for words in model.top_words(2))
+    [['bonds', 'stocks'], ['cats', 'mice']]
+    >>> model.transform(["cats and mice"]).shape
+    (1, 2)
     """
 
     n_components: int = 10
@@ -64,6 +94,22 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     _guide = None
 
     def fit(self, X: Any, y: None = None, embeddings: Any = None) -> Self:
+        """Learn the topics.
+
+        Parameters
+        ----------
+        X : iterable of str, or array-like or sparse matrix of shape (n_documents, n_words)
+            Texts, or counts of words.
+        y : None
+            Ignored. It is there for scikit-learn's pipelines.
+        embeddings : array-like of shape (n_documents, n_features), optional
+            Your own embeddings of the documents, in place of those of an `encoder`.
+
+        Returns
+        -------
+        TopicModel
+            This estimator, fitted.
+        """
         return self._fit(listed(X), None, embeddings)
 
     def prepare(self, X: Any, *, validation: Any = None, embeddings: Any = None) -> tuple[Learner, Batches]:
@@ -71,7 +117,20 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return self._prepare(listed(X), listed(validation), embeddings)
 
     def transform(self, X: Any, embeddings: Any = None) -> np.ndarray:
-        """Each document's topic proportions. An empty document gets the prior mean."""
+        """Infer each document's topic proportions.
+
+        Parameters
+        ----------
+        X : iterable of str, or array-like or sparse matrix of shape (n_documents, n_words)
+            Texts, or counts of words.
+        embeddings : array-like of shape (n_documents, n_features), optional
+            The documents' embeddings, if the model was fitted with your own.
+
+        Returns
+        -------
+        ndarray of shape (n_documents, n_components)
+            The posterior means. An empty document gets the prior mean.
+        """
         X = listed(X)
         counts, guide = self._checked(X), self._guide
         points = None if guide is None and embeddings is None else self._embedded(X, embeddings, counts.shape[0])
@@ -83,22 +142,47 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return topic_proportions(Documents.of(counts, points), *topics, None if points is None else guide).numpy()
 
     def fit_transform(self, X: Any, y: None = None, embeddings: Any = None) -> np.ndarray:
+        """Call `fit`, and then `transform` on the same documents."""
         X = listed(X)
         return self.fit(X, y, embeddings).transform(X, embeddings)
 
     def top_words(self, count: int = 10) -> list[list[Any]]:
-        """Each topic's most probable words; for a matrix without names, their columns' numbers."""
+        """List each topic's most probable words.
+
+        Parameters
+        ----------
+        count : int, default=10
+            The number of words for each topic.
+
+        Returns
+        -------
+        list of list
+            The words, most probable first. After a fit on a matrix without column names, they are column numbers.
+        """
         check_is_fitted(self)
         check_whole("count", count)
         words = getattr(self, "vocabulary_", getattr(self, "feature_names_in_", range(self.n_features_in_)))
-        return [[words[index] for index in row[:count]] for row in np.argsort(-self.components_, 1, kind="stable")]
+        return top_words(self.components_, words, count)
 
     def score(self, X: Any, y: None = None) -> float:
-        """Log-likelihood per word of half of each document, given its other half. No embedding is used."""
+        """The log-likelihood per word of half of each document, given its other half.
+
+        Parameters
+        ----------
+        X : iterable of str, or array-like or sparse matrix of shape (n_documents, n_words)
+            Texts, or counts of words. Embeddings play no part in the score.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        float
+            The score, in nats. Higher is better.
+        """
         return completion_log_likelihood(self._checked(listed(X)), self.components_, self.alpha_)
 
     def perplexity(self, X: Any) -> float:
-        """exp(−`score`). Lower is better."""
+        """The held-out perplexity, which is ``exp(-score(X))``. Lower is better."""
         return float(np.exp(-self.score(X)))
 
     @property
@@ -193,16 +277,16 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         params, arrays = super()._stored()
-        own_list = not isinstance(self.stop_words, str | None)
+        is_list = not isinstance(self.stop_words, str | None)
         params.update(
-            tokenizer=describe(self.tokenizer), stop_words=sorted(self.stop_words) if own_list else self.stop_words
+            tokenizer=describe(self.tokenizer), stop_words=sorted(self.stop_words) if is_list else self.stop_words
         )
         params["encoder"] = (
             None if hasattr(self.encoder, "encode") and not isinstance(self.encoder, str) else self.encoder
         )
         guide = {} if self._guide is None else to_arrays(self._guide.state_dict())
         return params | {"vocabulary": getattr(self, "vocabulary_", None)}, arrays | {
-            f"guide.{name}": each for name, each in guide.items()
+            f"guide.{name}": array for name, array in guide.items()
         }
 
     @classmethod
@@ -211,6 +295,6 @@ class TopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         estimator = super()._restored(params, arrays)
         estimator._set_or_drop({"vocabulary_": vocabulary})
         estimator._keep_guide(
-            {name.removeprefix("guide."): each for name, each in arrays.items() if name.startswith("guide.")}
+            {name.removeprefix("guide."): array for name, array in arrays.items() if name.startswith("guide.")}
         )
         return estimator

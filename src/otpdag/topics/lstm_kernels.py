@@ -1,7 +1,8 @@
-"""An LSTM's forward and backward pass as compiled loops, for a CPU.
+"""The forward and backward pass of an LSTM (Hochreiter and Schmidhuber 1997), as loops compiled for a CPU.
 
-At width 50, torch's own takes three times as long: most of it goes on dense inputs and on calls between small steps.
-Arrays are float32 and by (step, sequence, unit). Gates are in torch's order: admit, keep, offer, emit.
+At width 50, torch's LSTM takes three times as long, mostly for its dense inputs and the calls between small steps.
+Arrays are float32, and indexed by (step, sequence, unit). Gates are in torch's order: input, forget, candidate, output.
+In `backward`, `to_x` is the gradient of the loss with respect to x.
 """
 
 import numpy as np
@@ -10,30 +11,37 @@ from numpy.polynomial import Polynomial
 from otpdag.core.compiling import compiled
 
 _compiled = compiled(fastmath={"contract", "reassoc"}, error_model="numpy")
-WIDTH = 50  # a constant, so that the loops over units unroll
-_KEEP, _OFFER, _EMIT = WIDTH, 2 * WIDTH, 3 * WIDTH
-_ONE, _HALF, _FLAT = np.float32(1), np.float32(0.5), np.float32(8.5)  # beyond which tanh is ±1
+# The width of the authors' LSTMs. It is a constant so that the compiler unrolls the loops over units.
+WIDTH = 50
+_FORGET, _CANDIDATE, _OUTPUT = WIDTH, 2 * WIDTH, 3 * WIDTH
+_ONE, _HALF, _SATURATION = np.float32(1), np.float32(0.5), np.float32(8.5)  # beyond the last, tanh is ±1
 
 
 def _lambert(depth: int) -> list[tuple[np.float32, ...]]:
-    """tanh(x) / x = 1 / (1 + x² / (3 + x² / (5 + …))), as two polynomials in x², highest power first."""
-    above, below = Polynomial([0]), Polynomial([1])
+    """Lambert's continued fraction, tanh(x) / x = 1 / (1 + x² / (3 + x² / (5 + …))), cut off at `depth`.
+
+    Returns the coefficients of its numerator and denominator as polynomials in x², highest power first.
+    """
+    numerator, denominator = Polynomial([0]), Polynomial([1])
     for odd in range(2 * depth - 1, 0, -2):
-        above, below = below, odd * below + Polynomial([0, 1]) * above
-    return [tuple((each.coef[::-1] / below.coef[0]).astype(np.float32)) for each in (above, below)]
+        numerator, denominator = denominator, odd * denominator + Polynomial([0, 1]) * numerator
+    return [
+        tuple((polynomial.coef[::-1] / denominator.coef[0]).astype(np.float32))
+        for polynomial in (numerator, denominator)
+    ]
 
 
-_ABOVE, _BELOW = _lambert(13)
+_NUMERATOR, _DENOMINATOR = _lambert(13)
 
 
 @_compiled
 def _tanh(x: np.float32) -> np.float32:
-    """Within 3e-7 and, unlike the library's, open to vector instructions."""
-    x = -_FLAT if x < -_FLAT else _FLAT if x > _FLAT else x
-    above = below = np.float32(0)
-    for power in range(len(_ABOVE)):
-        above, below = above * (x * x) + _ABOVE[power], below * (x * x) + _BELOW[power]
-    return x * above / below
+    """tanh to within 3e-7. Unlike the library's, it compiles to vector instructions."""
+    x = -_SATURATION if x < -_SATURATION else _SATURATION if x > _SATURATION else x
+    numerator = denominator = np.float32(0)
+    for power in range(len(_NUMERATOR)):
+        numerator, denominator = numerator * (x * x) + _NUMERATOR[power], denominator * (x * x) + _DENOMINATOR[power]
+    return x * numerator / denominator
 
 
 @_compiled
@@ -46,7 +54,7 @@ def forward(
     gates: np.ndarray,
     states: np.ndarray,
 ) -> None:
-    """Fills `gates`, and `states`: the hidden ones, the cells and their tanh, each after a first step of zeros."""
+    """Fill `gates` and `states`. The latter holds hidden states, memory cells and their tanh, from a zero step on."""
     (n_steps, n), transposed = rows.shape, weight.T.copy()
     slope = np.full(4 * WIDTH, _HALF)  # σ(x) = ½ + ½ tanh(x / 2)
     slope[2 * WIDTH : 3 * WIDTH] = 1
@@ -60,13 +68,13 @@ def forward(
                     _ONE - slope[j] + slope[j] * _tanh(slope[j] * (gate[i, j] + gain * table[row, j] + bias[j]))
                 )
             for j in range(WIDTH):
-                cell[i, j] = gate[i, _KEEP + j] * old[i, j] + gate[i, j] * gate[i, _OFFER + j]
-        every_cell, every_tanh = cell.ravel(), tanh.ravel()
+                cell[i, j] = gate[i, _FORGET + j] * old[i, j] + gate[i, j] * gate[i, _CANDIDATE + j]
+        flat_cell, flat_tanh = cell.ravel(), tanh.ravel()
         for j in range(n * WIDTH):
-            every_tanh[j] = _tanh(every_cell[j])
+            flat_tanh[j] = _tanh(flat_cell[j])
         for i in range(n):
             for j in range(WIDTH):
-                state[i, j] = gate[i, _EMIT + j] * tanh[i, j]
+                state[i, j] = gate[i, _OUTPUT + j] * tanh[i, j]
 
 
 @_compiled
@@ -89,14 +97,19 @@ def backward(
         gain, to_bias, to_gain = gains[t], to_biases[t], np.float32(0)
         for i in range(n):
             for j in range(WIDTH):
-                admit, keep, offer, emit = gate[i, j], gate[i, _KEEP + j], gate[i, _OFFER + j], gate[i, _EMIT + j]
-                to_tanh = (to_state[i, j] + to_output[i, t, j]) * emit
+                input_gate, forget_gate, candidate, output_gate = (
+                    gate[i, j],
+                    gate[i, _FORGET + j],
+                    gate[i, _CANDIDATE + j],
+                    gate[i, _OUTPUT + j],
+                )
+                to_tanh = (to_state[i, j] + to_output[i, t, j]) * output_gate
                 total = to_cell[i, j] + to_tanh * (_ONE - tanh[i, j] * tanh[i, j])
-                to_gate[i, j] = total * offer * admit * (_ONE - admit)
-                to_gate[i, _KEEP + j] = total * old[i, j] * keep * (_ONE - keep)
-                to_gate[i, _OFFER + j] = total * admit * (_ONE - offer * offer)
-                to_gate[i, _EMIT + j] = to_tanh * tanh[i, j] * (_ONE - emit)
-                to_cell[i, j] = total * keep
+                to_gate[i, j] = total * candidate * input_gate * (_ONE - input_gate)
+                to_gate[i, _FORGET + j] = total * old[i, j] * forget_gate * (_ONE - forget_gate)
+                to_gate[i, _CANDIDATE + j] = total * input_gate * (_ONE - candidate * candidate)
+                to_gate[i, _OUTPUT + j] = to_tanh * tanh[i, j] * (_ONE - output_gate)
+                to_cell[i, j] = total * forget_gate
             row = rows[t, i]
             for j in range(4 * WIDTH):
                 to_gain += to_gate[i, j] * table[row, j]

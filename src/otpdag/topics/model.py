@@ -1,4 +1,4 @@
-"""Latent Dirichlet allocation, and a corpus to fit it to."""
+"""The graph of latent Dirichlet allocation (Blei et al. 2003), and the data that every method needs to fit it."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,7 +17,7 @@ LDA_GRAPH = Graph([Node("θ"), Node("Z", ("θ",), plate="N"), Node("W", ("Z",), 
 
 
 class LDA(Model):
-    """`words` keeps the logits of γ as `natural`, and `proportions` gives α as `alpha`."""
+    """LDA from two mechanisms. `words.natural` holds the logits of the topics γ, and `proportions.alpha` is α."""
 
     def __init__(self, words: nn.Module, proportions: nn.Module) -> None:
         super().__init__(LDA_GRAPH, {"W": words, "θ": proportions})
@@ -34,12 +34,14 @@ class TopicMap(BackwardMap):
 
 @dataclass
 class TopicProblem:
+    """A corpus and the number of topics to fit to it."""
+
     counts: sparse.csr_array  # with no empty document
     n_topics: int
     seed: int
     validation: sparse.csr_array | None
     embeddings: Tensor | None = None
-    about: dict[str, Any] = field(default_factory=dict)  # what the estimator keeps of how the counts were made
+    about: dict[str, Any] = field(default_factory=dict)  # fitted attributes that name the columns
 
     @cached_property
     def documents(self) -> Documents:
@@ -49,6 +51,6 @@ class TopicProblem:
         return self.counts[:500]
 
     def starts(self, count: int | None, init: str | None) -> list[Tensor]:
-        """Topics (K, words)."""
-        found = (starting_topics(self.counts, self.n_topics, self.seed, i, str(init)) for i in range(count or 0))
-        return [torch.tensor(topics).float() for topics in found]
+        """`count` sets of starting topics, each of shape (K, words)."""
+        starts = (starting_topics(self.counts, self.n_topics, self.seed, i, str(init)) for i in range(count or 0))
+        return [torch.tensor(topics).float() for topics in starts]

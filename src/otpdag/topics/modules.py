@@ -1,4 +1,4 @@
-"""The LightningModules of LDA."""
+"""The LightningModules that train LDA in the paper's two experiments (its Section 4.1)."""
 
 import math
 from functools import partial
@@ -22,7 +22,7 @@ from otpdag.topics.readers import PresenceReader, TokenReader, token_rows
 class TopicLearner(Learner):
     def estimates(self) -> list[np.ndarray]:
         """γ (K, words) and α (K,)."""
-        return [as_array(each) for each in self.model.topics()]
+        return [as_array(estimate) for estimate in self.model.topics()]
 
     def scores(self, data: sparse.csr_array) -> dict[str, float]:
         completable = (data.sum(1) > 1).any()

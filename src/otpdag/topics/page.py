@@ -1,4 +1,4 @@
-"""One self-contained page of a corpus's topics."""
+"""Renders a fitted topic model as one self-contained HTML page."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
+# What the page shows of a topic: words, documents, and characters of each document. They affect only its length.
 _N_WORDS, _N_DOCUMENTS, _EXCERPT = 12, 5, 280
 
 
@@ -18,18 +19,18 @@ def topic_page(
     names: Sequence[object],
     texts: Sequence[str],
 ) -> str:
-    """Topics by size, which is their share of all the words."""
+    """The page's HTML. Topics are ordered by their share of all tokens."""
     sizes, topics = lengths @ shares / max(lengths.sum(), 1), []
     for topic in np.argsort(-sizes, kind="stable"):
-        row, own = topic_word[topic], np.flatnonzero((shares.argmax(1) == topic) & (lengths > 0))
-        best = own[np.argsort(-shares[own, topic], kind="stable")[: 10 * _N_DOCUMENTS]]
+        row, members = topic_word[topic], np.flatnonzero((shares.argmax(1) == topic) & (lengths > 0))
+        best = members[np.argsort(-shares[members, topic], kind="stable")[: 10 * _N_DOCUMENTS]]
         distinct = list({texts[index]: index for index in best[::-1]}.values())
         typical = sorted(distinct, key=lambda index: -shares[index, topic])[:_N_DOCUMENTS]
         topics.append(
             {
                 "number": topic,
                 "size": sizes[topic],
-                "n_documents": len(own),
+                "n_documents": len(members),
                 "words": [
                     (vocabulary[i], row[i], row[i] / row.max()) for i in np.argsort(-row, kind="stable")[:_N_WORDS]
                 ],

@@ -1,4 +1,8 @@
-"""`otp_paper` for LDA: Eq. 9. With `released`, each piece follows the authors' code, and otherwise their text."""
+"""The method `otp_paper` for LDA, which is Eq. 9 of the paper.
+
+Topics are drawn by the Gumbel-softmax relaxation (Jang et al. 2017), and a Dirichlet is replaced by its Laplace
+approximation. With `released`, each piece follows the authors' code, and otherwise it follows their text.
+"""
 
 import torch
 import torch.nn.functional as F
@@ -62,7 +66,10 @@ class _RelaxedTopics(TopicMap):
         self.network, self.tau = network, tau
 
     def coupling(self, model: LDA, words: Tensor, logits: Tensor, shape: torch.Size) -> Coupling:
-        """Each document's `logits` serve all its draws, of `shape` (documents, ..., K). The ground cost sums them."""
+        """Draw relaxed topics of `shape` (documents, ..., K). All draws of a document use its one row of `logits`.
+
+        The draws of a document are flattened into one point, so the ground cost sums over them.
+        """
         topics, draws = gumbel_softmax(logits.expand(shape), self.tau), model.mechanisms["θ"](shape)
         atoms = Atoms(words, (topics,), logits.new_full((), 1 / shape[:-1].numel()))
         return Coupling({"W": atoms}, [Constraint(logits.softmax(-1).expand(shape).flatten(1), draws.flatten(1))])

@@ -1,4 +1,4 @@
-"""Pictures of topics."""
+"""Figures of topics: as square grids of word probabilities, and as bar charts of their top words."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from otpdag.canvas import canvas, frameless, literal
 
+# The grids in one row of a figure. More make the figure shorter, and each grid smaller.
 _PER_LINE = 10
 
 

@@ -1,4 +1,4 @@
-"""ProdLDA (Srivastava & Sutton 2017), a variational autoencoder whose topics multiply, with OCTIS's architecture."""
+"""The baseline ProdLDA (Srivastava and Sutton 2017): a variational autoencoder whose topics multiply."""
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +9,7 @@ from otpdag.core.networks import perceptron
 from otpdag.topics.documents import Documents
 from otpdag.topics.modules import TopicLearner
 
+# OCTIS's defaults, since the paper ran its implementation.
 _WIDTH, _DROPOUT = 100, 0.2
 
 
@@ -38,9 +39,10 @@ class ProductOfTopics(nn.Module):
         return -(counts * logits.log_softmax(-1)).sum(-1).mean(), kl_divergence(posterior, prior).sum(-1).mean()
 
     def topics(self) -> tuple[Tensor, Tensor]:
-        """Each topic's word probabilities on its own, and an α in the proportions of the prior.
+        """Each topic's word probabilities, and an α that is proportional to the prior's mean.
 
-        Normalisation leaves the weights no scale, so they take the decoder's. Words rank as they do in OCTIS.
+        Batch normalisation leaves the scale of the logits undetermined, so they are divided by `spread`, the running
+        standard deviation of the decoder's output. The words rank as they do in OCTIS.
         """
         topics = (self.word_logits.double() / self.spread.clamp_min(1e-6)).softmax(-1)
         return topics, self.prior_mean.double().softmax(-1)

@@ -1,4 +1,4 @@
-"""The networks with which `otp_paper` reads a document."""
+"""The two LSTM networks with which `otp_paper` maps a document to the logits of its topics."""
 
 from typing import Any
 
@@ -11,16 +11,22 @@ from torch import Tensor, nn
 from otpdag.core.networks import perceptron
 from otpdag.topics.recurrence import lstm_states
 
+# The width in the authors' code. It must equal `lstm_kernels.WIDTH`.
 _WIDTH = 50
-_MOST_TOKENS, _MOST_ENTRIES = 1000, 1_000_000  # of one document, and of its one-hot matrix
+# The most tokens read from a document, and the most elements of its one-hot matrix. They bound the time and memory of a
+# step, at the price of ignoring the rest of a long document.
+_MAX_TOKENS, _MAX_ONE_HOT_SIZE = 1000, 1_000_000
 
 
 def token_rows(counts: sparse.csr_array, seed: int) -> Tensor:
-    """(documents, L) words. A bag has no order, so each is shuffled once, and cut or repeated to the median length."""
+    """Each document as a row of word indices. Shape: (documents, length).
+
+    A bag of words has no order, so each is shuffled once, and then cut or repeated to the median length.
+    """
     lengths = counts.sum(1).astype(int)
-    size = max(1, min(int(np.median(lengths)), _MOST_TOKENS, _MOST_ENTRIES // counts.shape[1]))
-    tokens, owners = counts.indices.repeat(counts.data.astype(int)), np.arange(len(lengths)).repeat(lengths)
-    tokens = tokens[np.argsort(owners + np.random.default_rng(seed).random(len(owners)))]
+    size = max(1, min(int(np.median(lengths)), _MAX_TOKENS, _MAX_ONE_HOT_SIZE // counts.shape[1]))
+    tokens, document_index = counts.indices.repeat(counts.data.astype(int)), np.arange(len(lengths)).repeat(lengths)
+    tokens = tokens[np.argsort(document_index + np.random.default_rng(seed).random(len(document_index)))]
     return torch.tensor(tokens[(lengths.cumsum() - lengths)[:, None] + np.arange(size) % lengths[:, None]]).long()
 
 
@@ -45,13 +51,12 @@ class PresenceReader(nn.Module):
         super().__init__()
         self.embedding = perceptron(1, _WIDTH, (_WIDTH,))
         self.gate_inputs = nn.Parameter(torch.empty(n_words, 4 * _WIDTH).uniform_(-(_WIDTH**-0.5), _WIDTH**-0.5))
-        self.lstm: Any = nn.ParameterDict(
-            list(nn.LSTM(4 * _WIDTH, _WIDTH).named_parameters())[1:]
-        )  # but for its inputs
+        # `gate_inputs` takes the place of the LSTM's first parameter, its input weights.
+        self.lstm: Any = nn.ParameterDict(list(nn.LSTM(4 * _WIDTH, _WIDTH).named_parameters())[1:])
         self.head = perceptron(_WIDTH**2, n_topics, (_WIDTH,))
 
     def forward(self, presence: Tensor) -> Tensor:
-        """Presence has two embeddings only, so the input weights need meet a document once, and not at each step."""
+        """A word is either absent or present, so one product with the input weights serves all the steps."""
         absent, present = self.embedding(torch.arange(2, dtype=presence.dtype, device=presence.device).unsqueeze(-1))
         sums = F.pad(presence, (0, 0, 0, 1), value=1) @ self.gate_inputs  # the last row is over all words
         biases = torch.addr(self.lstm.bias_ih_l0 + self.lstm.bias_hh_l0, absent, sums[-1])

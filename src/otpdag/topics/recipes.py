@@ -1,4 +1,4 @@
-"""How each method fits LDA: its parts, and every default."""
+"""The recipes for LDA: how each method builds its LightningModule, and its default settings."""
 
 from dataclasses import replace
 from functools import partial
@@ -26,11 +26,15 @@ from otpdag.topics.pairs import Pairs
 from otpdag.topics.prodlda import ProdLDAModule, ProductOfTopics
 from otpdag.topics.starts import random_topics
 
-_LEAST_ENTRIES, _ENTRIES_PER_WORD = 20_000, 2
-_MOST_STEPS, _LEAST_STEPS, _LEAST_PASSES = 300, 40, 4
-_SEARCHED_STEPS = 150
-_WORK = 5e8  # topics × (entries and words), over all steps
-_MOST_PLAN_SIZE = 20_000_000  # entries × topics, which bounds memory
+# The size of a batch of `otp`, in entries (distinct words of a document). A larger batch has less noise, and takes
+# longer. It has at least the first number, and the second for each word of the vocabulary, since every step also passes
+# over the whole table of topics. To bound the work of a step, entries × topics stays below the third.
+_MIN_ENTRIES, _ENTRIES_PER_WORD, _MAX_PLAN_SIZE = 20_000, 2, 20_000_000
+# The default number of steps is what this work allows, counted as topics × (entries + 2 × words) for each step. More
+# steps fit a little better, in proportionally more time. The limits hold whatever the work.
+_WORK_BUDGET = 5e8
+_MAX_STEPS, _MIN_STEPS, _MIN_PASSES = 300, 40, 4
+_STEPS_AFTER_SEARCH = 150  # fewer are needed from a start that the search in `pairs.py` has refined
 
 
 def _amortised(kind: type[TransportModule], problem: TopicProblem, settings: Settings) -> Learner:
@@ -44,43 +48,42 @@ def _amortised(kind: type[TransportModule], problem: TopicProblem, settings: Set
 
 
 def _exact(kind: type[TransportModule], problem: TopicProblem, settings: Settings) -> Learner:
-    """Batches are sized in entries, whatever the length of the documents.
-
-    They grow with the corpus and with the vocabulary. Where a step is costly there are fewer, but four passes at least.
-    """
+    """The module of `otp`. The sizes of its batches and the number of its steps depend on the corpus."""
     counts, n_topics = problem.counts, problem.n_topics
     (n_documents, n_words), word_counts = counts.shape, torch.tensor(counts.sum(0)).float()
-    entries = max(_LEAST_ENTRIES, min(max(counts.nnz / 50, _ENTRIES_PER_WORD * n_words), _MOST_PLAN_SIZE / n_topics))
+    entries = max(_MIN_ENTRIES, min(max(counts.nnz / 50, _ENTRIES_PER_WORD * n_words), _MAX_PLAN_SIZE / n_topics))
     size = settings.batch_size or even_size(n_documents, max(32, round(entries * n_documents / counts.nnz)))
-    affordable = _WORK / (n_topics * (min(entries, counts.nnz) + 2 * n_words))
-    usual = round(min(_MOST_STEPS, max(affordable, _LEAST_STEPS, _LEAST_PASSES * counts.nnz / entries)))
+    affordable = _WORK_BUDGET / (n_topics * (min(entries, counts.nnz) + 2 * n_words))
+    n_steps = round(min(_MAX_STEPS, max(affordable, _MIN_STEPS, _MIN_PASSES * counts.nnz / entries)))
     starts = problem.starts(settings.n_init, settings.init)
-    # Where K topics are all that there is, their sizes and words are facts, which no η or prior should even out.
-    searched = len(starts) > 1 and settings.init == "data" and problem.embeddings is None
-    if complete := searched and (pairs := Pairs(counts, problem.seed)).hold_only(n_topics):
-        starts, usual = (
-            [torch.tensor(pairs.refined([each.numpy() for each in starts])).float()],
-            min(usual, _SEARCHED_STEPS),
-        )
+    # If the corpus holds exactly K topics, their sizes and words are real, and neither η nor a prior should even them
+    # out.
+    searchable = len(starts) > 1 and settings.init == "data" and problem.embeddings is None
+    if exactly_k := searchable and (pairs := Pairs(counts, problem.seed)).has_exactly(n_topics):
+        starts = [torch.tensor(pairs.refined([topics.numpy() for topics in starts])).float()]
+        n_steps = min(n_steps, _STEPS_AFTER_SEARCH)
         settings = settings.adapted(eta=0.0) if settings.polish else settings
     if not (settings.max_steps or settings.epochs):
-        settings = settings.adapted(max_steps=usual, race_steps=min(settings.race_steps, usual // 6))
+        settings = settings.adapted(max_steps=n_steps, race_steps=min(settings.race_steps, n_steps // 6))
     guides: list[Guide | None] = [None] * len(starts)
-    for index in range(len(starts) if problem.embeddings is not None else 0):  # the words and the embeddings take turns
+    # With embeddings, the starts come alternately from the words and from the embeddings.
+    for index in range(len(starts) if problem.embeddings is not None else 0):
         guide = guides[index] = Guide.start(problem.documents, n_topics, bool(settings.eta))
         starts[index] = guide.topics(problem.documents) if index % 2 else guide.follow(problem.documents, starts[index])
-    models = [collapsed_lda(each, word_counts, smoothed=not complete) for each in starts]
-    short = None if complete else shortness(float(word_counts.sum()) / n_documents)
+    models = [collapsed_lda(topics, word_counts, smoothed=not exactly_k) for topics in starts]
+    short = None if exactly_k else shortness(float(word_counts.sum()) / n_documents)
     maps = [TokenCoupling(n_topics, short, bool(settings.eta), guide) for guide in guides]
     module = kind(models, Batches(problem, problem.documents, size), settings, maps)
-    module.usual_steps = usual
+    module.usual_steps = n_steps
     return module
 
 
 def _variational(module: Any, problem: TopicProblem, settings: Settings) -> Learner:
     counts, n_topics = problem.counts, problem.n_topics
-    raced = [(each * float(counts.sum()) + 1) / n_topics for each in problem.starts(settings.n_init, settings.init)]
-    starts = raced or [torch.tensor(random_topics(counts, n_topics, problem.seed)).float()]
+    from_data = [
+        (topics * float(counts.sum()) + 1) / n_topics for topics in problem.starts(settings.n_init, settings.init)
+    ]
+    starts = from_data or [torch.tensor(random_topics(counts, n_topics, problem.seed)).float()]
     return module([*map(VariationalTopics, starts)], Batches(problem, problem.documents, settings.batch_size), settings)
 
 
@@ -101,7 +104,7 @@ _AMORTISED = replace(
     schedule="map_first",
     background=0.0,
 )
-# Rare planted topics part from common ones late, and in few starts, so their race is long.
+# Rare planted topics separate from common ones late, and in few starts, so many starts are compared for long.
 _AMORTISED_BARS = replace(
     _AMORTISED,
     max_steps=1500,
@@ -122,19 +125,20 @@ _AMORTISED_CORPUS = replace(
     race_steps=150,
     warmup_steps=30,
 )
-_RACE = Settings(n_init=2, init="data", race_steps=30)
+_MULTI_START = Settings(n_init=2, init="data", race_steps=30)
+_EXACT = replace(_MULTI_START, decay_from=0.6)
 _BASELINES = {
     "batch_em": Recipe(partial(_variational, BatchEMModule), Settings(epochs=50)),
     "svi": Recipe(partial(_variational, SVIModule), Settings(epochs=10, batch_size=128)),
     "prodlda": Recipe(
         _prodlda, Settings(max_steps=4000, batch_size=64, learning_rate=2e-3, update=partial(adam, betas=(0.99, 0.99)))
     ),
-    "batch_em_kmeans": Recipe(partial(_variational, BatchEMModule), replace(_RACE, epochs=50, race_steps=10)),
-    "svi_kmeans": Recipe(partial(_variational, SVIModule), replace(_RACE, epochs=10, batch_size=128)),
+    "batch_em_kmeans": Recipe(partial(_variational, BatchEMModule), replace(_MULTI_START, epochs=50, race_steps=10)),
+    "svi_kmeans": Recipe(partial(_variational, SVIModule), replace(_MULTI_START, epochs=10, batch_size=128)),
 }
 
 BARS = {
-    "otp": exact_recipe(partial(_exact, SyntheticLDAModule), replace(_RACE, decay_from=0.6), "batch_size"),
+    "otp": exact_recipe(partial(_exact, SyntheticLDAModule), _EXACT, "batch_size"),
     "otp_amortised": Recipe(partial(_amortised, SyntheticLDAModule), _AMORTISED_BARS),
     "otp_paper": Recipe(
         SyntheticLDAModule.as_published,
@@ -144,7 +148,7 @@ BARS = {
     **_BASELINES,
 }
 CORPUS = {
-    "otp": exact_recipe(partial(_exact, CorpusLDAModule), replace(_RACE, decay_from=0.6), "batch_size"),
+    "otp": exact_recipe(partial(_exact, CorpusLDAModule), _EXACT, "batch_size"),
     "otp_amortised": Recipe(partial(_amortised, CorpusLDAModule), _AMORTISED_CORPUS),
     "otp_paper": Recipe(
         CorpusLDAModule.as_published,

@@ -1,9 +1,13 @@
-"""Distances between estimated and true topics, whatever order the estimates come in."""
+"""Distances between estimated and true topics.
+
+Topics are first matched by the Hungarian algorithm (Kuhn 1955), except in the metric of the authors' released code.
+"""
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.special import rel_entr, softmax
 
+# A topic counts as recovered within this Hellinger distance of the truth. A larger one accepts more blurred topics.
 RECOVERED_HELLINGER = 0.15
 
 
@@ -34,7 +38,7 @@ def topic_recovery(
 
 
 def bar_patterns(truth: np.ndarray, estimate: np.ndarray) -> dict[str, float]:
-    """The paper's claim is about patterns, which a blurred topic can show as well as a sharp one.
+    """Count the bars whose pattern was found. That is the paper's claim, which a blurred topic can also meet.
 
     A bar's pattern is found if, in some topic, each of its words is more probable than every other word. Sharpness is
     the mean probability that a matched topic gives to its bar's words.

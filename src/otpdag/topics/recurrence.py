@@ -1,4 +1,7 @@
-"""An LSTM whose inputs have already met their weights, so that none is a dense one-hot or repeated row."""
+"""Runs an LSTM on inputs that have already been multiplied by their weights.
+
+That avoids forming one-hot or repeated input rows. A CPU runs the loops in `lstm_kernels.py`, and a GPU runs cuDNN.
+"""
 
 from functools import cache
 from typing import Any
@@ -35,13 +38,13 @@ def _by_torch(gates: Tensor, weight: Tensor) -> Tensor:
 
 
 class _Compiled(torch.autograd.Function):
-    """The products are too small to share between threads."""
+    """The compiled loops. BLAS is held to one thread, since the matrix products are too small to share."""
 
     @staticmethod
     def forward(ctx: Any, *given: Tensor) -> Tensor:
         from otpdag.topics import lstm_kernels  # numba is slow to import, and only this needs it
 
-        rows, table, gains, biases, weight = (each.detach().contiguous().numpy() for each in given)
+        rows, table, gains, biases, weight = (tensor.detach().contiguous().numpy() for tensor in given)
         (n_steps, n), size = rows.shape, weight.shape[1]
         gates, states = torch.empty(n_steps, n, 4 * size), torch.empty(3, n_steps + 1, n, size)
         states[:, 0] = 0

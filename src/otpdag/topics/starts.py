@@ -16,8 +16,9 @@ from otpdag.topics.kmeans import cluster_unit_rows
 # The share of a start that is spread over all words. More blurs the clusters, but EM can never give a topic a word
 # that it starts without.
 _SMOOTHING = 0.1
-# From this many topics × words on, the starts are computed in float32, with our own k-means. The algorithm is the
-# same. Below it, scikit-learn's k-means takes a few seconds at most.
+# From this many topics × words on, the starts run the same algorithms in float32, with the k-means of `kmeans.py`. That
+# is several times as fast on large tables, but draws other random numbers. The value is above the size of every corpus
+# in the paper, whose starts it therefore leaves as scikit-learn computes them.
 _LARGE_TABLE = 1_000_000
 
 

@@ -1,4 +1,4 @@
-"""From text to words."""
+"""Turns texts into counts of words. By default, words are split by Unicode's rules (UAX #29), through ICU."""
 
 import re
 import unicodedata
@@ -12,7 +12,9 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
 
 from otpdag.errors import InputError, check_whole
 
-_MANY_DOCUMENTS = 100  # from here on, a word needs two documents by default
+# From this many documents on, a word must occur in two of them by default. That removes typing errors and shrinks the
+# vocabulary, but would leave a small corpus with too few words.
+_MANY_DOCUMENTS = 100
 _CLITIC = re.compile(r"^(?:[cdjlmnst]|qu|dell|all|nell|un)'|(?:n't|'(?:s|m|d|re|ve|ll))$")
 # Web and mail addresses: with a scheme or "www.", or a host followed by a path. They end where ASCII does.
 _LINK = re.compile(
@@ -27,19 +29,19 @@ _PATTERN = re.compile(rf"[^\W\d_][\w{_MARKS}]+")
 
 
 def unicode_words(text: str) -> list[str]:
-    """ICU's word boundaries, which know the scripts that have no spaces. Numbers, lone letters and links go."""
+    """Split at ICU's word boundaries, also in scripts without spaces. Numbers, lone letters and links are dropped."""
     return [word for word in map(_word, WordBreaker(_LINK.sub(" ", text), "en")) if word]
 
 
 @lru_cache(maxsize=2**18)
 def _word(piece: str) -> str:
     word = _CLITIC.sub("", folded(piece))
-    whole_in_one = len(word) > 1 or (word and unicodedata.east_asian_width(word) == "W")  # as an ideograph is
-    return word if whole_in_one and any(map(str.isalpha, word)) else ""
+    long_enough = len(word) > 1 or (word and unicodedata.east_asian_width(word) == "W")  # one ideograph is a word
+    return word if long_enough and any(map(str.isalpha, word)) else ""
 
 
 def folded(word: str) -> str:
-    """Unicode's case folding, but that a dotted capital I gives a plain i, and Greek keeps its final sigma."""
+    """Unicode's case folding, except that a dotted capital I gives a plain i, and Greek keeps its final sigma."""
     plain = unicodedata.normalize("NFKC", word).replace("İ", "i").replace("’", "'").replace("\u00ad", "")
     return unicodedata.normalize("NFC", plain.casefold().upper().lower() if plain[-1:] in "ςσΣ" else plain.casefold())
 
@@ -68,13 +70,13 @@ def tokenised(texts: Iterable[str], tokenizer: Any, stop_words: Any) -> list[lis
 
 
 def vocabulary_of(documents: Sequence[Sequence[str]], min_documents: int | None) -> list[str]:
-    least = 1 + (len(documents) >= _MANY_DOCUMENTS) if min_documents is None else min_documents
-    check_whole("min_documents", least)
+    needed = 1 + (len(documents) >= _MANY_DOCUMENTS) if min_documents is None else min_documents
+    check_whole("min_documents", needed)
     try:
-        return list(CountVectorizer(analyzer=list, min_df=least).fit(documents).get_feature_names_out())
+        return list(CountVectorizer(analyzer=list, min_df=needed).fit(documents).get_feature_names_out())
     except ValueError as error:
         raise InputError(
-            f"No word occurs in {least} or more documents, stop words aside. Lower min_documents, or drop stop_words."
+            f"No word occurs in {needed} or more documents, stop words aside. Lower min_documents, or drop stop_words."
         ) from error
 
 
