@@ -56,48 +56,98 @@ def check_size(name: str, value: int, n_parameters: int, bytes_each: int = 16) -
 Kind = TypeVar("Kind", bound=type)
 
 
-def explained_arguments(kind: type) -> dict[str, str]:
-    """The lines of a class's own docstring that begin with the names of arguments, by the first name."""
+def _sections(kind: type) -> dict[str, str]:
+    """The text under each numpydoc heading of a class's docstring as it was written. The summary's heading is ""."""
     text = inspect.cleandoc(vars(kind).get("own_doc") or kind.__doc__ or "")
-    return {found[1]: found[0] for found in re.finditer(r"^(\w+)(?:, \w+)*: .*(?:\n +.*)*", text, re.MULTILINE)}
+    parts = ["", *re.split(r"^(\w[\w ]*)\n-{3,}\n", text, flags=re.MULTILINE)]
+    return {heading: body.strip() for heading, body in zip(parts[::2], parts[1::2], strict=True)}
+
+
+def explained_arguments(kind: type, section: str = "Parameters") -> dict[str, str]:
+    """The entries in a section of a class's own docstring. An entry for several names is listed under the first."""
+    entries = re.finditer(r"^(\w+).*(?:\n+ +.*)*", _sections(kind).get(section, ""), re.MULTILINE)
+    return {entry[1]: entry[0] for entry in entries}
 
 
 def documented(kind: Kind) -> Kind:
-    """Add to a docstring what its ancestors say of the other arguments, so that `help` explains them all."""
-    inherited: dict[str, str] = {}
-    for each in kind.__mro__[1 : kind.__mro__.index(Estimator) + 1]:
-        inherited |= {name: line for name, line in explained_arguments(each).items() if name not in inherited}
-    missing = {each.name for each in fields(kind)} - explained_arguments(kind).keys()
-    own = kind.own_doc = inspect.cleandoc(kind.__doc__ or "")  # type: ignore[attr-defined]
-    lines = [line for name, line in inherited.items() if name in missing]
-    kind.__doc__ = "\n".join([own, "", *lines, "", inspect.cleandoc(Estimator.__doc__ or "").split("\n\n")[-1]])
+    """Add the inherited arguments and fitted attributes to an estimator's docstring, so that `help` explains all."""
+    sections, arguments = _sections(kind), {field.name for field in fields(kind)}
+    merged = {}
+    for section in ("Parameters", "Attributes"):
+        entries = explained_arguments(kind, section)
+        for ancestor in kind.__mro__[1 : kind.__mro__.index(Estimator) + 1]:
+            for name, entry in explained_arguments(ancestor, section).items():
+                # A subclass may drop an argument, and it lists its own parameters: only the bases' attributes hold.
+                if name in arguments if section == "Parameters" else inspect.isabstract(ancestor):
+                    entries.setdefault(name, entry)
+        merged[section] = "\n".join(entries.values())
+    kind.own_doc = inspect.cleandoc(kind.__doc__ or "")  # type: ignore[attr-defined]
+    summary = sections.pop("")
+    blocks = (f"{heading}\n{'-' * len(heading)}\n{body}" for heading, body in (merged | sections | merged).items())
+    kind.__doc__ = "\n\n".join([summary, *blocks])
     return kind
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Estimator(BaseEstimator, ABC):
-    """What every model takes.
+    """The arguments and fitted attributes that every estimator has.
 
-    method: a name, or an object from `otpdag.methods`.
-    random_state: an integer, for a fit that repeats; or a NumPy generator.
-    max_steps, epochs: the length of training; `max_steps` wins. HMMs and graphs stop sooner once their loss settles.
-    device: "cpu", "cuda", "cuda:N" or "auto".
-    verbose: whether to show a progress bar.
-    batch_size: the documents, sequences, images or rows of a step.
-    learning_rate: the optimiser's.
-    eta: η, the weight of the push-forward constraint.
-    epsilon: ε, the weight of the information term. An exact coupling runs 0 as its limit, at 0.01.
-    tau: τ, the temperature of the relaxed draws of "otp_paper".
-    n_init: how many starts race.
-    init: whether they come from the "data", or are "random".
-    polish: False keeps η at its first value to the end; for images, it turns the code search off.
-    backward: the backward map's network: "linear", "perceptron", or f(n_inputs, n_outputs) -> nn.Module.
-    cost: "log_likelihood", "squared_error", "noisy", or f(value, law) -> a cost for each datum.
-    divergence: "wasserstein", "sinkhorn", "sliced", "mmd", "kl", "reverse_kl", or f(backward, model) -> a scalar.
-    reading: whether "otp_paper" follows the authors' "code" or their "text".
+    A setting left at None takes the method's default. A method refuses a setting that it does not have.
 
-    A setting left at None takes the method's default, and a method refuses one that it does not have.
-    Every fit sets `converged_`, `n_steps_`, and `history_`, a frame by step of the loss, its terms and their weights.
+    Parameters
+    ----------
+    method : str or Method, default="otp"
+        The name of a method, or an object from `otpdag.methods`.
+    random_state : int or numpy.random.Generator, optional
+        An integer makes the fit repeatable.
+    max_steps : int, optional
+        The most training steps. HMMs and graphs stop sooner once their loss has converged.
+    epochs : int, optional
+        The length of training, in passes over the data. It is ignored if `max_steps` is given.
+    device : str, default="cpu"
+        "cpu", "cuda", "cuda:N" or "auto".
+    verbose : bool, default=False
+        Whether to show a progress bar.
+    batch_size : int, optional
+        The number of documents, sequences, images or rows in one step.
+    learning_rate : float, optional
+        The optimiser's learning rate.
+    eta : float, optional
+        η, the weight of the push-forward term. That term asks the inferred hidden values to follow the model's
+        distribution of them.
+    epsilon : float, optional
+        ε, the weight of the information term, which keeps the backward map from becoming deterministic. An exact
+        coupling cannot have ε = 0, and uses 0.01 in its place.
+    tau : float, optional
+        τ, the temperature of the Gumbel-softmax draws of "otp_paper".
+    n_init : int, optional
+        The number of starts. All are trained for a few steps, and then only the one with the least loss goes on.
+    init : {"data", "random"}, optional
+        Whether the starts are computed from the data or drawn at random.
+    polish : bool, optional
+        Whether η falls to 0, so that the last steps maximise the likelihood. For images, whether to search for
+        better codes than the nearest ones.
+    backward : {"linear", "perceptron"} or callable, optional
+        The network of the backward map, which infers hidden values from data. A callable is
+        ``f(n_inputs, n_outputs) -> nn.Module``.
+    cost : {"log_likelihood", "squared_error", "noisy"} or callable, optional
+        The reconstruction cost. A callable is ``f(value, distribution)``, and returns a cost for each observation.
+    divergence : {"wasserstein", "sinkhorn", "sliced", "mmd", "kl", "reverse_kl"} or callable, optional
+        The divergence in the push-forward term. A callable is ``f(backward, model)``. It takes two samples and returns
+        a scalar.
+    reading : {"code", "text"}, optional
+        Whether "otp_paper" follows the authors' released code or their text, where the two differ.
+
+    Attributes
+    ----------
+    solver_ : str
+        A short standard name of the algorithm that ran, such as "EM".
+    converged_ : bool
+        Whether the fit converged.
+    n_steps_ : int
+        The number of training steps that were taken.
+    history_ : pandas.DataFrame
+        The loss, its terms and their weights, by step.
     """
 
     method: str | Method = "otp"
