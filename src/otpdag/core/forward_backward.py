@@ -4,6 +4,20 @@ import numpy as np
 
 from otpdag.core.compiling import compiled
 
+# The one-step predictions of this many steps are stored for the backward pass. Storing all would double the memory of
+# a long series, and storing none would add half to the arithmetic of a short one.
+_KEPT_STEPS = 2**16
+
+
+@compiled(inline="always")
+def _predict(predicted: np.ndarray, row: int, states: np.ndarray, step: int, moves: np.ndarray, matrix: int) -> None:
+    for state in range(states.shape[1]):
+        predicted[row, state] = 0.0
+    for before in range(states.shape[1]):
+        weight = states[step - 1, before]
+        for state in range(states.shape[1]):
+            predicted[row, state] += weight * moves[matrix, before, state]
+
 
 @compiled(fastmath={"contract", "reassoc"}, error_model="numpy")
 def forward_backward(moves: np.ndarray, states: np.ndarray, continues: np.ndarray, pairs: np.ndarray) -> float:
@@ -14,15 +28,14 @@ def forward_backward(moves: np.ndarray, states: np.ndarray, continues: np.ndarra
     """
     n_steps, n_states = states.shape
     varies = len(moves) > 1
-    predicted, total, product = np.zeros((n_steps, n_states)), 0.0, 1.0
+    predicted, total, product = np.empty((min(n_steps, _KEPT_STEPS), n_states)), 0.0, 1.0
+    last = len(predicted) - 1  # later steps share this row, and the backward pass computes theirs again
     for step in range(n_steps):
-        matrix, evidence = moves[step * varies], 0.0
-        for before in range(n_states if continues[step] else 0):
-            weight = states[step - 1, before]
-            for state in range(n_states):
-                predicted[step, state] += weight * matrix[before, state]
+        row, evidence = min(step, last), 0.0
+        if continues[step]:
+            _predict(predicted, row, states, step, moves, step * varies)
         for state in range(n_states):
-            states[step, state] *= predicted[step, state] if continues[step] else 1.0
+            states[step, state] *= predicted[row, state] if continues[step] else 1.0
             evidence += states[step, state]
         for state in range(n_states):
             states[step, state] *= 1 / evidence
@@ -33,9 +46,11 @@ def forward_backward(moves: np.ndarray, states: np.ndarray, continues: np.ndarra
     ratios = np.empty(n_states)
     for step in range(n_steps - 1, 0, -1):
         if continues[step]:
-            matrix, counts = moves[step * varies], pairs[step * varies]
+            matrix, counts, row = moves[step * varies], pairs[step * varies], min(step, last)
+            if row == last:
+                _predict(predicted, row, states, step, moves, step * varies)
             for state in range(n_states):
-                ratios[state] = states[step, state] / predicted[step, state]
+                ratios[state] = states[step, state] / predicted[row, state]
             for before in range(n_states):
                 weight, smoothed = states[step - 1, before], 0.0
                 for state in range(n_states):

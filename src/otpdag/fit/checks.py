@@ -26,7 +26,9 @@ def as_floats(values: Any, what: str) -> np.ndarray:
             raise ValueError("dates and durations need a unit, as in (dates - origin) / np.timedelta64(1, 'D').")
         if cells.dtype.kind in "OUS":
             cells = np.where(missing, np.nan, cells.astype(object))
-        return np.ascontiguousarray(np.where(missing, np.nan, cells.astype(np.float64))).reshape(cells.shape)
+        floats = np.array(cells, np.float64, order="C")
+        np.copyto(floats, np.nan, where=np.asarray(missing))
+        return floats
 
 
 def as_counts(X: Any) -> sparse.csr_array:

@@ -47,7 +47,7 @@ class Emission:
     def standardised(self, values: torch.Tensor) -> torch.Tensor:
         """Values (..., features) in `units`. The circle is cut opposite the mean direction."""
         (centre, scale), period = self.units(), self.family.period
-        return (values - centre + period / 2) % period - period / 2 if period else (values - centre) / scale
+        return (values - centre + period / 2) % period - period / 2 if period else (values - centre).div_(scale)
 
     @torch.no_grad()
     def rescale(self, table: Table, to_users: bool) -> None:

@@ -86,8 +86,7 @@ class HMM(LikelihoodEstimator):
     def adopt(self, module: Any) -> Self:
         super().adopt(module)
         if module.progress.step:
-            with torch.no_grad():
-                warn_of_empty("the chain", smooth(*self._model().trellis(self._trained_on())).states.sum(0))
+            warn_of_empty("the chain", module.state_sizes)
         return self
 
     @torch.no_grad()
@@ -303,17 +302,17 @@ class HMM(LikelihoodEstimator):
     @torch.no_grad()
     def _total(self, X: Any, lengths: Any = None) -> tuple[float, float]:
         model, sequences = self._model(), self._sequences(X, lengths)
-        total = float(recursions.log_likelihood(*model.trellis(sequences)).sum()) + model.log_base(sequences)
+        total = float(smooth(*model.trellis(sequences)).log_likelihood) + model.log_base(sequences)
         return total, len(sequences.values)
 
     def _mechanisms(self) -> list[nn.Module]:
         return list(self._model().mechanisms.members)
 
-    def _trained_on(self) -> Sequences:
-        return self._training.layout.in_users_units(self._training.sequences)
-
     def _likelihood(self, X: Any = None, lengths: Any = None) -> Likelihood:
-        sequences = self._trained_on() if X is None else self._sequences(X, lengths)
+        if X is None:
+            sequences = self._training.layout.in_users_units(self._training.sequences)
+        else:
+            sequences = self._sequences(X, lengths)
         layout = self._layout_in_units_of(sequences)
         return answers.likelihood(self._model(layout), sequences, layout, self.smoothing)
 

@@ -81,11 +81,12 @@ class Layout:
     def standardised(self, sequences: Sequences) -> Sequences:
         parts = zip(self.emissions, sequences.values.split([each.width for each in self.emissions], 1), strict=True)
         values = torch.hstack([emission.standardised(part) for emission, part in parts])
-        return replace(sequences, values=values * sequences.seen)
+        return replace(sequences, values=values.mul_(sequences.seen))
 
     def in_users_units(self, sequences: Sequences) -> Sequences:
         centres, scales = zip(*(emission.units() for emission in self.emissions), strict=True)
-        return replace(sequences, values=(sequences.values * torch.cat(scales) + torch.cat(centres)) * sequences.seen)
+        values = (sequences.values * torch.cat(scales)).add_(torch.cat(centres))
+        return replace(sequences, values=values.mul_(sequences.seen))
 
     def features(self, frame: pd.DataFrame) -> np.ndarray:
         """(steps, features), in the user's units. A cell is missing where one of its regressors is."""

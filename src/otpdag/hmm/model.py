@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from otpdag.core.blocks import blocks_of
 from otpdag.core.coupling import Atoms
 from otpdag.core.families import Categorical
 from otpdag.core.families.table import Table, checked_fields
@@ -111,6 +112,15 @@ class HiddenMarkovModel(Model):
         ]
 
     def log_kernel(self, sequences: Sequences) -> Tensor:
+        """log p(xₜ | zₜ) less `log_base`, (T, K)."""
+        if len(blocks := blocks_of(sequences.values)) == 1:
+            return self._log_kernel(sequences)
+        kernel = sequences.values.new_empty(len(sequences.values), self.mechanisms["Z"].natural.shape[1])
+        for steps in blocks:
+            kernel[steps] = self._log_kernel(sequences.steps(steps))
+        return kernel
+
+    def _log_kernel(self, sequences: Sequences) -> Tensor:
         kernels = []
         for name, each, values, seen in self.parts(sequences):
             table = self.mechanisms[name]

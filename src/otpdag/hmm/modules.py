@@ -23,20 +23,20 @@ _MOST_STEPS = 200_000  # to which the last look fits independent columns, by a s
 
 
 class ChainLearner(Learner):
+    state_sizes: torch.Tensor  # the expected number of steps in each state, which `doubts` finds in the same pass
+
     def __init__(self, starts: Sequence[Any], *args: Any) -> None:
         super().__init__(starts, *args)
         self._as_started = tuple(map(deepcopy, starts))
 
     @torch.no_grad()
     def doubts(self) -> list[str]:
-        """The last look. `otp_paper` is reported as it is."""
+        """Compare the fit with its start and with independent columns. `otp_paper` is reported as it is."""
+        sequences, n_steps = self.problem.sequences, len(self.problem.sequences.values)
+        fitted, self.state_sizes = _assessed(deepcopy(self.model).cpu().double(), sequences)
         if self.settings.reading:
             return []
-        sequences, n_steps = self.problem.sequences, len(self.problem.sequences.values)
-        fitted, start = (
-            (float(smooth(*model.trellis(sequences)).log_likelihood) + model.log_base(sequences)) / n_steps
-            for model in (deepcopy(self.model).cpu().double(), self._as_started[self.leader])
-        )
+        start, _ = _assessed(self._as_started[self.leader], sequences)
         return failures(fitted, start, _independent(self.model, sequences) if n_steps <= _MOST_STEPS else None)
 
     def scores(self, data: Sequences) -> dict[str, float]:
@@ -73,6 +73,13 @@ class ChoraleHMMModule(TransportModule, ChainLearner):
         backward_map = _step_map(problem, settings, int(problem.sequences.lengths.max()))
         batches = Batches(problem, problem.sequences, settings.batch_size)
         return cls([chorale_start(problem)], batches, settings, [backward_map])
+
+
+def _assessed(model: HiddenMarkovModel, sequences: Sequences) -> tuple[float, torch.Tensor]:
+    """The log-likelihood per step, and the expected number of steps in each state."""
+    posterior = smooth(*model.trellis(sequences))
+    total = float(posterior.log_likelihood) + model.log_base(sequences)
+    return total / len(sequences.values), posterior.states.sum(0)
 
 
 def _independent(model: HiddenMarkovModel, sequences: Sequences) -> float | None:

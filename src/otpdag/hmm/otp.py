@@ -5,7 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from otpdag.core.balance import Balance
-from otpdag.core.coupling import Atoms, Coupling, barycentres
+from otpdag.core.blocks import blocks_of
+from otpdag.core.costs import log_loss
+from otpdag.core.coupling import Atoms, Coupling, barycentres, expected_cost
 from otpdag.core.model import BackwardMap, Weights
 from otpdag.hmm.model import HiddenMarkovModel
 from otpdag.hmm.sequences import Sequences
@@ -23,7 +25,9 @@ class PathCoupling(BackwardMap):
     def forward(self, model: HiddenMarkovModel, sequences: Sequences, weights: Weights) -> Coupling:
         n_steps = len(sequences.values)
         tilted = model.log_kernel(sequences).add_(self.balance.potential).div_(weights.epsilon)
-        posterior, chain = smooth(*model.log_chain(sequences), tilted, sequences.lengths), model.mechanisms["Z"]
+        spent = len(blocks_of(tilted)) > 1  # on a long series, the posterior takes its place in memory
+        posterior = smooth(*model.log_chain(sequences), tilted if spent else tilted.clone(), sequences.lengths)
+        chain = model.mechanisms["Z"]
         plan, states = posterior.states.div_(n_steps), torch.arange(len(chain.natural), device=tilted.device)
         if chain.slopes is None:
             pairs = torch.cat([posterior.transitions, posterior.first_states.unsqueeze(0)]) / n_steps
@@ -36,9 +40,17 @@ class PathCoupling(BackwardMap):
         departures, log_moves = pairs.sum(-1), pairs * chain(*parents).logits
         log_prior = (log_moves if chain.slopes is None else log_moves[:-1]).sum()  # so J counts the prior's pairs
         atoms = model.atoms(plan, sequences)
+        usage = plan.sum(0)
+        if spent:
+            costs = (
+                expected_cost(part, model.mechanisms[name](*part.parents), log_loss) for name, part in atoms.items()
+            )
+            mean_tilted = (self.balance.potential @ usage - sum(costs)) / weights.epsilon
+        else:
+            mean_tilted = tilted.flatten() @ plan.flatten()
         atoms["Z"] = Atoms(barycentres(pairs, departures.unsqueeze(-1)), parents, departures)
-        log_density = log_prior + tilted.flatten() @ plan.flatten() - posterior.log_likelihood / n_steps
-        return Coupling(atoms, [self.balance(plan.sum(0))], log_density)
+        log_density = log_prior + mean_tilted - posterior.log_likelihood / n_steps
+        return Coupling(atoms, [self.balance(usage)], log_density)
 
     def advance(self, model: HiddenMarkovModel, coupling: Coupling, weights: Weights, rate: float) -> None:
         # A potential acts on every step of a stay, so full updates would overshoot.

@@ -21,8 +21,9 @@ class Sequences:
     def of(cls, values: np.ndarray, lengths: np.ndarray, *inputs: np.ndarray) -> Self:
         """`inputs` are any covariates and regressors."""
         steps = torch.tensor(values, dtype=torch.float64)
+        seen = (~steps.isnan()).double()
         given = [torch.tensor(each, dtype=torch.float64) for each in inputs] or [steps[:, :0]] * 2
-        return cls(steps.nan_to_num(0.0), (~steps.isnan()).double(), torch.tensor(lengths, dtype=torch.long), *given)
+        return cls(steps.nan_to_num_(0.0), seen, torch.tensor(lengths, dtype=torch.long), *given)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -57,7 +58,14 @@ class Sequences:
         lengths = self.lengths[rows]
         shift = (self.starts[rows] - (lengths.cumsum(0) - lengths)).repeat_interleave(lengths)
         steps = torch.arange(len(shift), device=self.device) + shift
+        return self._at(steps, lengths)
+
+    def _at(self, steps: Tensor | slice, lengths: Tensor) -> "Sequences":
         return Sequences(self.values[steps], self.seen[steps], lengths, self.covariates[steps], self.regressors[steps])
+
+    def steps(self, chosen: Tensor | slice) -> "Sequences":
+        """Some of the steps as one sequence, for work that does not depend on their order."""
+        return self._at(chosen, torch.tensor([len(self.seen[chosen])]))
 
     def windows(self, size: int) -> "Sequences":
         """The same steps, with every sequence cut into pieces of at most `size`."""

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from otpdag.core.blocks import blocks_of
 from otpdag.core.forward_backward import forward_backward
 from otpdag.hmm.recursions import can_scale, predictions
 
@@ -25,7 +26,10 @@ class PathPosterior:
 
 @torch.no_grad()
 def smooth(log_start: Tensor, log_transition: Tensor, log_emission: Tensor, lengths: Tensor) -> PathPosterior:
-    """Shapes: (K,), (K, K), (T, K), and the lengths of the sequences that make up T."""
+    """The posterior over paths. It may overwrite `log_emission`, so that a long series is in memory only once.
+
+    Shapes: (K,), (K, K), (T, K), and the lengths of the sequences that make up T.
+    """
     n_steps, n_states = log_emission.shape
     if log_emission.is_cpu and can_scale(log_transition):
         return in_order(log_start, log_transition, log_emission, lengths)
@@ -38,13 +42,17 @@ def smooth(log_start: Tensor, log_transition: Tensor, log_emission: Tensor, leng
 
 def in_order(log_start: Tensor, log_transition: Tensor, log_emission: Tensor, lengths: Tensor) -> PathPosterior:
     """Step after step, which is quickest on a CPU. Every transition must be possible."""
-    firsts, states = lengths.cumsum(0) - lengths, log_emission.clone(memory_format=torch.contiguous_format)
+    firsts, states = lengths.cumsum(0) - lengths, log_emission.contiguous()
     states[firsts] += log_start
-    peaks, continues = states.amax(1, keepdim=True), torch.ones(len(states), dtype=torch.bool).index_fill_(0, firsts, 0)
+    continues, log_scale = torch.ones(len(states), dtype=torch.bool).index_fill_(0, firsts, 0), states.new_zeros(())
+    for steps in blocks_of(states):
+        peaks = states[steps].amax(1, keepdim=True)
+        states[steps].sub_(peaks).exp_()
+        log_scale += peaks.sum()
     moves = log_transition.exp().reshape(-1, *log_transition.shape[-2:]).contiguous()
     pairs = torch.zeros_like(moves)
-    total = forward_backward(*(each.numpy() for each in (moves, states.sub_(peaks).exp_(), continues, pairs)))
-    return PathPosterior(total + peaks.sum(), states, states[firsts].sum(0), pairs.view(log_transition.shape))
+    total = forward_backward(*(each.numpy() for each in (moves, states, continues, pairs)))
+    return PathPosterior(total + log_scale, states, states[firsts].sum(0), pairs.view(log_transition.shape))
 
 
 def in_logs(log_start: Tensor, log_transition: Tensor, log_emission: Tensor, lengths: Tensor) -> PathPosterior:
@@ -61,9 +69,6 @@ def in_logs(log_start: Tensor, log_transition: Tensor, log_emission: Tensor, len
 
     if varies:
         pairs: Any = each_pair(before, arriving)
-    elif can_scale(log_transition):
-        filtered, transition = before.softmax(-1), log_transition.exp()
-        pairs = transition * (filtered.T @ (arriving / (filtered @ transition)))
     else:
         pairs = sum(each_pair(*part).sum(0) for part in zip(before.split(1000), arriving.split(1000), strict=True))
     return PathPosterior(forward[ends - 1].logsumexp(-1).sum(), states, states[ends - lengths].sum(0), pairs)

@@ -51,8 +51,8 @@ def clustered(
     by_rank = by_rank and any(each.family.support in ("reals", "bounded") for each in emissions)
     window = 1 if by_rank or any(each.family.period for each in emissions) else window
     if window > 1:
-        smoothed = uniform_filter1d(smoothed, window, axis=0)
-    steps = rng.permutation(len(smoothed))[:_MAX_CLUSTERED]
+        uniform_filter1d(smoothed, window, axis=0, output=smoothed)
+    steps = rng.permutation(len(smoothed))[:_MAX_CLUSTERED].copy()  # a view would keep them all in memory
     parts = [
         part.clip(each.family.limits[0] if each.family.support in ("reals", "bounded") else 0)
         for each, part in zip(emissions, _split(emissions, smoothed[steps]), strict=True)
@@ -84,7 +84,7 @@ def scouted(
         return None
     members, moves = scout(Sketch(columns, sketch.weights, rng, None) if hard else sketch, n_states, rng, hard)
     moves = (sketch.moves(members.T[None])[0] if hard else moves) + 0.5
-    natural = _natural(emissions, sequences, _filled(sequences)[steps], members, rng, blurred=False)
+    natural = _natural(emissions, sequences, _filled(sequences, steps), members, rng, blurred=False)
     return Start(natural, torch.tensor(moves / moves.sum(1, keepdims=True)), steps, members, fitted=True)
 
 
@@ -93,7 +93,7 @@ def by_context(
 ) -> Start:
     """From k-means on what a step's value foretells of the `reach` steps to each side, whatever its own size."""
     steps = np.arange(min(len(sequences.values), _MAX_CLUSTERED))
-    values, parts = _filled(sequences)[steps], []
+    values, parts = _filled(sequences, steps), []
     for each, part in zip(emissions, _split(emissions, values), strict=True):
         bins = (rankdata(part, "min", axis=0) * 4 * n_states // (len(steps) + 1))[..., None] == np.arange(4 * n_states)
         parts.append(part if each.family.support in ("bits", "labels") else bins.reshape(len(steps), -1))
@@ -151,7 +151,7 @@ def start_lines(model: HiddenMarkovModel, sequences: Sequences, start: Start, re
     Clusters of angles are blind to a steep line. With `regroup`, a state takes the best line through what those before
     it leave, and the steps nearest to that line become its members.
     """
-    sample, members = sequences.windows(1)[torch.tensor(start.steps)], torch.tensor(start.members)
+    sample, members = sequences.steps(torch.tensor(start.steps)), torch.tensor(start.members)
     for name, emission, values, seen in model.parts(sample):
         if not (emission.family.period and emission.regressors):
             continue
@@ -174,8 +174,8 @@ def fit_to_members(model: HiddenMarkovModel, sequences: Sequences, start: Start)
     """Start spreads and slopes. A cluster too small to show its own takes those of all the data."""
     members, steps = torch.tensor(start.members), torch.tensor(start.steps)
     members = members.where(members.sum(0) > 3, 1)
-    sample = sequences.windows(1)[steps]
-    for name, emission, part, _ in model.parts(replace(sample, values=torch.tensor(_filled(sequences))[steps])):
+    sample = sequences.steps(steps)
+    for name, emission, part, _ in model.parts(replace(sample, values=torch.tensor(_filled(sequences, start.steps)))):
         table, family = model.mechanisms[name], emission.family
         if family.extras:
             least = torch.eye(part.shape[1]) * np.exp(2 * table.least_log_scale + 12 * (not start.fitted))
@@ -205,8 +205,9 @@ def follow_chain(model: HiddenMarkovModel, sequences: Sequences) -> None:
                 each.copy_(each[order])
 
 
-def _filled(sequences: Sequences) -> np.ndarray:
-    return np.where(sequences.seen.numpy() > 0, sequences.values.numpy(), sequences.means().numpy())
+def _filled(sequences: Sequences, steps: np.ndarray | slice = np.s_[:]) -> np.ndarray:
+    """The values at these steps, with each gap filled by its feature's mean."""
+    return np.where(sequences.seen.numpy()[steps] > 0, sequences.values.numpy()[steps], sequences.means().numpy())
 
 
 def _split(emissions: Sequence[Emission], features: np.ndarray) -> list[np.ndarray]:

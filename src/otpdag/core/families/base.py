@@ -43,8 +43,9 @@ class Variable:
         if not len(values):
             return cls()
         distinct, repeats = np.unique(values, return_counts=True)
-        around = np.lib.stride_tricks.sliding_window_view(np.pad(repeats, 2), 5)[:, [0, 1, 3, 4]].max(1)
-        heaps = distinct[repeats >= _HEAP * np.maximum(around, 2)].tolist()
+        frequent = np.flatnonzero(repeats >= 2 * _HEAP)
+        around = np.pad(repeats, 2)[frequent[:, None] + [0, 1, 3, 4]].max(1)
+        heaps = distinct[frequent[repeats[frequent] >= _HEAP * around]].tolist()
         gap = float(np.diff(distinct).min()) if len(distinct) > 1 else 0.1
         return cls((), float(values.mean()), float(values.std()) if len(distinct) > 1 else 1.0, gap, heaps)
 

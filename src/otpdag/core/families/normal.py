@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import torch
 from torch import Tensor, distributions
 
+from otpdag.core.blocks import blocks_of
 from otpdag.core.coupling import Atoms, barycentres
 from otpdag.core.families.base import Family, Given, Variable
 
@@ -67,7 +69,7 @@ class Normal(Family):
     def log_kernel(self, values: Tensor, seen: Tensor, natural: Tensor, *extras: Tensor) -> Tensor:
         """State by state, about its own mean: one product for all would cancel where a group lies far away."""
         pairs = zip(natural, (-2 * extras[0]).exp() / -2, strict=True)
-        squares = torch.stack([((values - mean).square() * seen) @ precision for mean, precision in pairs], 1)
+        squares = torch.stack([(values - mean).square_().mul_(seen) @ precision for mean, precision in pairs], 1)
         return squares.addmm(seen, (extras[0] + math.log(2 * math.pi) / 2).T, alpha=-1)
 
     def emitted(self, plan: Tensor, values: Tensor, seen: Tensor) -> Atoms:
@@ -76,8 +78,10 @@ class Normal(Family):
             return self.every_pair(plan, values, seen)
         mass = plan.T @ seen
         means = barycentres(plan.T @ values, mass)
-        squares = [share @ (values - mean).square_().mul_(seen) for share, mean in zip(plan.T, means, strict=True)]
-        points = means + simplex_points(1, values).unsqueeze(-1) * barycentres(torch.stack(squares), mass).sqrt()
+        squares = torch.zeros_like(means)
+        for rows, (state, mean) in product(blocks_of(values), enumerate(means)):
+            squares[state] += plan[rows, state] @ (values[rows] - mean).square_().mul_(seen[rows])
+        points = means + simplex_points(1, values).unsqueeze(-1) * barycentres(squares, mass).sqrt()
         return Atoms(points, (torch.arange(len(means), device=plan.device).expand(2, -1),), mass.expand(2, -1, -1) / 2)
 
     def readable_extras(self, table: Any) -> dict[str, Tensor]:
