@@ -32,7 +32,7 @@ _ONE_KIND: tuple[Any, ...] = (
     mock.patch.object(scouting, "VIEWS", {"ranks": scouting.VIEWS["ranks"]}),
     mock.patch.object(scouting, "CHAIN_VIEWS", {}),
 )
-_NO_SCOUTS = mock.patch("otpdag.hmm.problem.scouted", lambda *_: None)
+_NO_SCOUTS = mock.patch("otpdag.hmm.problem.from_short_runs", lambda *_: None)
 
 Fit = Callable[[problems.Problem, Meter, int], float]  # the log-likelihood a step that a fit reaches, from a seed
 

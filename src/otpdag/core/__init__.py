@@ -1,1 +1,1 @@
-"""The engine: graph, couplings, the one objective, and the costs, divergences and networks that plug into it."""
+"""The pieces of the objective that every model shares: graphs, distributions, couplings, costs and divergences."""

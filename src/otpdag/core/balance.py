@@ -1,4 +1,7 @@
-"""How an exact coupling meets its push-forward constraint."""
+"""Enforces the push-forward constraint on an exact coupling, by Sinkhorn updates of a dual potential.
+
+The constraint is soft, as in unbalanced optimal transport (Chizat et al. 2018).
+"""
 
 import torch
 from torch import Tensor, nn
@@ -10,10 +13,10 @@ from otpdag.ot.sinkhorn import scaling_step
 
 
 class Balance(nn.Module):
-    """The constraint that a discrete hidden node uses its states evenly, held softly by η KL.
+    """The constraint that a discrete hidden node uses its states equally often, as a penalty of η times a KL.
 
-    `potential` is the constraint's dual variable: a backward map subtracts it from each state's cost.
-    One Sinkhorn update per training step tracks it, since the model moves little between steps.
+    `potential` is the constraint's dual variable, which a backward map subtracts from each state's cost. One Sinkhorn
+    update in each training step is enough to track it, since the model moves little between steps.
     """
 
     potential: Tensor

@@ -1,4 +1,4 @@
-"""Between a column's cells and the numbers that the engine works on."""
+"""Converts a data frame's columns to the numbers that a model works on, and back, and checks them on the way."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -12,13 +12,14 @@ from otpdag.core.families.base import Variable
 from otpdag.errors import InputError, check_whole, unknown
 from otpdag.missing import MISSING_WORDS
 
+# A column with more labels than this, nearly all of them distinct, is refused as an ID. Listing them overrides this.
 _MANY_LABELS = 10_000
 _TIMES = ("datetime", "date", "timedelta", "period")
 _BITS = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
 
 
 def encoded(family: Family, variable: Variable, column: pd.Series) -> np.ndarray:
-    """Indices, counts or standardised reals; NaN where missing."""
+    """A column as label indices, counts or standardised reals, with NaN where it is missing."""
     if variable.size:
         return label_indices(column, variable.labels, family.support == "bits")
     values = _numbers(column, family)
@@ -26,6 +27,7 @@ def encoded(family: Family, variable: Variable, column: pd.Series) -> np.ndarray
 
 
 def decode(family: Family, variable: Variable, values: np.ndarray) -> np.ndarray:
+    """The inverse of `encoded`."""
     if variable.size:
         return pd.Index(variable.labels).to_numpy()[values]
     if family.support == "counts":
@@ -44,6 +46,7 @@ def check_frame(frame: pd.DataFrame, columns: list[str]) -> None:
 
 
 def describe_column(name: str, family: Family, column: pd.Series | None) -> Variable:
+    """A column's labels, or its centre and scale. Without a column, they are defaults that suit the family."""
     if family.support == "bits":
         return Variable((0, 1))
     if isinstance(family, Categorical):
@@ -72,27 +75,29 @@ def _labels(name: str, categories: Any, column: pd.Series | None) -> Sequence[An
     if column is None:
         return range(categories)
     present = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column.dropna().unique()
-    found = {_key(each): _tidy(each) for each in pd.Index(present) if _key(each).lower() not in MISSING_WORDS}
-    if categories is not None and all(key.isdecimal() and int(key) < categories for key in found):
+    labels = {_key(label): _tidy(label) for label in pd.Index(present) if _key(label).lower() not in MISSING_WORDS}
+    if categories is not None and all(key.isdecimal() and int(key) < categories for key in labels):
         return range(categories)
-    if len(found) > _MANY_LABELS and len(found) > 0.9 * column.count() and categories is None:
+    if len(labels) > _MANY_LABELS and len(labels) > 0.9 * column.count() and categories is None:
         raise InputError(
-            f"Column {name!r} holds {len(found):,} labels in {column.count():,} rows, as an ID does. Leave it out of "
+            f"Column {name!r} holds {len(labels):,} labels in {column.count():,} rows, as an ID does. Leave it out of "
             "the graph or, if it is meant, list its categories."
         )
-    if not found and categories is None:
+    if not labels and categories is None:
         raise InputError(f"Column {name!r} is wholly blank. Leave it out of the graph, or list its categories.")
-    if not found or categories not in (None, len(found)):
+    if not labels or categories not in (None, len(labels)):
         raise InputError(
-            f"Column {name!r} holds {len(found)} categories ({', '.join(list(found)[:10])}), but its node "
+            f"Column {name!r} holds {len(labels)} categories ({', '.join(list(labels)[:10])}), but its node "
             f"declares {categories}. List them, as in Categorical(['low', 'high'])."
         )
     ordered = isinstance(column.dtype, pd.CategoricalDtype)
-    return list(found.values()) if ordered else sorted(found.values(), key=lambda each: (isinstance(each, str), each))
+    return (
+        list(labels.values()) if ordered else sorted(labels.values(), key=lambda label: (isinstance(label, str), label))
+    )
 
 
 def _tidy(value: Any) -> Any:
-    """A missing cell turns a column of whole numbers into floats; turn them back."""
+    """A label in its canonical form. A missing value turns a column of integers into floats, and this undoes that."""
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return value if isinstance(value, int | float) else unicodedata.normalize("NFC", str(value).strip())
@@ -118,19 +123,19 @@ def label_indices(column: pd.Series, labels: Sequence[Any], bits: bool) -> np.nd
 
 
 def refuse_dates(column: pd.Series) -> None:
-    """As numbers they would be in whatever unit pandas happens to store them, which another frame may not share."""
+    """Raise an error for dates and durations. As numbers, their unit would depend on how pandas stores them."""
     first = column.dropna()[:20].astype(object) if column.dtype.kind not in "biuf" else pd.Series([])
     kind = pd.api.types.infer_dtype(first)
     if kind in _TIMES or (kind == "string" and first.str.match(r"\d{4}-\d\d-\d\d").all()):
-        cells = f"frame[{column.name!r}]"
-        cells = (
-            cells
+        expression = f"frame[{column.name!r}]"
+        expression = (
+            expression
             if kind == "timedelta"
-            else f"(pd.to_datetime({cells}.astype(str), utc=True) - pd.Timestamp(0, tz='UTC'))"
+            else f"(pd.to_datetime({expression}.astype(str), utc=True) - pd.Timestamp(0, tz='UTC'))"
         )
         raise InputError(
             f"Column {column.name!r} holds dates or durations, which have no one unit. Give them as numbers, such as "
-            f"{cells} / pd.Timedelta(days=1), or declare them Categorical() if each is a label."
+            f"{expression} / pd.Timedelta(days=1), or declare them Categorical() if each is a label."
         )
 
 
@@ -138,10 +143,10 @@ def _numbers(column: pd.Series, family: Family) -> np.ndarray:
     refuse_dates(column)
     values = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan, copy=True)
     values[column.isna().to_numpy()] = np.nan  # in a column of nothing but NaT
-    for cell in column[np.isnan(values) & column.notna().to_numpy()]:
-        if _key(cell).lower() not in MISSING_WORDS:
+    for entry in column[np.isnan(values) & column.notna().to_numpy()]:
+        if _key(entry).lower() not in MISSING_WORDS:
             raise InputError(
-                f"Column {column.name!r} must hold numbers, but it holds {cell!r}. If these are labels, declare it "
+                f"Column {column.name!r} must hold numbers, but it holds {entry!r}. If these are labels, declare it "
                 "Categorical() or, for a covariate or regressor, make columns of 0 and 1 from it with pd.get_dummies."
             )
     low, high = family.limits
@@ -160,7 +165,7 @@ def _numbers(column: pd.Series, family: Family) -> np.ndarray:
 
 
 def _remedy(family: Family, values: np.ndarray, wrong: np.ndarray) -> str:
-    """For ordinary data that a family has no density for."""
+    """Advice for common data that lie outside a family's support, such as zeros under a Gamma."""
     if family.period:
         return "If these are degrees, convert them with np.radians."
     if family.support != "bounded" or not np.isin(values[wrong], family.limits).all() or np.isinf(values).any():

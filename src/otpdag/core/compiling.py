@@ -1,4 +1,4 @@
-"""Loops that numba compiles for a CPU."""
+"""Compiles loops for a CPU with numba."""
 
 from collections.abc import Callable
 from typing import Any

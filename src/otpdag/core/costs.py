@@ -1,6 +1,7 @@
-"""Costs c(x, ψ(parents, noise)): f(value, law) gives a cost per datum, as `law.log_prob(value)` does.
+"""Reconstruction costs c(x, ψ(parents, noise)).
 
-A categorical value is an index, or weights on the categories along a last axis.
+A cost is a function f(value, distribution). It returns one number for each observation, in the shape of
+`distribution.log_prob(value)`. A categorical value is an index, or weights on the categories along a last axis.
 """
 
 from collections.abc import Callable
@@ -16,24 +17,24 @@ from otpdag.core.relaxations import binary_concrete_logits, continuous_draw, gum
 Cost = Callable[[Tensor, Any], Tensor]
 
 
-def log_loss(value: Tensor, law: Distribution) -> Tensor:
+def log_loss(value: Tensor, distribution: Distribution) -> Tensor:
     """Negative log-likelihood."""
-    if isinstance(law, Categorical) and value.is_floating_point():
-        return -(value * law.logits).sum(-1)
-    return -law.log_prob(value)
+    if isinstance(distribution, Categorical) and value.is_floating_point():
+        return -(value * distribution.logits).sum(-1)
+    return -distribution.log_prob(value)
 
 
-def squared_error(value: Tensor, law: Distribution) -> Tensor:
-    """Squared distance to the law's mean."""
-    if isinstance(law, Categorical):
-        point = value if value.is_floating_point() else F.one_hot(value, law.probs.shape[-1])
-        return (point - law.probs).square().sum(-1)
-    return _per_event((_filled(value, law) - law.mean).square(), law)
+def squared_error(value: Tensor, distribution: Distribution) -> Tensor:
+    """The squared distance to the distribution's mean."""
+    if isinstance(distribution, Categorical):
+        point = value if value.is_floating_point() else F.one_hot(value, distribution.probs.shape[-1])
+        return (point - distribution.probs).square().sum(-1)
+    return _per_event((_filled(value, distribution) - distribution.mean).square(), distribution)
 
 
-def word_cross_entropy(value: Tensor, law: Categorical) -> Tensor:
+def word_cross_entropy(value: Tensor, distribution: Categorical) -> Tensor:
     """Binary cross-entropy of each word's presence, averaged over the vocabulary (C.1)."""
-    return _WordCrossEntropy.apply(value, law.probs)
+    return _WordCrossEntropy.apply(value, distribution.probs)
 
 
 class _WordCrossEntropy(torch.autograd.Function):
@@ -60,29 +61,31 @@ class _WordCrossEntropy(torch.autograd.Function):
         return None, (scale / absent).scatter_(-1, value, -scale / (odds * own_absent))
 
 
-def noisy_cost(value: Tensor, law: Distribution, tau: float = 1.0) -> Tensor:
+def noisy_cost(value: Tensor, distribution: Distribution, tau: float = 1.0) -> Tensor:
     """Algorithm 1's cost against one reparameterised draw: cross-entropy if that is Concrete, else smooth L1."""
-    if isinstance(law, Bernoulli):
-        logits = binary_concrete_logits(law.logits, tau)
+    if isinstance(distribution, Bernoulli):
+        logits = binary_concrete_logits(distribution.logits, tau)
         return F.softplus(logits) - value * logits
-    if isinstance(law, Categorical):
+    if isinstance(distribution, Categorical):
         if value.is_floating_point():
-            return word_cross_entropy(value, Categorical(logits=gumbel_logits(law.logits, tau), validate_args=False))
-        logits = law.logits if law.batch_shape else law.logits.expand(*value.shape, -1)
+            return word_cross_entropy(
+                value, Categorical(logits=gumbel_logits(distribution.logits, tau), validate_args=False)
+            )
+        logits = distribution.logits if distribution.batch_shape else distribution.logits.expand(*value.shape, -1)
         return log_loss(value, Categorical(logits=gumbel_logits(logits, tau), validate_args=False))
-    if not isinstance(law, Distribution):  # a stand-in that only has a cost of its own
-        return log_loss(value, law)
-    draw, value = torch.broadcast_tensors(continuous_draw(law, value.shape), _filled(value, law))
-    return _per_event(F.smooth_l1_loss(draw, value.to(draw.dtype), reduction="none"), law)
+    if not isinstance(distribution, Distribution):  # a stand-in that only has a cost of its own
+        return log_loss(value, distribution)
+    draw, value = torch.broadcast_tensors(continuous_draw(distribution, value.shape), _filled(value, distribution))
+    return _per_event(F.smooth_l1_loss(draw, value.to(draw.dtype), reduction="none"), distribution)
 
 
-def _filled(value: Tensor, law: Distribution) -> Tensor:
-    """A missing cell of a vector pulls nowhere."""
-    return torch.where(value.isnan(), law.mean.detach(), value) if law.event_shape else value
+def _filled(value: Tensor, distribution: Distribution) -> Tensor:
+    """Replace each missing entry of a vector by its mean, so that it adds no gradient."""
+    return torch.where(value.isnan(), distribution.mean.detach(), value) if distribution.event_shape else value
 
 
-def _per_event(costs: Tensor, law: Distribution) -> Tensor:
-    return costs.sum(-1) if law.event_shape else costs
+def _per_event(costs: Tensor, distribution: Distribution) -> Tensor:
+    return costs.sum(-1) if distribution.event_shape else costs
 
 
 COSTS: dict[str, Cost] = {"log_likelihood": log_loss, "squared_error": squared_error, "noisy": noisy_cost}

@@ -1,4 +1,9 @@
-"""Divergences D(φ#P_data, P_model): f(backward (n, d), model (n, d)) gives a scalar."""
+"""Divergences D(φ#P_data, P_model) for the push-forward term.
+
+A divergence is a function of two samples of shape (n, d), and returns a scalar. The built-in ones are the Wasserstein
+distance, the Sinkhorn divergence (Genevay, Peyré & Cuturi 2018), the sliced Wasserstein distance (Rabin et al. 2011),
+the maximum mean discrepancy (Gretton et al. 2012), and KL in both directions.
+"""
 
 from collections.abc import Callable
 
@@ -15,7 +20,9 @@ from otpdag.ot.sinkhorn import sinkhorn
 
 Divergence = Callable[[Tensor, Tensor], Tensor]
 
-_MOST_ROWS = 256  # a divergence that compares every pair of rows takes a random sample of this many
+# A divergence that compares every pair of rows takes a random sample of this many. More rows lessen its bias and noise,
+# at a cost that is at least quadratic.
+_MOST_ROWS = 256
 
 
 def wasserstein(backward: Tensor, model: Tensor, ground_cost: Divergence = squared_distances) -> Tensor:
@@ -54,7 +61,7 @@ def kl(backward: Tensor, model: Tensor, categorical: bool = False) -> Tensor:
     """KL(backward ‖ model): the mean over paired rows of probabilities (Eq. 10), or between diagonal Gaussian fits."""
     if categorical:
         return categorical_kl(backward, model).mean()
-    (ours, our_mean), (theirs, their_mean) = (torch.var_mean(each, 0, correction=0) for each in (backward, model))
+    (ours, our_mean), (theirs, their_mean) = (torch.var_mean(sample, 0, correction=0) for sample in (backward, model))
     ratio = (ours + 1e-6) / (theirs + 1e-6)
     return (ratio - 1 - ratio.log() + (our_mean - their_mean).square() / (theirs + 1e-6)).sum() / 2
 
@@ -70,6 +77,7 @@ def categorical_kl(probs: Tensor, reference: Tensor) -> Tensor:
 
 
 def measure(constraint: Constraint, divergence: Divergence) -> Tensor:
+    """A constraint's weight times its divergence, averaged over its pairs of samples."""
     if constraint.backward.ndim == 3:
         if divergence is wasserstein:
             return constraint.weight * wasserstein(constraint.backward, constraint.model).mean()

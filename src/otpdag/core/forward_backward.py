@@ -1,4 +1,4 @@
-"""Rabiner's scaled forward-backward recursions, compiled for a CPU."""
+"""The forward-backward algorithm with scaled probabilities (Rabiner 1989), compiled for a CPU."""
 
 import numpy as np
 
@@ -21,10 +21,11 @@ def _predict(predicted: np.ndarray, row: int, states: np.ndarray, step: int, mov
 
 @compiled(fastmath={"contract", "reassoc"}, error_model="numpy")
 def forward_backward(moves: np.ndarray, states: np.ndarray, continues: np.ndarray, pairs: np.ndarray) -> float:
-    """Returns the log-likelihood, turns `states` into the posterior, and adds the expected moves to `pairs`.
+    """Return the log-likelihood, turn `states` into the posterior, and add the expected transitions to `pairs`.
 
-    moves, pairs: (1, K, K), or (T, K, K) into each step. Every move must be possible.
-    states: (T, K), each step's likelihood up to scale, times the start where a sequence opens.
+    `moves` and `pairs` have shape (1, K, K), or (T, K, K) for the transition into each step. Every transition must be
+    possible. `states` (T, K) holds each step's likelihood up to scale. At the first step of a sequence, where
+    `continues` is false, it also includes the start probabilities.
     """
     n_steps, n_states = states.shape
     varies = len(moves) > 1

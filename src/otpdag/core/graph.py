@@ -1,4 +1,4 @@
-"""The structure of a model: named nodes and their parents."""
+"""The structure of a directed graphical model: its named nodes and their parents."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -56,7 +56,7 @@ class Graph:
 
     @property
     def modelled(self) -> list[str]:
-        """The observed nodes that have a law."""
+        """The observed nodes that have a distribution, which are all but the inputs."""
         return [node.name for node in self if node.observed and not node.given]
 
     @property

@@ -1,4 +1,4 @@
-"""The two halves of a fit: a task's model, and a method's backward map."""
+"""The base classes of a fit's two halves: the model ψ, which generates data, and the backward map φ, which infers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -53,7 +53,7 @@ class Model(nn.Module):
 
 
 class BackwardMap(nn.Module, ABC):
-    """φ. It supplies a coupling and never a loss: `objective` makes that."""
+    """The backward map φ from data to hidden values. It returns a coupling, and `objective` computes the loss."""
 
     def read(self, batch: Any) -> Any:
         """The batch as `forward` takes it. A GPU can replay a step if that is one tensor."""

@@ -1,4 +1,4 @@
-"""Networks for backward maps. Each is made by f(n_inputs, n_outputs), and acts on the last axis."""
+"""Neural networks for backward maps. Each is made by a function f(n_inputs, n_outputs), and acts on the last axis."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise

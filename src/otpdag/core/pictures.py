@@ -1,4 +1,4 @@
-"""Pictures of graphs: observed nodes are dark, noise is grey, and backward maps are dashed."""
+"""Draws graphical models. Observed nodes are dark, noise is grey, and backward maps are dashed."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,13 +14,15 @@ Nodes = Sequence[Mapping[str, Any]]  # the fields of `core.graph.Node`
 Arcs = Sequence[Sequence[str]]
 
 _UNROLLED = ("t−1", "t", "t+1")
-_MOST_NODES, _LONGEST_NAME = 50, 40
+_MOST_NODES, _LONGEST_NAME = 50, 40  # more nodes, or longer names, would make a picture too wide to read
 
 
 def draw_graph(nodes: Nodes, backward: Arcs = ()) -> Figure:
-    """Of a large graph, the nodes that come first."""
+    """Draw one graph. Of a large graph, only the first nodes are drawn."""
     kept = {node["name"] for node in nodes[:_MOST_NODES]}
-    shown = [{**node, "parents": [each for each in node["parents"] if each in kept]} for node in nodes[:_MOST_NODES]]
+    shown = [
+        {**node, "parents": [parent for parent in node["parents"] if parent in kept]} for node in nodes[:_MOST_NODES]
+    ]
     title = f"the first {len(shown)} of {len(nodes):,} nodes" if len(shown) < len(nodes) else ""
     return draw_graphs({title: (shown, [arc for arc in backward if kept.issuperset(arc)])})
 
@@ -41,12 +43,12 @@ def with_noise(nodes: Nodes) -> Nodes:
     noise = [{"name": f"U{node['name'].removeprefix('X')}", "parents": [], "noise": True} for node in nodes]
     return [
         *noise,
-        *({**node, "parents": [*node["parents"], own["name"]]} for node, own in zip(nodes, noise, strict=True)),
+        *({**node, "parents": [*node["parents"], source["name"]]} for node, source in zip(nodes, noise, strict=True)),
     ]
 
 
 def _layout(nodes: Nodes, backward: Arcs) -> tuple[Nodes, Arcs, dict[str, tuple[float, float]]]:
-    """Layers from the top, each node just above its first child and near its parents. A chain is unrolled."""
+    """Place the nodes in layers, each above its children. A Markov chain is unrolled over three steps."""
     graph = nx.DiGraph()
     graph.add_nodes_from(node["name"] for node in nodes)
     graph.add_edges_from((parent, node["name"]) for node in nodes for parent in node["parents"])

@@ -1,4 +1,4 @@
-"""Keeping running statistics equal across the processes of one run."""
+"""Keeps running statistics equal across the processes (ranks) of a distributed run."""
 
 import torch.distributed as dist
 from torch import Tensor

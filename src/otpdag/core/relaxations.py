@@ -1,4 +1,8 @@
-"""The paper's reparameterisations (Appendix C): draws as differentiable functions of noise."""
+"""The paper's reparameterisations (Appendix C), which write draws as differentiable functions of noise.
+
+Discrete draws use the Concrete, or Gumbel-softmax, relaxation (Maddison, Mnih & Teh 2017; Jang, Gu & Poole 2017).
+Dirichlet draws use the Laplace approximation in the softmax basis (MacKay 1998).
+"""
 
 import math
 from collections.abc import Sequence
@@ -41,11 +45,16 @@ def gaussian(mean: Tensor, variance: Tensor, shape: Sequence[int] = ()) -> Tenso
     return mean + variance.clamp_min(1e-20).sqrt() * noise
 
 
-def continuous_draw(law: Distribution, shape: torch.Size) -> Tensor:
-    """A differentiable draw, of `shape` if the law has none. A count is replaced by the Gaussian with its moments."""
-    if law.has_rsample:
-        return law.rsample(() if law.batch_shape else shape)
-    return gaussian(law.mean if law.batch_shape else law.mean.expand(shape), law.variance)
+def continuous_draw(distribution: Distribution, shape: torch.Size) -> Tensor:
+    """A differentiable draw, of `shape` if the distribution has no batch shape.
+
+    A distribution of counts is replaced by the Gaussian with the same mean and variance.
+    """
+    if distribution.has_rsample:
+        return distribution.rsample(() if distribution.batch_shape else shape)
+    return gaussian(
+        distribution.mean if distribution.batch_shape else distribution.mean.expand(shape), distribution.variance
+    )
 
 
 def laplace_moments(concentration: Tensor) -> tuple[Tensor, Tensor]:

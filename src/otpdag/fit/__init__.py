@@ -1,1 +1,1 @@
-"""Training: Algorithm 1, the Lightning base classes, and the base estimator with its file."""
+"""Training that every model shares: the paper's Algorithm 1, the Lightning base classes and the base estimator."""

@@ -13,7 +13,7 @@
     11  end
 
 `examples/algorithm1.py` is the same step with nothing around it. What the paper does not have lies beside this file:
-`racing.py` between starts, `extrapolation.py` of natural steps, and `replay.py` on a GPU.
+`multistart.py` selects among starts, `extrapolation.py` accelerates EM, and `replay.py` runs a step as a CUDA graph.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,7 +28,7 @@ from otpdag.core.costs import Cost, log_loss
 from otpdag.core.coupling import Coupling, expected_cost
 from otpdag.core.divergences import Divergence, measure
 from otpdag.core.model import BackwardMap, Model, Weights
-from otpdag.fit import extrapolation, racing, stopping
+from otpdag.fit import extrapolation, multistart, stopping
 from otpdag.fit.batches import Batches
 from otpdag.fit.learner import Learner
 from otpdag.fit.settings import Settings
@@ -36,15 +36,15 @@ from otpdag.fit.updates import in_strides, natural_rate
 
 
 class TransportModule(Learner):
-    """One step, from top to bottom. Each of the `starts` has a backward map of its own."""
+    """One step of Algorithm 1, in the order of its lines. Each of the `starts` has a backward map of its own."""
 
     def __init__(
         self, starts: Sequence[Model], batches: Batches, settings: Settings, backward_maps: Sequence[BackwardMap]
     ) -> None:
         super().__init__(starts, batches, settings, backward_maps)
-        # A part that is a module follows the model to its device and checkpoint, and the user's own stays as it was.
+        # A part that is a module is copied, so that moving or training it leaves the user's object unchanged.
         parts = settings.part("cost"), settings.part("divergence")
-        self.cost, self.divergence = (deepcopy(each) if isinstance(each, nn.Module) else each for each in parts)
+        self.cost, self.divergence = (deepcopy(part) if isinstance(part, nn.Module) else part for part in parts)
         self.memory, self.replays = extrapolation.Cycle(), not self.update_rule.natural
 
     def read(self, batch: Any) -> Any:
@@ -52,13 +52,13 @@ class TransportModule(Learner):
         return self.map_of(0).read(batch)
 
     def terms(self, start: int, batch: Any) -> dict[str, Tensor]:
-        """Line 6: the backward map couples the batch with values of the hidden nodes. Then J."""
+        """Line 6: the backward map couples the batch with values of the hidden nodes. Returns J and its terms."""
         model, weights = self.start(start), self.weights(start)
         coupling = self.couplings[start] = self.map_of(start)(model, batch, weights)
         return objective(model, coupling, self.cost, self.divergence, weights)
 
     def update(self, descend: Callable[[], Any]) -> None:
-        """Line 10. Then whatever has no optimiser: dual potentials, and tables that take natural steps."""
+        """Line 10: the optimiser's step, and then the updates of dual potentials and the natural-gradient steps."""
         with in_strides(self.starts) if self.settings.strides else nullcontext():
             descend()
         rate = natural_rate(self.settings, self.progress.step, self.batches.share(self.progress.step))
@@ -71,13 +71,13 @@ class TransportModule(Learner):
         """Line 3."""
         if not extrapolation.applies(self):
             return super().has_converged()
-        return extrapolation.converged(self) or stopping.is_crawling(self)
+        return extrapolation.converged(self) or stopping.em_is_slow(self)
 
     def weights(self, start: int) -> Weights:
         return Weights(self.in_force["epsilon"], self.settings_in_force(start)["eta"])
 
     def settings_in_force(self, start: int) -> dict[str, float]:
-        return self.in_force | ({"eta": 0.0} if racing.is_spared(self, start) else {})
+        return self.in_force | ({"eta": 0.0} if multistart.is_unregularised(self, start) else {})
 
 
 def objective(
@@ -89,18 +89,24 @@ def objective(
     is the mutual information where the push-forward constraint holds and an upper bound on it elsewhere.
     With a log-likelihood cost, ε = 1 and η = 0, J is the negative ELBO.
     """
-    # Lines 7 and 8. ψ gives each node's law, from which the "noisy" cost draws X̃; other costs integrate U out.
-    laws = {name: model.mechanisms[name](*atoms.parents) for name, atoms in coupling.atoms.items()}
+    # Lines 7 and 8. ψ gives each node's distribution. The "noisy" cost draws X̃ from it; others integrate U out.
+    distributions = {name: model.mechanisms[name](*atoms.parents) for name, atoms in coupling.atoms.items()}
 
     # Line 10: the cost of the move from X to X̃ ...
-    first, *others = (expected_cost(coupling.atoms[name], laws[name], cost) for name in model.graph.modelled)
+    first, *others = (expected_cost(coupling.atoms[name], distributions[name], cost) for name in model.graph.modelled)
     reconstruction = sum(others, first)
     zero = reconstruction.new_zeros(())
 
     # ... and the divergence of φ's parents from the model's.
-    push_forward = sum((measure(each, divergence) for each in coupling.constraints), zero + coupling.penalty)
+    push_forward = sum(
+        (measure(constraint, divergence) for constraint in coupling.constraints), zero + coupling.penalty
+    )
 
-    priors = (expected_cost(coupling.atoms[name], laws[name], log_loss) for name in model.graph.hidden if name in laws)
+    priors = (
+        expected_cost(coupling.atoms[name], distributions[name], log_loss)
+        for name in model.graph.hidden
+        if name in distributions
+    )
     information = sum(priors, zero) + coupling.log_density
     loss = reconstruction + weights.epsilon * information + weights.eta * push_forward
     return {"loss": loss, "reconstruction": reconstruction, "information": information, "push_forward": push_forward}

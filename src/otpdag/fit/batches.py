@@ -1,4 +1,4 @@
-"""Minibatches as a pure function of the step, so that a resumed run sees what an unbroken one does."""
+"""Minibatches that depend only on the seed and the step, so that a resumed run sees the same ones as any other."""
 
 import math
 import time
@@ -11,7 +11,7 @@ import torch
 
 
 def even_size(n_rows: int, most: int) -> int:
-    """A batch size that leaves no small last batch, whose noise a natural step would take in full."""
+    """A batch size of at most `most` that leaves no small last batch, whose noise would spoil a natural step."""
     return math.ceil(n_rows / math.ceil(n_rows / most))
 
 
@@ -61,7 +61,7 @@ class Batches(pl.LightningDataModule):
 
 
 class SmallFirst(Batches):
-    """Small batches, and then the whole data: a basin is found from little, and only the last steps need all."""
+    """Minibatches for the first `n_steps`, which find the region of the optimum cheaply, and then all the data."""
 
     def __init__(self, problem: Any, data: Any, windows: Batches, n_steps: int) -> None:
         super().__init__(problem, data, None)
@@ -101,7 +101,7 @@ class _Steps:
 
 
 class _Once:
-    """Lightning would take a list for a list of loaders."""
+    """A loader of one batch. A plain list will not do, since Lightning would read it as a list of loaders."""
 
     def __init__(self, batch: Any) -> None:
         self.batch = batch

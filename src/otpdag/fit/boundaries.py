@@ -1,6 +1,7 @@
-"""Which estimates lie on a boundary of the parameter space, where the observed information gives no error.
+"""Finds the estimates that lie on a boundary of the parameter space, where Wald standard errors do not hold.
 
-Coordinates are logarithms or log-odds, so a variance or a probability of 0 lies at infinity.
+Coordinates are logarithms or log-odds, so a variance or a probability of 0 lies at infinity. A boundary then shows as a
+flat likelihood, or as a direction of recession (Geyer 2009).
 """
 
 from collections.abc import Sequence
@@ -16,30 +17,35 @@ from otpdag.core.families.table import Table
 from otpdag.fit.coordinates import Coordinate, displaced
 from otpdag.fit.curvature import Likelihood, gradients
 
-_LITTLE = 0.05  # of one datum's information
-# Towards a boundary the likelihood's gain dies away exponentially. So a Newton step never gets shorter than
-# `_LEAST_STEP`, and the curvature is a few times the gain that is left, which is at most a nat or two.
-_LEAST_STEP, _MOST_CURVATURE = 0.02, 8.0
-_OVERSHOOT = 4  # Newton steps, which pass any maximum that is not on a boundary
+# A coordinate is flat if all the data hold less than this share of one observation's information about it. A larger
+# value would deny a standard error to small probabilities that are truly positive.
+_FLAT_INFORMATION = 0.05
+# Towards a boundary, the gain in likelihood decays exponentially. A Newton step therefore stays longer than
+# `_LEAST_STEP`, and the curvature is a few times the remaining gain, which is at most a nat or two. Only such
+# directions are tested, since each test costs a gradient.
+_LEAST_STEP, _MAX_CURVATURE = 0.02, 8.0
+_OVERSHOOT = 4  # the test goes this many Newton steps ahead, which is past any maximum that is not on a boundary
 
 
 def flat(likelihood: Likelihood, coordinates: Sequence[Coordinate], information: np.ndarray) -> np.ndarray:
-    """Coordinates of which no datum speaks: they have gone too far, or their row of a table has no data."""
+    """Which coordinates the data say nothing about: they are nearly infinite, or their row of a table has no data."""
 
     def least(coordinate: Coordinate) -> float:
         table = coordinate.mechanism
-        if coordinate.logarithmic:  # a prior keeps it a little nearer
-            return _LITTLE + 0.2 * min(likelihood.smoothing, 1)
+        if coordinate.logarithmic:  # a prior holds it a little further from the boundary
+            return _FLAT_INFORMATION + 0.2 * min(likelihood.smoothing, 1)
         if isinstance(table, Table) and coordinate.tensor is table.natural:
-            return _LITTLE * min(1, _entry(table.family.information(table.natural, *table.extras), coordinate))
+            return _FLAT_INFORMATION * min(
+                1, _entry(table.family.information(table.natural, *table.extras), coordinate)
+            )
         return -np.inf
 
-    little = np.flatnonzero(information < _LITTLE + 0.2).tolist()
+    little = np.flatnonzero(information < _FLAT_INFORMATION + 0.2).tolist()
     return np.isin(np.arange(len(coordinates)), [at for at in little if information[at] < least(coordinates[at])])
 
 
 def collapsed(coordinates: Sequence[Coordinate]) -> np.ndarray:
-    """The coordinates of each law whose spread has fallen to its floor. Other rows and columns are not among them."""
+    """Which coordinates belong to a distribution whose spread has fallen to its floor."""
 
     def has_collapsed(table: Table, coordinate: Coordinate) -> bool:
         fallen = torch.as_tensor(table.family.log_scales(table)) < table.least_log_scale + 0.1
@@ -62,12 +68,12 @@ def directions_of_recession(
     reach together, as under quasi-separation. Each lies within one mechanism of `owners`, where -1 is none.
     """
     searched = np.flatnonzero([c.logarithmic and owner >= 0 for c, owner in zip(coordinates, owners, strict=True)])
-    slope, directions = gradients(likelihood, coordinates).sum(0), [np.zeros((len(coordinates), 0))]
+    gradient, directions = gradients(likelihood, coordinates).sum(0), [np.zeros((len(coordinates), 0))]
     for places in pd.Series(searched).groupby(owners[searched]).agg(list):
-        bends, axes = np.linalg.eigh(information[places][:, places].toarray())
-        for bend, axis in zip(bends, axes.T, strict=True):
-            length = -(slope[places] @ axis) / max(abs(bend), 1e-300)
-            if bend > _MOST_CURVATURE or abs(length) < _LEAST_STEP:
+        eigenvalues, axes = np.linalg.eigh(information[places][:, places].toarray())
+        for eigenvalue, axis in zip(eigenvalues, axes.T, strict=True):
+            length = -(gradient[places] @ axis) / max(abs(eigenvalue), 1e-300)
+            if eigenvalue > _MAX_CURVATURE or abs(length) < _LEAST_STEP:
                 continue
             step, moved = _OVERSHOOT * np.clip(length, -1, 1) * axis, [coordinates[place] for place in places]
             with displaced(moved, step):
@@ -77,6 +83,6 @@ def directions_of_recession(
 
 
 def _entry(values: Tensor, coordinate: Coordinate) -> float:
-    """The coordinate's own, of values for each row, or each row and column, of its table."""
+    """The coordinate's entry in `values`, which has one for each row, or each row and column, of its table."""
     values = values.detach().view(*values.shape, *(1,) * (coordinate.tensor.ndim - values.ndim))
     return float(values.expand_as(coordinate.tensor).flatten()[coordinate.index])

@@ -1,4 +1,4 @@
-"""The one door for arrays, frames and texts."""
+"""Validates a user's arrays, frames and texts, and converts them to the forms that the models take."""
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,23 +16,23 @@ from otpdag.errors import InputError, InputTypeError
 
 
 def as_floats(values: Any, what: str) -> np.ndarray:
-    """NaN wherever the container marks a cell as missing."""
+    """A new float64 array, with NaN wherever the container marks a value as missing."""
     with _as_input_error(f"{what} must be a rectangular array of numbers"):
-        cells = np.asarray(values)
-        missing = pd.isna(cells) | (np.ma.getmaskarray(values) if np.ma.isMaskedArray(values) else False)
-        if cells.dtype.kind == "c":
+        entries = np.asarray(values)
+        missing = pd.isna(entries) | (np.ma.getmaskarray(values) if np.ma.isMaskedArray(values) else False)
+        if entries.dtype.kind == "c":
             raise ValueError("Complex data not supported.")
-        if cells.dtype.kind in "mM":  # their numbers would depend on their resolution
+        if entries.dtype.kind in "mM":  # their numbers would depend on their resolution
             raise ValueError("dates and durations need a unit, as in (dates - origin) / np.timedelta64(1, 'D').")
-        if cells.dtype.kind in "OUS":
-            cells = np.where(missing, np.nan, cells.astype(object))
-        floats = np.array(cells, np.float64, order="C")
+        if entries.dtype.kind in "OUS":
+            entries = np.where(missing, np.nan, entries.astype(object))
+        floats = np.array(entries, np.float64, order="C")
         np.copyto(floats, np.nan, where=np.asarray(missing))
         return floats
 
 
 def as_counts(X: Any) -> sparse.csr_array:
-    """(documents, words). They may be fractional, as weighted counts are."""
+    """A sparse matrix of shape (documents, words). The counts may be fractional, as weighted counts are."""
     with _as_input_error("Counts must be finite and not negative, of shape (documents, words)"):
         matrix = check_array(
             X if sparse.issparse(X) else as_floats(X, "Counts"),
@@ -55,29 +55,29 @@ def listed(X: Any) -> Any:
 
 
 def as_texts(X: Any) -> list[str] | None:
-    """None if X holds no text. A missing text is an empty one."""
+    """The texts in X, or None if it holds none. A missing text becomes an empty one."""
     if isinstance(X, str | bytes):
         raise InputError("X must be a list of texts, or a matrix of counts; not one string.")
     if isinstance(X, pd.DataFrame) and X.shape[1] == 1:
         X = X.iloc[:, 0]
     if not isinstance(X, Sequence | pd.Series | pd.Index | np.ndarray | ExtensionArray) or getattr(X, "ndim", 1) != 1:
         return None
-    if not (any(isinstance(each, str) for each in X) or (len(X) and all(pd.isna(each) is True for each in X))):
+    if not (any(isinstance(text, str) for text in X) or (len(X) and all(pd.isna(text) is True for text in X))):
         return None
-    for place, each in enumerate(X):
-        if not isinstance(each, str) and pd.isna(each) is not True:
-            raise InputError(f"X holds texts, but at position {place} it holds {each!r:.60}.")
-    return [each if isinstance(each, str) else "" for each in X]
+    for place, text in enumerate(X):
+        if not isinstance(text, str) and pd.isna(text) is not True:
+            raise InputError(f"X holds texts, but at position {place} it holds {text!r:.60}.")
+    return [text if isinstance(text, str) else "" for text in X]
 
 
 def column_names(X: Any) -> np.ndarray | None:
-    """As text, whatever their type. A frame that only numbers its columns from 0 has none."""
+    """A frame's column names as strings. An array has none, and nor has a frame with the default numbering."""
     named = isinstance(X, pd.DataFrame) and not X.columns.equals(pd.RangeIndex(X.shape[1]))
-    return np.array([str(each) for each in X.columns], object) if named else None
+    return np.array([str(name) for name in X.columns], object) if named else None
 
 
 def matched_by_name(X: Any, names: Any) -> Any:
-    """A frame's columns in the order of the fit. One that lacks any is refused, in scikit-learn's words."""
+    """Put a frame's columns in the order of the fit. A missing column raises scikit-learn's usual error."""
     if names is None or (given := column_names(X)) is None or list(given) == list(names):
         return X
     fitted, X = BaseEstimator(), X.set_axis(given, axis=1)

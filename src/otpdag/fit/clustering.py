@@ -1,4 +1,4 @@
-"""The k-means behind every start from the data."""
+"""Clusters points by k-means with k-means++ seeding (Arthur & Vassilvitskii 2007), to start a fit from the data."""
 
 import warnings
 from typing import Any

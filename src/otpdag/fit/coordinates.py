@@ -1,4 +1,4 @@
-"""A model's free parameters, one number at a time."""
+"""Lists a model's free parameters as single numbers, which can be counted or moved for finite differences."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +13,8 @@ from otpdag.core.families.table import Table
 
 @dataclass(frozen=True)
 class Coordinate:
+    """One entry of a parameter tensor."""
+
     mechanism: nn.Module
     tensor: Tensor
     index: int
@@ -25,6 +27,8 @@ class Coordinate:
 
 @contextmanager
 def displaced(coordinates: Sequence[Coordinate], steps: np.ndarray) -> Iterator[None]:
+    """Add `steps` to the coordinates, and restore them afterwards."""
+
     def place(values: np.ndarray) -> None:
         for coordinate, value in zip(coordinates, values, strict=True):
             coordinate.tensor.data.view(-1)[coordinate.index] = value
@@ -38,7 +42,7 @@ def displaced(coordinates: Sequence[Coordinate], steps: np.ndarray) -> Iterator[
 
 
 def difference(function: Callable[[], np.ndarray], coordinates: Sequence[Coordinate], steps: np.ndarray) -> np.ndarray:
-    """Half the change of a function, from a step back in all these coordinates to a step ahead."""
+    """The central difference (f(θ + steps) − f(θ − steps)) / 2, with all these coordinates moved together."""
     with displaced(coordinates, steps):
         ahead = function()
     with displaced(coordinates, -steps):
@@ -46,27 +50,27 @@ def difference(function: Callable[[], np.ndarray], coordinates: Sequence[Coordin
 
 
 def free_masks(mechanism: nn.Module) -> Iterator[tuple[Tensor, Tensor, bool]]:
-    """Each tensor that was fitted, which of its entries count, and whether it is `logarithmic`."""
-    for name, each in mechanism.named_parameters():
-        if each.requires_grad and isinstance(mechanism, Table):
-            yield each, mechanism.free(name), mechanism.family.link != "identity" or name.startswith("log_")
-        elif each.requires_grad:
-            yield each, torch.ones_like(each, dtype=torch.bool), False
+    """Each fitted tensor, a mask of its free entries, and whether it is on a logarithmic scale."""
+    for name, parameter in mechanism.named_parameters():
+        if parameter.requires_grad and isinstance(mechanism, Table):
+            yield parameter, mechanism.free(name), mechanism.family.link != "identity" or name.startswith("log_")
+        elif parameter.requires_grad:
+            yield parameter, torch.ones_like(parameter, dtype=torch.bool), False
 
 
 def _distinct(mechanisms: Iterable[nn.Module]) -> list[nn.Module]:
-    """One of each group that is tied."""
-    return list({id(next(each.parameters(), each)): each for each in mechanisms}.values())
+    """The mechanisms, with only one of each group that shares its parameters."""
+    return list({id(next(mechanism.parameters(), mechanism)): mechanism for mechanism in mechanisms}.values())
 
 
 def count_parameters(mechanisms: Iterable[nn.Module]) -> int:
-    return sum(int(mask.sum()) for each in _distinct(mechanisms) for _, mask, _ in free_masks(each))
+    return sum(int(mask.sum()) for mechanism in _distinct(mechanisms) for _, mask, _ in free_masks(mechanism))
 
 
 def coordinates_of(mechanisms: Iterable[nn.Module]) -> list[Coordinate]:
     return [
-        Coordinate(each, tensor, index, logarithmic)
-        for each in _distinct(mechanisms)
-        for tensor, mask, logarithmic in free_masks(each)
+        Coordinate(mechanism, tensor, index, logarithmic)
+        for mechanism in _distinct(mechanisms)
+        for tensor, mask, logarithmic in free_masks(mechanism)
         for index in mask.flatten().nonzero().flatten().tolist()
     ]

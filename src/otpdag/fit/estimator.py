@@ -1,4 +1,4 @@
-"""What every estimator shares: its settings, seeding, training and saving."""
+"""The base class of every estimator, which handles settings, seeding, training and saving as scikit-learn does."""
 
 import inspect
 import os
@@ -30,7 +30,7 @@ from otpdag.fit.stopping import diagnose
 from otpdag.fit.storage import write_model
 from otpdag.memory import check_memory
 
-MAX_PARAMETERS = 500_000_000
+MAX_PARAMETERS = 500_000_000  # 4 GB in float64; a larger model is refused before anything is allocated
 TUNABLE = (
     *("max_steps", "epochs", "batch_size", "learning_rate", "eta", "epsilon", "tau", "n_init", "init", "polish"),
     *("backward", "cost", "divergence", "reading"),
@@ -47,7 +47,7 @@ def draw_seed(random_state: Any) -> int:
 
 
 def check_size(name: str, value: int, n_parameters: int, bytes_each: int = 16) -> None:
-    """`bytes_each` allows for all the starts, and for the copies that a step makes."""
+    """Refuse a model that is too large. `bytes_each` allows for all the starts, and for the copies in a step."""
     if n_parameters > MAX_PARAMETERS:
         raise InputError(f"{name}={value} needs {n_parameters:,} parameters; the limit is {MAX_PARAMETERS:,}.")
     check_memory(f"{name}={value}", bytes_each * n_parameters)
@@ -185,14 +185,24 @@ class Estimator(BaseEstimator, ABC):
 
     @abstractmethod
     def _baseline_arguments(self, problem: Any, *data: Any) -> dict[str, Any]:
-        """What a `Baseline`'s function is called with."""
+        """The arguments with which a `Baseline`'s function is called."""
 
     @abstractmethod
     def _borrow(self, fitted: Any, problem: Any) -> None:
-        """Set the fitted attributes from those of the object that it returned."""
+        """Set the fitted attributes from the object that a `Baseline`'s function returned."""
 
     def adopt(self, module: Any) -> Self:
-        """Take the parameters of a module from `prepare`, and warn of whatever went wrong in its training."""
+        """Take the parameters of a module that you have trained, and warn of whatever went wrong in its training.
+
+        Parameters
+        ----------
+        module : LightningModule
+            The module that `prepare` returned.
+
+        Returns
+        -------
+        self
+        """
         if not isinstance(self, getattr(module, "prepared_by", ())):
             raise InputError(f"{type(self).__name__}.adopt takes the module that its `prepare` returned.")
         self._take_from(module)
@@ -206,15 +216,20 @@ class Estimator(BaseEstimator, ABC):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted estimator to one file, which `otpdag.load` opens on any device.
 
-        It holds no code: of your own method or part, it keeps only the name.
+        The file holds no code. Of a method or a part that you wrote, it keeps only the name.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write.
         """
         check_is_fitted(self)
         params, arrays = self._stored()
-        kind = next(each for each in type(self).__mro__ if each.__module__.startswith("otpdag."))
+        kind = next(ancestor for ancestor in type(self).__mro__ if ancestor.__module__.startswith("otpdag."))
         if kind is not type(self):
             warnings.warn(f"A model file holds no code, so this will load as a {kind.__name__}.", stacklevel=2)
-            own = self._arguments().keys() - {each.name for each in fields(kind)}
-            params = {name: value for name, value in params.items() if name not in own}
+            added = self._arguments().keys() - {field.name for field in fields(kind)}
+            params = {name: value for name, value in params.items() if name not in added}
         chosen = getattr(self.method, "choices", {})  # a method is kept by its name, so its settings go beside it
         params.update({name: chosen[name] for name in TUNABLE if name in chosen and params[name] is None})
         params.update({name: describe(simplified(name, params[name])) for name in ("backward", "cost", "divergence")})
@@ -270,13 +285,13 @@ class Estimator(BaseEstimator, ABC):
             self._adopt(module)
         elif isinstance(module.fitted, type(self)):
             self.__dict__.update(
-                {name: each for name, each in vars(module.fitted).items() if name not in self._arguments()}
+                {name: value for name, value in vars(module.fitted).items() if name not in self._arguments()}
             )
         else:
             self._borrow(module.fitted, module.problem)
 
     def _set_or_drop(self, attributes: Mapping[str, Any]) -> None:
-        """None drops what an earlier fit may have left."""
+        """Set these attributes. A value of None removes one that an earlier fit may have left."""
         for name, value in attributes.items():
             self.__dict__.pop(name, None)
             if value is not None:
@@ -289,8 +304,8 @@ class Estimator(BaseEstimator, ABC):
         return fitted
 
     def _arguments(self) -> dict[str, Any]:
-        """Unlike `get_params`, these do not depend on a subclass's own `__init__`."""
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+        """The constructor's arguments. Unlike `get_params`, this does not depend on a subclass's own `__init__`."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         return self._arguments(), {name: getattr(self, name) for name in self._arrays}

@@ -1,4 +1,4 @@
-"""Any function as a baseline."""
+"""Wraps any fitting function, such as another library's, so that it can be run and scored as a baseline."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -14,7 +14,8 @@ from otpdag.fit.learner import Learner
 from otpdag.fit.method import Method, Recipe
 from otpdag.fit.settings import Settings, describe
 
-_BINDING = ("transmat", "startprob", "sample_weight", "inputs")  # a function that ignored these would fit another model
+# These are passed even to a function that does not name them, since ignoring them would fit a different model.
+_REQUIRED_IF_GIVEN = ("transmat", "startprob", "sample_weight", "inputs")
 _SIGNED, _DISTRIBUTIONS = (
     ("means_", "covars_", "codebook_", "parameters_"),
     ("components_", "startprob_", "transmat_", "emissionprob_"),
@@ -22,12 +23,33 @@ _SIGNED, _DISTRIBUTIONS = (
 
 
 class Baseline(Method):
-    """`fit` returns a fitted estimator of the same class, or any object with that class's fitted attributes.
+    """A method that calls your own fitting function.
 
-    It is called by keyword, with those that it takes of `X`, `random_state`, and: `n_components` for topics; that
-    and `lengths` for an HMM; `dag` for a graph; `n_codes` for images; `simulator` and `bounds` for a simulator.
-    It may name any other argument of the estimator too, and must take `transmat`, `startprob`, `sample_weight` and
-    `inputs` where the user gives them. A stand-in for `ImageCodec` also has `encode` and `decode`.
+    Parameters
+    ----------
+    name : str
+        The method's name in records and tables.
+    fit : callable
+        Returns a fitted estimator of the same class, or any object with that class's fitted attributes. A stand-in for
+        `ImageCodec` also needs `encode` and `decode`.
+    revision : int, optional
+        Raise it after changing `fit`, so that a sweep repeats this method's runs.
+
+    Notes
+    -----
+    `fit` is called by keyword, with only the arguments that it names. It may name `X`, `random_state` and any argument
+    of the estimator, such as `n_components`, `dag`, `n_codes`, `simulator` or `bounds`. For an HMM it may also name
+    `lengths`. It must accept `transmat`, `startprob`, `sample_weight` and `inputs` whenever the user gives them.
+
+    Examples
+    --------
+    >>> from types import SimpleNamespace
+    >>> from otpdag import PoissonHMM
+    >>> from otpdag.methods import Baseline
+    >>> def one_rate(X):
+    ...     return SimpleNamespace(startprob_=[1], transmat_=[[1]], lambdas_=[X.mean(0)])
+    >>> PoissonHMM(1, method=Baseline("mean", one_rate)).fit([1, 2, 6]).lambdas_
+    array([[3.]])
     """
 
     built_in = "baseline"
@@ -44,13 +66,15 @@ class Baseline(Method):
 
     def call(self, usual: Mapping[str, Any], optional: Mapping[str, Any]) -> Any:
         taken = inspect.signature(self.fit).parameters
-        takes_all = any(each.kind is each.VAR_KEYWORD for each in taken.values())
-        given = {name: each for name, each in usual.items() if takes_all or name in (*taken, *_BINDING)}
-        return self.fit(**{name: each for name, each in optional.items() if name in taken and each is not None} | given)
+        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values())
+        given = {name: value for name, value in usual.items() if takes_all or name in (*taken, *_REQUIRED_IF_GIVEN)}
+        return self.fit(
+            **{name: value for name, value in optional.items() if name in taken and value is not None} | given
+        )
 
 
 class FittedModule(Learner):
-    """Holds what the function returned, and leaves a Trainer nothing to do."""
+    """Holds what a baseline's function returned. It is already converged, so a Trainer takes no step."""
 
     closed_form = True
     fitted: Any
@@ -67,9 +91,9 @@ class FittedModule(Learner):
 
 
 def attribute(fitted: Any, name: str, shape: tuple[int, ...], key: str | None = None) -> np.ndarray:
-    """What a baseline has returned under `name`, or under `name[key]`, once checked."""
-    found: Any = getattr(fitted, name, np.nan if key is None else {})
-    array = np.array(found if key is None else found.get(key, np.nan), np.float64)
+    """The array that a baseline returned as `name`, or as `name[key]`, after checking its shape and values."""
+    returned: Any = getattr(fitted, name, np.nan if key is None else {})
+    array = np.array(returned if key is None else returned.get(key, np.nan), np.float64)
     wanted = f"A baseline must return `{name}{'' if key is None else [key]}`"
     if (
         array.size != np.prod(shape)

@@ -1,4 +1,4 @@
-"""Two checks that need no truth: a fit should beat its own start, and a model that ignores every dependence."""
+"""Sanity checks on a finished fit: its likelihood should beat its own start's, and that of independent columns."""
 
 import torch
 from torch import Tensor
@@ -6,12 +6,14 @@ from torch import Tensor
 from otpdag.core.families import Normal
 from otpdag.core.families.base import Family, Variable
 
-_SLACK = 0.25  # nats a datum, for the noise of steps and of sampled scores, and for costs other than the likelihood
-_LOG_EXTRAS = torch.arange(-8, 12, 0.5, dtype=torch.float64)
+# A fit fails only if it is worse by this many nats an observation. This allows for noisy steps, sampled scores and
+# costs other than the likelihood. A smaller value would catch more failures, and raise more false alarms.
+_SLACK = 0.25
+_LOG_EXTRAS = torch.arange(-8, 12, 0.5, dtype=torch.float64)  # the grid on which a column's dispersion is fitted
 
 
 def failures(fitted: float, start: float, independent: float | None) -> list[str]:
-    """Why a fit has failed, if it has, from three log-likelihoods per datum of the same data."""
+    """Messages that say why a fit has failed, from three log-likelihoods per observation of the same data."""
     advice = "Check the model and the units of any values that you gave it, or try a lower learning_rate."
     if not fitted > start - _SLACK:
         return [f"The fit failed: it ended {start - fitted:.3g} nats a datum worse than it began. {advice}"]
@@ -22,19 +24,19 @@ def failures(fitted: float, start: float, independent: float | None) -> list[str
 
 
 def independent_log_likelihood(family: Family, variable: Variable, values: Tensor) -> float:
-    """The total for a column's cells, as `core.columns.encoded` gives them, under one distribution of its family.
+    """The log-likelihood of a column, as `core.columns.encoded` gives it, under one distribution of its family.
 
-    That distribution is fitted only roughly, which errs on the side of the model.
+    That distribution is fitted only roughly, so any error favours the model that is being checked.
     """
     if not len(values := values[~values.isnan()].double()):
         return 0.0
     if variable.size:
-        counts = values.long().bincount().double()  # a nat for each label makes up for fitting them to these cells
+        counts = values.long().bincount().double()  # a nat for each label corrects for overfitting, as in AIC
         return float(torch.xlogy(counts, counts / len(values)).sum()) - variable.size
     if family.support == "reals":  # they are standardised
         return float(Normal().law(*values.new_zeros(2)).log_prob(values).sum())
     centre = values.new_tensor(family.typical_mean(variable))
     if family.period:
         centre = family.centres(torch.ones_like(values), values)
-    law = family.law(family.to_natural(centre), *[_LOG_EXTRAS] * len(family.extras))
-    return float(law.log_prob(values.unsqueeze(-1)).sum(0).max())
+    distribution = family.law(family.to_natural(centre), *[_LOG_EXTRAS] * len(family.extras))
+    return float(distribution.log_prob(values.unsqueeze(-1)).sum(0).max())

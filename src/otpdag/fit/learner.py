@@ -1,4 +1,8 @@
-"""The LightningModule that every method extends. It does a step's bookkeeping, and the method its arithmetic."""
+"""The LightningModule that every method extends.
+
+It does the bookkeeping of a step: schedules, seeds, the choice among starts, the history and checkpoints. A method
+supplies the loss.
+"""
 
 import math
 import time
@@ -19,7 +23,7 @@ from otpdag.core.balance import Balance
 from otpdag.core.model import EXACT
 from otpdag.core.ranks import mean_over_ranks
 from otpdag.errors import InputError, unknown
-from otpdag.fit import racing, replay, stopping
+from otpdag.fit import multistart, replay, stopping
 from otpdag.fit.batches import Batches
 from otpdag.fit.checkpoints import FORMAT_VERSION, migrate
 from otpdag.fit.history import history_frame, is_kept
@@ -30,7 +34,7 @@ from otpdag.fit.updates import UpdateRule, adam
 
 @dataclass
 class Progress:
-    """The state of a run beside its weights. It is saved with them."""
+    """The state of a run apart from its weights. It is saved with them in a checkpoint."""
 
     step: int = 0
     epochs: float = 0.0
@@ -54,9 +58,9 @@ class _TeardownOnError(pl.Callback):
 
 
 class Learner(pl.LightningModule, ABC):
-    """Trains every start on the same batches until their race ends, and then only the winner.
+    """Trains every start on the same batches for `race_steps` steps, and then only the one with the least loss.
 
-    One Lightning epoch is the whole fit. A task supplies `scores`, and a method `terms`.
+    One Lightning epoch is the whole fit. A task supplies `scores`, and a method supplies `terms`.
     """
 
     closed_form: ClassVar = False  # whether `terms` takes the step itself, with no optimiser
@@ -66,7 +70,7 @@ class Learner(pl.LightningModule, ABC):
     race_losses: Tensor
     prepared_by: type  # the class of estimator that may adopt it
     problem: Any
-    usual_steps = 0  # what the method takes by default
+    usual_steps = 0  # the number of steps that the method takes by default
 
     def __init__(
         self, starts: Sequence[nn.Module], batches: Batches, settings: Settings, backward_maps: Sequence[nn.Module] = ()
@@ -89,7 +93,7 @@ class Learner(pl.LightningModule, ABC):
 
     @abstractmethod
     def terms(self, start: int, batch: Any) -> dict[str, Tensor]:
-        """One start's named losses on a batch. "loss" is descended, and decides the race."""
+        """One start's named losses on a batch. "loss" is minimised, and decides which start goes on."""
 
     @abstractmethod
     def scores(self, data: Any) -> dict[str, float]:
@@ -114,7 +118,8 @@ class Learner(pl.LightningModule, ABC):
 
     @property
     def leader(self) -> int:
-        return racing.first_of_best(self.race_losses) if self.progress.winner is None else self.progress.winner
+        """The index of the start that was selected or, until one is, of the start with the least loss."""
+        return multistart.first_of_best(self.race_losses) if self.progress.winner is None else self.progress.winner
 
     @property
     def model(self) -> Any:
@@ -143,13 +148,15 @@ class Learner(pl.LightningModule, ABC):
         self.check_trainer(self.trainer)
 
     def configure_optimizers(self) -> torch.optim.Optimizer | None:
-        self.trained = [each for each in self.parameters() if each.requires_grad]
+        self.trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
         if self.closed_form:
             return None
         groups: dict[bool, list[nn.Parameter]] = {False: []}
         for index, model in enumerate(map(self.start, range(len(self.starts)))):
             groups.setdefault(bool(self.settings.model_speedup), []).extend(self.update_rule.optimised(model))
-            groups[False] += [each for each in self.backward_maps[index : index + 1].parameters() if each.requires_grad]
+            groups[False] += [
+                parameter for parameter in self.backward_maps[index : index + 1].parameters() if parameter.requires_grad
+            ]
         grouped = [{"params": parameters, "own_speed": own_speed} for own_speed, parameters in groups.items()]
         make = self.update_rule.optimiser if any(groups.values()) else torch.optim.SGD  # whose empty step costs least
         optimiser: Any = make(grouped, lr=self.settings.learning_rate or 0.0)
@@ -184,12 +191,12 @@ class Learner(pl.LightningModule, ABC):
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
         if self._gradients is None:
             return super().backward(loss, *args, **kwargs)
-        for each, gradient in zip(self.trained, self._gradients, strict=True):
-            each.grad = gradient
+        for parameter, gradient in zip(self.trained, self._gradients, strict=True):
+            parameter.grad = gradient
 
     def optimizer_zero_grad(self, *_: Any) -> None:
-        for each in self.trained:  # tables that take natural steps are in no optimiser
-            each.grad = None
+        for parameter in self.trained:  # tables that take natural steps are in no optimiser
+            parameter.grad = None
 
     def optimizer_step(
         self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Callable[[], Any] | None = None
@@ -220,7 +227,7 @@ class Learner(pl.LightningModule, ABC):
         return self.watches_tolerance() and stopping.within_tolerance(self)
 
     def finish(self) -> None:
-        """What `quasi_newton` does after the last step. The backward map must be exact."""
+        """Refine the fit by L-BFGS after the last step, if `quasi_newton` is set. The backward map must be exact."""
         stopping.finish(self, lambda: [(1.0, self.backward_map(self.model, self.batches.data, EXACT))])
 
     def on_likelihood(self) -> bool:
@@ -235,29 +242,29 @@ class Learner(pl.LightningModule, ABC):
         return not self.closed_form and any(group["params"] for group in self.trainer.optimizers[0].param_groups)
 
     def has_settled(self) -> bool | None:
-        """Whether the fit is at a stationary point. None, where no method can tell, leaves it to the loss's history."""
+        """Whether the fit is at a stationary point. With None, the history of the loss decides."""
         return self.progress.notes.get("stationary")
 
     def hurried(self, history: pd.DataFrame) -> list[str]:
-        """The parameters that ended because the steps ran out, and not because they had arrived."""
+        """The names of the parameters that were still moving at full speed when the steps ran out."""
         return []
 
     def doubts(self) -> list[str]:
-        """A method's own reasons why its fit is not to be trusted. They replace the advice to take more steps."""
+        """Warnings that the fit is not to be trusted. They replace the advice to take more steps."""
         return []
 
     def note_gradients(self, model: Any) -> None:
-        """Strike out each parameter that has a gradient. A table in closed form may rightly have none."""
+        """Remove from `progress.idle` each parameter that has a gradient. Tables with natural steps are not watched."""
         idle = self.progress.idle
         if idle is None:
-            watched = {id(each) for each in self.update_rule.optimised(model)}
-            idle = [name for name, each in model.named_parameters() if id(each) in watched]
+            watched = {id(parameter) for parameter in self.update_rule.optimised(model)}
+            idle = [name for name, parameter in model.named_parameters() if id(parameter) in watched]
         gradients = {name: model.get_parameter(name).grad for name in idle}
-        self.progress.idle = [name for name, each in gradients.items() if each is None or not each.any()]
+        self.progress.idle = [name for name, gradient in gradients.items() if gradient is None or not gradient.any()]
 
     @property
     def loss(self) -> float:
-        """The least of the last step's, over all ranks."""
+        """The least loss of any start at the last step, averaged over ranks."""
         return min(self._read[0])
 
     def _precision(self) -> Any:
@@ -266,29 +273,29 @@ class Learner(pl.LightningModule, ABC):
         )
 
     def _evaluate(self, batch: Any) -> Tensor:
-        self.couplings, racers = {}, range(len(self.starts)) if self.progress.winner is None else [self.progress.winner]
+        self.couplings, active = {}, range(len(self.starts)) if self.progress.winner is None else [self.progress.winner]
         with self._precision():
-            self._terms = {start: self.terms(start, batch) for start in racers}
+            self._terms = {start: self.terms(start, batch) for start in active}
         first, *others = (terms["loss"] for terms in self._terms.values())
         return sum(others, first)
 
     def _differentiate(self, batch: Any) -> tuple[Any, ...]:
-        """All that a replay must compute again."""
+        """The forward and backward pass, which is the part of a step that a CUDA graph replays."""
         self._terms = {}
         self.optimizer_zero_grad()
         loss = self._evaluate(batch)
         with torch.autocast("cuda" if self.on_gpu else "cpu", enabled=False):
             loss.backward()
-        return loss.detach(), self._terms, self.couplings, [each.grad for each in self.trained]
+        return loss.detach(), self._terms, self.couplings, [parameter.grad for parameter in self.trained]
 
     @cached_property
     def calls_users_code(self) -> bool:
         parts = (describe(self.settings.part(kind)) for kind in ("cost", "divergence") if self.settings.part(kind))
-        modules = (describe(type(each)) for each in self.modules())
-        return not all(each.startswith(("torch.", "otpdag.")) for each in (*parts, *modules))
+        modules = (describe(type(module)) for module in self.modules())
+        return not all(name.startswith(("torch.", "otpdag.")) for name in (*parts, *modules))
 
     def _obstacle_to_replay(self) -> str | None:
-        """Python state in a user's code would be frozen at the capture, without a sign."""
+        """Why a step cannot be a CUDA graph, if it cannot. A capture would silently freeze a user's Python state."""
         if self.calls_users_code:
             return "it calls code of your own"
         if self.trainer.world_size > 1 or self.trainer.precision != "32-true":
@@ -298,7 +305,7 @@ class Learner(pl.LightningModule, ABC):
     @contextmanager
     def _step(self) -> Iterator[None]:
         self._begin_step()
-        # Vanishing gradients and probabilities would slow a CPU tenfold. But flushing them holds for the whole thread,
+        # Denormal numbers would slow a CPU tenfold. But flushing them to zero holds for the whole thread,
         # and other libraries may count on them: SciPy's KDTree recurses until it crashes.
         torch.set_flush_denormal(not self.calls_users_code)
         try:
@@ -309,7 +316,7 @@ class Learner(pl.LightningModule, ABC):
             torch.set_flush_denormal(False)
 
     def _begin_step(self) -> None:
-        """Noise and weights depend on the step alone, so that a resumed run is an unbroken one."""
+        """Set the seed and the scheduled settings from the step alone, so that resuming changes no result."""
         step = self.progress.step
         seed = int(np.random.SeedSequence([self.batches.seed, step, self.global_rank]).generate_state(1)[0])
         torch.default_generator.manual_seed(seed)
@@ -327,7 +334,7 @@ class Learner(pl.LightningModule, ABC):
         self._losses = losses
         self.__dict__.pop("_read", None)
         if progress.winner is None:
-            racing.judge(self, losses, share)
+            multistart.record_losses(self, losses, share)
         else:
             progress.converged = self.has_converged()
         if self.finished and self.settings.quasi_newton:
@@ -341,8 +348,8 @@ class Learner(pl.LightningModule, ABC):
 
     @cached_property
     def _read(self) -> tuple[list[float], dict[int, dict[str, float]]]:
-        """This step's losses over all ranks, and each start's terms: one wait for the device, and only if asked."""
-        terms = [each.detach() for terms in self._terms.values() for each in terms.values()]
+        """This step's losses over all ranks, and each start's terms. They are copied from the device at most once."""
+        terms = [term.detach() for terms in self._terms.values() for term in terms.values()]
         values = iter(torch.cat([self._losses, torch.stack(terms)]).tolist())
         losses = [next(values) for _ in self._terms]
         return losses, {start: {name: next(values) for name in terms} for start, terms in self._terms.items()}
@@ -350,7 +357,7 @@ class Learner(pl.LightningModule, ABC):
     def _row(self, start: int) -> dict[str, float]:
         in_force = self.settings_in_force(start).items()
         return self._read[1][start] | {
-            name: each for name, each in in_force if getattr(self.settings, name) is not None
+            name: value for name, value in in_force if getattr(self.settings, name) is not None
         }
 
     def _remember(self) -> None:
@@ -365,7 +372,7 @@ class Learner(pl.LightningModule, ABC):
         return vars(self.progress) | {"memory": dict(vars(self.memory)) if self.memory else {}}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.progress = Progress(**{name: each for name, each in state.items() if name != "memory"})
+        self.progress = Progress(**{name: value for name, value in state.items() if name != "memory"})
         self.memory = self.memory and type(self.memory)(**state.get("memory", {}))
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

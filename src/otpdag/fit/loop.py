@@ -1,4 +1,4 @@
-"""Running a learner in a quiet Lightning Trainer."""
+"""Trains a `Learner` in a Lightning Trainer that prints nothing, and chooses its device."""
 
 import logging
 import re
@@ -18,7 +18,7 @@ from otpdag.fit.checkpoints import SafeCheckpoints
 from otpdag.fit.learner import Learner
 from otpdag.fit.signals import CheckpointOnSignal
 
-_BARE: dict[str, Any] = {
+_TRAINER_DEFAULTS: dict[str, Any] = {
     "max_epochs": -1,  # the module stops the fit
     "logger": False,
     "log_every_n_steps": 0,
@@ -42,11 +42,11 @@ def train(
 
     `checkpoint` is written when a signal warns that the process is about to end.
     """
-    # One process is no cluster's rank, whatever Slurm's variables say.
+    # Without a strategy, Lightning must not take Slurm's variables to mean that this process is one of several ranks.
     plugins = [SafeCheckpoints(), *([] if "strategy" in options else [LightningEnvironment()])]
     with _quiet(), _plain_interrupts(checkpoint), torch.enable_grad():
         options["callbacks"] = [*options.get("callbacks", ()), CheckpointOnSignal(checkpoint)]
-        trainer = make_trainer(**{**_BARE, **options, "plugins": [*plugins, *options.get("plugins", ())]})
+        trainer = make_trainer(**{**_TRAINER_DEFAULTS, **options, "plugins": [*plugins, *options.get("plugins", ())]})
         learner.check_trainer(trainer)
         trainer.fit(learner, datamodule=learner.batches, ckpt_path=resume)
 
@@ -75,7 +75,7 @@ def device_options(device: str | torch.device) -> dict[str, Any]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Lightning's banners and hints concern a Trainer that the user never sees."""
+    """Silence Lightning's banners and hints, which concern a Trainer that the user never sees."""
     loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings():
@@ -91,7 +91,10 @@ def _quiet() -> Iterator[None]:
 
 @contextmanager
 def _plain_interrupts(checkpoint: Path | None) -> Iterator[None]:
-    """Lightning turns Ctrl-C into an exit that ignores further ones, and SIGTERM into an exit that reports success."""
+    """Restore the usual effects of Ctrl-C and SIGTERM.
+
+    Lightning turns Ctrl-C into an exit that ignores further ones, and SIGTERM into an exit that reports success.
+    """
     on_interrupt = signal.getsignal(signal.SIGINT)
     try:
         yield

@@ -1,4 +1,8 @@
-"""A method names a recipe of settings and parts, and the user's changes to it. Each model lists its recipes."""
+"""Methods and recipes.
+
+A recipe is how one method fits one kind of model: its default settings, and a function that builds its module. A method
+object names a recipe, and holds the user's changes to it.
+"""
 
 import warnings
 from collections.abc import Callable, Collection, Mapping
@@ -11,15 +15,15 @@ from otpdag.fit.learner import Learner
 from otpdag.fit.settings import PARTS, Settings, describe, simplified
 from otpdag.revisions import method_revision
 
-_FIELDS = [each.name for each in fields(Settings) if each.compare]
+_FIELDS = [setting.name for setting in fields(Settings) if setting.compare]
 _ALWAYS_RECORDED = list(takewhile(lambda name: name not in PARTS, _FIELDS))
 
 
 @dataclass(frozen=True)
 class Recipe:
-    build: Callable[[Any, Settings], Learner]  # from the estimator's problem
+    build: Callable[[Any, Settings], Learner]  # makes the module from the estimator's problem
     defaults: Settings
-    fixed: Collection[str] = ()  # parts that the others depend on
+    fixed: Collection[str] = ()  # parts that the user may not replace, since the others depend on them
     automatic: Collection[str] = ()  # settings whose default, None here, comes from the data
     adaptive: Collection[str] = ()  # settings whose default the fit may change, unless the user has set them
     least_epsilon: float = 0.0
@@ -36,11 +40,7 @@ class Recipe:
 
 
 class Method:
-    """`choices` are parts and settings, which replace the defaults of the recipe for every model.
-
-    Under a `name` of its own, a changed method has its own rows in the tables. Raise `revision` after changing
-    the code behind it, and its cells are run again.
-    """
+    """The base class of methods. Its arguments are those of `OTP`."""
 
     built_in: str  # its key in an estimator's `recipes`
 
@@ -58,7 +58,7 @@ class Method:
         return self.name
 
     def recipe(self, recipes: Mapping[str, Recipe]) -> Recipe | None:
-        """Its own, among those of an estimator; None if it cannot fit that model."""
+        """This method's recipe among those of an estimator, or None if it cannot fit that model."""
         return recipes.get(self.built_in)
 
     def settings(self, recipe: Recipe, overrides: Mapping[str, Any]) -> Settings:
@@ -97,7 +97,7 @@ class Method:
         return self.revision or method_revision(self.built_in, task, data)
 
     def summary(self, recipe: Recipe, settings: Settings) -> dict[str, Any]:
-        """What a record keeps. The revision stands for the default parts."""
+        """The settings that a run's record keeps. Default parts are left out, since the revision identifies them."""
         defaults = recipe.under(settings.reading)
         changed = [name for name in _FIELDS if getattr(settings, name) != getattr(defaults, name)]
         values = {name: describe(getattr(settings, name)) for name in _ALWAYS_RECORDED + changed}
@@ -106,28 +106,106 @@ class Method:
 
 
 class OTP(Method):
-    """The fastest fit where a posterior is tractable. Outside images, its last steps equal EM's."""
+    """The default method, "otp". It computes the backward map exactly where it can, and then trains no network.
+
+    For topics, HMMs and graphs, its final steps are those of EM.
+
+    Parameters
+    ----------
+    name : str, optional
+        The name in records and tables. Give a changed method a name of its own, so that it gets its own rows.
+    revision : int, optional
+        Raise it after changing the code of your own parts, so that a sweep repeats this method's runs.
+    **choices
+        Settings and parts, such as `eta` or `divergence`, that replace the method's defaults for every model.
+
+    Examples
+    --------
+    >>> from otpdag import PoissonHMM
+    >>> from otpdag.methods import OTP
+    >>> method = OTP("two_starts", n_init=2)
+    >>> model = PoissonHMM(2, method=method, random_state=0).fit([2] * 30 + [20] * 30)
+    >>> sorted(model.lambdas_.round().ravel().tolist())
+    [2.0, 20.0]
+    """
 
     built_in = "otp"
 
 
 class AmortisedOTP(Method):
-    """A network is the backward map, Adam takes every step, and the push-forward term works to the last one."""
+    """The method "otp_amortised", which is the paper's algorithm with a few repairs.
+
+    A network is the backward map, every step is a gradient step, and the push-forward term acts until the last one.
+
+    Parameters
+    ----------
+    name : str, optional
+        The name in records and tables. Give a changed method a name of its own, so that it gets its own rows.
+    revision : int, optional
+        Raise it after changing the code of your own parts, so that a sweep repeats this method's runs.
+    **choices
+        Settings and parts, such as `eta` or `divergence`, that replace the method's defaults for every model.
+
+    Examples
+    --------
+    >>> from otpdag import PoissonHMM
+    >>> from otpdag.methods import AmortisedOTP
+    >>> method = AmortisedOTP("with_mmd", divergence="mmd", eta=2.0)
+    >>> PoissonHMM(2, method=method)
+    PoissonHMM(method=AmortisedOTP('with_mmd'), n_components=2)
+    """
 
     built_in = "otp_amortised"
 
 
 class PaperOTP(Method):
-    """The recipe that made the published numbers, never tuned.
+    """The method "otp_paper", which is the recipe behind the published numbers, without any tuning.
 
-    The authors' released code wins a conflict with their text, unless reading="text".
+    Where the authors' released code differs from their text, it follows the code, unless `reading="text"`.
+
+    Parameters
+    ----------
+    name : str, optional
+        The name in records and tables. Give a changed method a name of its own, so that it gets its own rows.
+    revision : int, optional
+        Raise it after changing the code of your own parts, so that a sweep repeats this method's runs.
+    **choices
+        Settings and parts, such as `eta` or `divergence`, that replace the method's defaults for every model.
+
+    Examples
+    --------
+    >>> from otpdag import PoissonHMM
+    >>> from otpdag.methods import PaperOTP
+    >>> PoissonHMM(4, method=PaperOTP("as_written", reading="text"))
+    PoissonHMM(method=PaperOTP('as_written'))
     """
 
     built_in = "otp_paper"
 
 
 class ByName(Method):
-    """The recipe that an estimator lists under `recipe`, such as "batch_em", "svi", "map" or "vqvae"."""
+    """Any method that an estimator lists in its `recipes`, such as a built-in baseline.
+
+    Parameters
+    ----------
+    recipe : str
+        The built-in name, such as "batch_em", "svi", "map" or "vqvae".
+    name : str, optional
+        The name in records and tables. Give a changed method a name of its own, so that it gets its own rows.
+    revision : int, optional
+        Raise it after changing the code of your own parts, so that a sweep repeats this method's runs.
+    **choices
+        Settings and parts, such as `eta` or `divergence`, that replace the method's defaults for every model.
+
+    Examples
+    --------
+    >>> from otpdag import PoissonHMM
+    >>> from otpdag.methods import ByName
+    >>> method = ByName("batch_em", "em_one_start", n_init=1)
+    >>> model = PoissonHMM(2, method=method, random_state=0).fit([2] * 30 + [20] * 30)
+    >>> sorted(model.lambdas_.round().ravel().tolist())
+    [2.0, 20.0]
+    """
 
     def __init__(self, recipe: str, name: str | None = None, revision: int | None = None, **choices: Any) -> None:
         self.built_in = recipe

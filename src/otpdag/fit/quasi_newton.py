@@ -1,4 +1,4 @@
-"""L-BFGS on an exact likelihood, to finish a fit where EM crawls and to tell whether it has arrived.
+"""Maximises an exact likelihood by L-BFGS, to refine a fit where EM is slow and to test whether it has converged.
 
 A small gain from an EM step says little, since EM is slowest where most information is missing. The gain of
 quasi-Newton steps estimates the Newton decrement, which is how far the maximum lies above the fit. Gradients come
@@ -24,10 +24,11 @@ from otpdag.core.model import Model
 # The exact posterior at the model's present parameters, in blocks of data, each with its share of them.
 Posteriors = Callable[[], Iterable[tuple[float, Coupling]]]
 
-_MOST_OWN_PARAMETERS = 200  # in a user's mechanisms, whose information is a dense matrix
-_ROUND = 40  # iterations, after which the metric is measured again
-_WINDOW = 4  # iterations that must gain next to nothing, for a round to end sooner
-_LEAST_INFORMATION = 1e-8  # per datum; it bounds the step of a parameter that the data hardly feel
+# The most parameters in a user's mechanisms. Their information is a dense matrix that takes a backward pass for each.
+_MOST_OWN_PARAMETERS = 200
+_ROUND = 40  # iterations before the preconditioner is computed again, which also discards what L-BFGS has learned
+_WINDOW = 4  # a round ends early once this many iterations have gained almost nothing; fewer could stop on a plateau
+_LEAST_INFORMATION = 1e-8  # per observation; it bounds the step of a parameter that hardly affects the likelihood
 
 
 def maximise_likelihood(model: Model, posteriors: Posteriors, tolerance: float, max_evaluations: int) -> bool:
@@ -46,7 +47,7 @@ def maximise_likelihood(model: Model, posteriors: Posteriors, tolerance: float, 
 
 
 def gain_of_a_step(model: Model, first: Posteriors, second: Posteriors) -> float:
-    """What one step of EM would gain, ½ gᵀF⁻¹g, where g is noisy: two independent estimates leave it unbiased."""
+    """Estimate what one step of EM would gain, ½ gᵀF⁻¹g. Two independent estimates of g keep this unbiased."""
     if not (likelihood := _Likelihood(model, first)).free:
         return 0.0
     _, gradient, root = likelihood.evaluate(with_metric=True)
@@ -54,7 +55,7 @@ def gain_of_a_step(model: Model, first: Posteriors, second: Posteriors) -> float
 
 
 def own_parameters(model: Model) -> list[nn.Parameter]:
-    """The free parameters that are in no table."""
+    """The free parameters of the user's own mechanisms, which are those in no table."""
     tabled = {id(parameter) for table in tables_of(model) for parameter in table.parameters()}
     return [parameter for parameter in model.parameters() if parameter.requires_grad and id(parameter) not in tabled]
 
@@ -64,13 +65,13 @@ def has_few_own_parameters(model: Model) -> bool:
 
 
 class _Likelihood:
-    """The negative log-likelihood per datum, as a function of one vector of all the free parameters."""
+    """The negative log-likelihood per observation, as a function of one vector of all the free parameters."""
 
     def __init__(self, model: Model, posteriors: Posteriors) -> None:
         self.model, self.posteriors, self.n_evaluations = model, posteriors, 0
-        self.tables, self.own = tables_of(model), own_parameters(model)
+        self.tables, self.custom = tables_of(model), own_parameters(model)
         tabled = (parameter for table in self.tables for parameter in table.parameters() if parameter.requires_grad)
-        self.free = [*tabled, *self.own]
+        self.free = [*tabled, *self.custom]
 
     def point(self) -> np.ndarray:
         return _as_vector(self.free)
@@ -114,7 +115,7 @@ class _Likelihood:
         return first - losses[-1]
 
     def _guarded(self) -> tuple[float, np.ndarray]:
-        """NaN where a spread is below its floor, or a user's distribution refuses its arguments."""
+        """The loss and gradient. The loss is NaN if a spread is below its floor, or a distribution refuses a value."""
         try:
             if not any(table.collapsed(margin=0) for table in self.tables):
                 return self.evaluate()[:2]
@@ -128,24 +129,24 @@ class _Likelihood:
         self.n_evaluations += 1
         loss, gradient = self._with_gradient(sum(table.family.prior_cost(table) for table in self.tables))
         information = {id(parameter): torch.zeros_like(parameter) for parameter in self.free}
-        hessian = np.zeros((sum(parameter.numel() for parameter in self.own),) * 2)
+        hessian = np.zeros((sum(parameter.numel() for parameter in self.custom),) * 2)
         for share, coupling in self.posteriors():
             costs = {name: share * self._cost(name, atoms) for name, atoms in coupling.atoms.items()}
             for name, atoms in coupling.atoms.items() if with_metric else ():
                 if isinstance(table := self.model.mechanisms[name], Table):
                     for parameter, values in table.information(atoms):
                         information[id(parameter)] += share * values
-            if with_metric and self.own:
-                hessian += _hessian(sum(costs.values()), self.own)
+            if with_metric and self.custom:
+                hessian += _hessian(sum(costs.values()), self.custom)
             part, slope = self._with_gradient(sum(costs.values()) + share * coupling.log_density)
             loss, gradient = loss + part, gradient + slope
         if not with_metric:
             return loss, gradient, sparse.csr_array((0, 0))
         diagonal = _as_vector(information.values())[: len(gradient) - len(hessian)]
         blocks = [sparse.diags_array((diagonal + _LEAST_INFORMATION) ** -0.5)]
-        if self.own:  # the second term keeps a step short where the loss is still nearly a straight line
-            own = gradient[len(diagonal) :]
-            blocks.append(_inverse_root(hessian + np.outer(own, own) / (1 + abs(loss))))
+        if self.custom:  # the second term keeps a step short where the loss is still nearly a straight line
+            custom_gradient = gradient[len(diagonal) :]
+            blocks.append(_inverse_root(hessian + np.outer(custom_gradient, custom_gradient) / (1 + abs(loss))))
         return loss, gradient, sparse.csr_array(sparse.block_diag(blocks))
 
     def _cost(self, name: str, atoms: Atoms) -> Tensor:
@@ -162,7 +163,7 @@ def _as_vector(tensors: Iterable[Tensor]) -> np.ndarray:
 
 
 def _hessian(loss: Any, parameters: list[nn.Parameter]) -> np.ndarray:
-    """The identity stands in for it where a user's code has no second derivative."""
+    """The Hessian of the loss, or the identity where a user's code has no second derivative."""
     try:
         slopes = torch.autograd.grad(loss, parameters, create_graph=True, materialize_grads=True)
         rows = (
@@ -175,8 +176,8 @@ def _hessian(loss: Any, parameters: list[nn.Parameter]) -> np.ndarray:
 
 
 def _inverse_root(information: np.ndarray) -> np.ndarray:
-    """Of its absolute value, since a likelihood need not be concave."""
+    """A matrix R such that R Rᵀ inverts the information. Eigenvalues are made positive, as they need not be."""
     scales = np.sqrt(np.abs(information.diagonal()))
     scales = np.where(scales > 0, scales, 1)
-    strengths, axes = np.linalg.eigh(np.nan_to_num(information / np.outer(scales, scales)))
-    return axes / np.sqrt(np.abs(strengths) + 1e-14) / scales[:, None]
+    eigenvalues, axes = np.linalg.eigh(np.nan_to_num(information / np.outer(scales, scales)))
+    return axes / np.sqrt(np.abs(eigenvalues) + 1e-14) / scales[:, None]

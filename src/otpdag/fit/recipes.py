@@ -1,4 +1,4 @@
-"""What the recipes of one method share, whatever the model."""
+"""The default settings that a method's recipes share across all kinds of model."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,7 +8,8 @@ from otpdag.fit.learner import Learner
 from otpdag.fit.method import Recipe
 from otpdag.fit.settings import Settings
 
-_LAST_GAIN = 2e-5  # nats, over all the data
+# Maximum likelihood stops once a step gains this many nats over all the data. Less gives more digits, in more steps.
+_LAST_GAIN = 2e-5
 
 PAPER = Settings(learning_rate=1e-3, epsilon=0.0, update="adam", schedule="steady")
 RELEASED = replace(PAPER, reading="code", keep_best=True)
@@ -16,17 +17,17 @@ TEXT = {"cost": "noisy", "keep_best": False}
 AMORTISED = Settings(init="data", cost="log_likelihood", update="adam", schedule="steady")
 
 
-def exact_recipe(build: Callable[[Any, Settings], Learner], race: Settings, *automatic: str) -> Recipe:
-    """For `otp`. An exact coupling is ∝ exp(−cost / ε), so ε = 0 is run as its limit."""
+def exact_recipe(build: Callable[[Any, Settings], Learner], base: Settings, *automatic: str) -> Recipe:
+    """The recipe of `otp`. An exact coupling is ∝ exp(−cost / ε), so a small ε stands in for ε = 0."""
     parts: dict[str, Any] = {"backward": "exact", "cost": "log_likelihood", "divergence": "kl", "update": "natural"}
-    defaults = replace(race, eta=1.0, epsilon=1.0, polish=True, schedule="polished", **parts)
+    defaults = replace(base, eta=1.0, epsilon=1.0, polish=True, schedule="polished", **parts)
     return Recipe(
         build, defaults, parts.keys(), automatic, adaptive=("eta", "max_steps", "learning_rate"), least_epsilon=0.01
     )
 
 
 def to_the_maximum(settings: Settings, smoothing: float, n_data: float) -> Settings:
-    """Without smoothing the user wants the likelihood itself, to compare models by, however much data there is."""
+    """Tighten the stopping rule if there is no smoothing, since the user may then compare models by likelihood."""
     if smoothing:
         return settings
     tolerance = min(settings.tolerance, max(_LAST_GAIN / n_data, 1e-9))

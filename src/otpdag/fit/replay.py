@@ -1,4 +1,4 @@
-"""On a GPU, a step's many tiny kernels are captured once as a CUDA graph, and then replayed by a single launch.
+"""Captures a step's many small GPU kernels once as a CUDA graph, and then replays them with a single launch.
 
 The optimiser stays outside the graph, so that schedules, clipping and any update rule work as they do on a CPU.
 """
@@ -14,11 +14,13 @@ import torch
 from torch import Tensor
 
 CAPTURE_FAILED = "the capture failed"
-_EAGER_STEPS = 3  # before a capture: they fill caches, and show whether the step waits for the device
+# Ordinary steps before a capture, as many as in PyTorch's own example. They fill caches, and show whether the step
+# waits for the device.
+_EAGER_STEPS = 3
 
 
 class Device:
-    """The two things that replaying asks of CUDA. Both use one side stream, as a capture must."""
+    """Runs and captures steps on CUDA. Both use one side stream, as a capture must."""
 
     def __init__(self) -> None:
         self.stream = torch.cuda.Stream()
@@ -34,7 +36,7 @@ class Device:
             finally:
                 torch.cuda.set_sync_debug_mode(mode)
         torch.cuda.current_stream().wait_stream(self.stream)
-        return result, any("called a synchronizing" in str(each.message) for each in caught)
+        return result, any("called a synchronizing" in str(warning.message) for warning in caught)
 
     def capture(self, step: Callable[[], Any]) -> tuple[Any, Callable[[], None]]:
         """The step's result, and a call that computes it, in place. Each draws from the generator's present seed."""

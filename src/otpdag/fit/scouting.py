@@ -1,4 +1,8 @@
-"""A start for hidden classes or states: many short EM runs of a `Sketch`, then split-and-merge moves on the best."""
+"""Finds a start for hidden classes or states by many short EM runs of a surrogate model.
+
+The short runs follow Biernacki, Celeux & Govaert (2003). Split-and-merge moves (Ueda et al. 2000) then try to improve
+the best of them.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,31 +13,36 @@ from scipy.special import softmax
 
 from otpdag.fit.sketch import Sketch
 
+# The search uses a sample of this many rows, and is skipped above this many classes. Both bound its time, and a smaller
+# sample may miss a rare class.
 MOST_ROWS, _MOST_CLASSES = 3000, 30
-_WORK = 600_000  # entries in a step of all the first round's runs
-_SAME = 0.05  # nats, within which two runs have found one maximum
-MOVE_ROUNDS = 6
+# The array entries in one step of all the runs together. More buys more and longer runs, and takes longer.
+_MAX_WORK = 600_000
+_SAME_OPTIMUM = 0.05  # a move that gains fewer nats than this has found the same maximum again, and ends the search
+MOVE_ROUNDS = 6  # the most split-and-merge moves; each can repair one misplaced class, and costs a set of short runs
 
 
-def _by_window(sketch: Sketch, rng: np.random.Generator) -> np.ndarray:
-    return uniform_filter1d(sketch.ranks, int(rng.choice([3, 7, 15])), axis=0)
+def _by_window(surrogate: Sketch, rng: np.random.Generator) -> np.ndarray:
+    return uniform_filter1d(surrogate.ranks, int(rng.choice([3, 7, 15])), axis=0)
 
 
-def _by_neighbour(sketch: Sketch, rng: np.random.Generator) -> np.ndarray:
-    return np.hstack([sketch.ranks, 0.8 * np.roll(sketch.ranks, rng.choice([-1, 1]), 0)])
+def _by_neighbour(surrogate: Sketch, rng: np.random.Generator) -> np.ndarray:
+    return np.hstack([surrogate.ranks, 0.8 * np.roll(surrogate.ranks, rng.choice([-1, 1]), 0)])
 
 
-# The points that a start, or a split, divides among a few centres. Each kind sees what another is blind to.
+# A view turns the rows into points to cluster, for a start or a split. Different views separate different classes.
 View = Callable[[Sketch, np.random.Generator], np.ndarray]
 VIEWS: dict[str, View] = {
-    "ranks": lambda sketch, _: sketch.ranks,
-    "values": lambda sketch, _: np.hstack([np.nan_to_num(sketch.labels) / 2, sketch.numbers]),
+    "ranks": lambda surrogate, _: surrogate.ranks,
+    "values": lambda surrogate, _: np.hstack([np.nan_to_num(surrogate.labels) / 2, surrogate.numbers]),
 }
 CHAIN_VIEWS: dict[str, View] = {"windows": _by_window, "neighbours": _by_neighbour}
 
 
 @dataclass
 class Runs:
+    """Several EM runs: each one's responsibilities, its counts of transitions and its penalised log-likelihood."""
+
     plans: np.ndarray  # (runs, classes, rows)
     moves: np.ndarray  # (runs, classes, classes)
     scores: np.ndarray
@@ -43,55 +52,61 @@ class Runs:
         return Runs(self.plans[kept], self.moves[kept], self.scores[kept])
 
 
-def is_affordable(sketch: Sketch, n_classes: int) -> bool:
-    return 1 < n_classes <= _MOST_CLASSES and (sketch.continues is None or sketch.work * n_classes <= _WORK)
+def is_affordable(surrogate: Sketch, n_classes: int) -> bool:
+    return 1 < n_classes <= _MOST_CLASSES and (surrogate.continues is None or surrogate.work * n_classes <= _MAX_WORK)
 
 
 def scout(
-    sketch: Sketch, n_classes: int, rng: np.random.Generator, hard: bool = False
+    surrogate: Sketch, n_classes: int, rng: np.random.Generator, hard: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's share in each class, (rows, classes), and the counts of moves between classes.
+    """The best run's responsibilities, of shape (rows, classes), and its counts of transitions between classes.
 
-    With `hard`, every row goes whole to its nearest class: k-means, with a spread and a weight for each cluster.
+    With `hard`, each row belongs wholly to its most probable class. That is classification EM (Celeux & Govaert 1992),
+    which is like k-means with a spread and a weight for each cluster.
     """
-    views = [*VIEWS.values(), *(() if sketch.continues is None else CHAIN_VIEWS.values())]
-    affordable = _WORK / (sketch.work * n_classes) / (1 if sketch.continues is None else 2)
-    n_runs = int(np.clip(affordable, 8, 128 if sketch.continues is None else 16))
+    views = [*VIEWS.values(), *(() if surrogate.continues is None else CHAIN_VIEWS.values())]
+    affordable = _MAX_WORK / (surrogate.work * n_classes) / (1 if surrogate.continues is None else 2)
+    n_runs = int(np.clip(affordable, 8, 128 if surrogate.continues is None else 16))
 
-    def tournament(plans: list[np.ndarray]) -> Runs:
-        """Each round keeps fewer runs, for longer."""
+    def successive_halving(plans: list[np.ndarray]) -> Runs:
+        """The best of these runs. Each round keeps fewer of them, and trains those for longer."""
         stacked = np.stack(plans)
-        runs = Runs(stacked, sketch.moves(stacked), np.zeros(len(plans)))
+        runs = Runs(stacked, surrogate.moves(stacked), np.zeros(len(plans)))
         for share, n_steps in ((1, 100), (2, 200), (8, 600)):
             runs = runs.best(len(plans) // share)
-            _settle(sketch, runs, min(n_steps, int(20 * share * affordable / n_runs) + 8), hard)
+            _run_em(surrogate, runs, min(n_steps, int(20 * share * affordable / n_runs) + 8), hard)
         return runs.best(1)
 
-    everyone = sketch.weights / sketch.weights.sum()
-    best = tournament(
-        [_divided(views[run % len(views)](sketch, rng), everyone, n_classes, rng) for run in range(n_runs)]
+    row_shares = surrogate.weights / surrogate.weights.sum()
+    best = successive_halving(
+        [_soft_clusters(views[run % len(views)](surrogate, rng), row_shares, n_classes, rng) for run in range(n_runs)]
     )
     for _ in range(MOVE_ROUNDS):
-        rival = tournament(_rearranged(sketch, best.plans[0], views, min(n_runs, 4 * n_classes), rng))
-        if rival.scores[0] < best.scores[0] + _SAME * sketch.weights.mean():
+        candidate = successive_halving(
+            _split_and_merge(surrogate, best.plans[0], views, min(n_runs, 4 * n_classes), rng)
+        )
+        if candidate.scores[0] < best.scores[0] + _SAME_OPTIMUM * surrogate.weights.mean():
             break
-        best = rival
+        best = candidate
     return best.plans[0].T, best.moves[0]
 
 
-def _settle(sketch: Sketch, runs: Runs, n_steps: int, hard: bool) -> None:
-    """EM steps, for as long as each run gains."""
-    moving, least = np.arange(len(runs.scores)), (1e-8 if sketch.continues is None else 1e-5) * sketch.weights.sum()
+def _run_em(surrogate: Sketch, runs: Runs, n_steps: int, hard: bool) -> None:
+    """Take up to `n_steps` EM steps in place. Each run stops when its score no longer changes."""
+    moving, least = (
+        np.arange(len(runs.scores)),
+        (1e-8 if surrogate.continues is None else 1e-5) * surrogate.weights.sum(),
+    )
     for _ in range(n_steps):
-        logits, charges = sketch.fit(runs.plans[moving])
-        runs.plans[moving], runs.moves[moving], scores = sketch.assign(logits, runs.moves[moving], hard)
+        logits, charges = surrogate.fit(runs.plans[moving])
+        runs.plans[moving], runs.moves[moving], scores = surrogate.assign(logits, runs.moves[moving], hard)
         gains, runs.scores[moving] = scores - charges - runs.scores[moving], scores - charges
         if not len(moving := moving[np.abs(gains) > least]):
             return
 
 
-def _divided(points: np.ndarray, shares: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """A plan (count, rows) that sends each point near one of some centres, drawn as k-means++ draws them."""
+def _soft_clusters(points: np.ndarray, shares: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Responsibilities (count, rows) that assign each point softly to centres drawn as k-means++ draws them."""
     distances = np.zeros((0, len(points)))
     for _ in range(count):
         odds = shares * (distances.min(0) + 1e-12 if len(distances) else 1)
@@ -101,27 +116,27 @@ def _divided(points: np.ndarray, shares: np.ndarray, count: int, rng: np.random.
     return softmax(0.5 * rng.gumbel(size=distances.shape) - distances / softness, 0) + 1e-12
 
 
-def _rearranged(
-    sketch: Sketch, plan: np.ndarray, views: list[View], count: int, rng: np.random.Generator
+def _split_and_merge(
+    surrogate: Sketch, plan: np.ndarray, views: list[View], count: int, rng: np.random.Generator
 ) -> list[np.ndarray]:
-    """Plans in which a class that is little missed gives its rows to the others, and takes part of another's."""
-    logits, size = sketch.fit(plan[None])[0][0], len(plan)
+    """Propose `count` moves. Each merges one of the least useful classes into the rest, and splits another in two."""
+    logits, size = surrogate.fit(plan[None])[0][0], len(plan)
     without = np.where(np.eye(size, dtype=bool)[..., None], -np.inf, logits)
-    losses = (plan * (logits - without.max(1))) @ sketch.weights
+    losses = (plan * (logits - without.max(1))) @ surrogate.weights
     plans = []
     for index in range(count):
-        gone = np.argsort(losses)[index % 2 if size > 2 else 0]
-        merged = plan + plan[gone] * softmax(without[gone], 0)
-        split = np.delete(np.arange(size), gone)[index // 2 % (size - 1)]
-        shares = merged[split] * sketch.weights + 1e-300
+        merged_class = np.argsort(losses)[index % 2 if size > 2 else 0]
+        merged = plan + plan[merged_class] * softmax(without[merged_class], 0)
+        split = np.delete(np.arange(size), merged_class)[index // 2 % (size - 1)]
+        shares = merged[split] * surrogate.weights + 1e-300
         shares /= shares.sum()
         if (kind := rng.integers(len(views) + 1)) < len(views):
-            part = _divided(views[kind](sketch, rng), shares, 2, rng)[0]
-        else:  # its core, from its fringe
+            part = _soft_clusters(views[kind](surrogate, rng), shares, 2, rng)[0]
+        else:  # separate the class's most typical rows from the others
             order = np.argsort(logits[split], kind="stable")
             part = 1.0 * (
                 logits[split] >= logits[split, order[shares[order].cumsum().searchsorted(rng.random() * 0.9)]]
             )
-        merged[gone], merged[split] = merged[split] * part, merged[split] * (1 - part)
+        merged[merged_class], merged[split] = merged[split] * part, merged[split] * (1 - part)
         plans.append(merged.clip(1e-12))
     return plans

@@ -1,4 +1,4 @@
-"""How a method trains: its numbers, and its parts."""
+"""The settings of a method: its numeric options, and the interchangeable parts that it is made of."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -26,7 +26,7 @@ PARTS: dict[str, Mapping[str, Any]] = {
 
 @dataclass(frozen=True)
 class Settings:
-    """A field that is None in a recipe is one that the method does not have."""
+    """The settings of one fit. A field that is None in a recipe is one that the method does not have."""
 
     max_steps: int | None = None
     epochs: int | None = None  # sets the steps unless `max_steps` does
@@ -35,13 +35,13 @@ class Settings:
     eta: float | None = None
     epsilon: float | None = None
     tau: float | None = None
-    n_init: int | None = None  # starts that race each other; the best one goes on
+    n_init: int | None = None  # the number of starts, of which the best one goes on
     init: str | None = None  # "data" or "random"
-    polish: bool | None = None  # whether likelihood steps (η = 0) or, for images, a code search close the fit
-    race_steps: int = 0  # how long the starts race
+    polish: bool | None = None  # whether likelihood steps (η = 0) or, for images, a code search end the fit
+    race_steps: int = 0  # the steps that all the starts take before one is selected
     decay_from: float = 1.0  # the share of the steps after which step sizes shrink
     warmup_steps: int = 0
-    tolerance: float = 0.0  # on whole-data steps, stop once the loss per datum moves by less
+    tolerance: float = 0.0  # on whole-data steps, stop once the loss per observation moves by less
 
     # A record names the fields below only where they are not the method's defaults.
     backward: Any = None  # each part is a name in `PARTS`, or a callable
@@ -52,10 +52,10 @@ class Settings:
     reading: str | None = None  # whether the paper's "code" or its "text" wins a conflict
     keep_best: bool | None = None  # whether to end on the weights of the pass with the least loss
     model_speedup: float | None = None  # the mechanisms' learning rate, over the backward map's
-    extrapolate: bool | None = None  # whether natural steps on the whole data jump ahead along their path
-    quasi_newton: bool | None = None  # whether L-BFGS on the exact likelihood judges the fit, and finishes it
-    free_start: bool | None = None  # whether the first of several starts is spared a constraint that ends anyway
-    strides: bool | None = None  # whether an optimiser moves each state's mean in units of that state's own width
+    extrapolate: bool | None = None  # whether SQUAREM accelerates natural steps on all the data
+    quasi_newton: bool | None = None  # whether L-BFGS on the exact likelihood refines the fit and tests convergence
+    free_start: bool | None = None  # whether the first of several starts trains with η = 0
+    strides: bool | None = None  # whether the step of each state's mean is scaled by that state's width
     background: float | None = None  # for topics, the share of tokens that the corpus's own frequencies explain
 
     given: frozenset[str] = field(default=frozenset(), compare=False)  # the names of those that the user has set
@@ -82,7 +82,7 @@ class Settings:
                 raise InputError(f"{name} must be true or false, not {getattr(self, name)!r}.")
 
     def adapted(self, **defaults: Any) -> Self:
-        """With other defaults, which suit the data. What the user has set stays."""
+        """A copy with other defaults, which suit the data. What the user has set stays."""
         return replace(self, **{name: value for name, value in defaults.items() if name not in self.given})
 
     def refuse(self, reason: str, *names: str, unless: Sequence[Any] = ()) -> None:
@@ -92,26 +92,26 @@ class Settings:
                 raise InputError(f"{name}={describe(value)!r} cannot be used here: {reason}. Leave it unset.")
 
     def part(self, kind: str) -> Any:
-        """The part itself; None for a name that only the method's own recipe knows."""
+        """The callable for a part, or None for a name that only the method's own recipe knows."""
         chosen = getattr(self, kind)
         part = PARTS[kind].get(chosen) if isinstance(chosen, str) else chosen
         return partial(noisy_cost, tau=self.tau) if part is noisy_cost and self.tau else part
 
 
 def simplified(kind: str, part: Any) -> Any:
-    """A built-in part by its name, however it was given, and any other as it is."""
+    """The name of a built-in part, however it was given. Any other part is returned as it is."""
     bare = part.func if isinstance(part, partial) and not (part.args or part.keywords) else part
-    return next((name for name, each in PARTS.get(kind, {}).items() if each is bare), part)
+    return next((name for name, built_in in PARTS.get(kind, {}).items() if built_in is bare), part)
 
 
 def describe(part: Any) -> Any:
-    """Text for a callable, the same in every process; any other value as it is."""
+    """Describe a callable in text that is the same in every process. Any other value is returned as it is."""
     if not callable(part):
         return part
     if isinstance(part, partial):
-        given = [*map(describe, part.args), *(f"{name}={describe(each)}" for name, each in part.keywords.items())]
+        given = [*map(describe, part.args), *(f"{name}={describe(value)}" for name, value in part.keywords.items())]
         return describe(part.func) + (f"({', '.join(map(str, given))})" if given else "")
     if hasattr(part, "__qualname__"):
         return f"{part.__module__}.{part.__qualname__}"
-    plain = {name: each for name, each in vars(part).items() if isinstance(each, int | float | str)}
+    plain = {name: value for name, value in vars(part).items() if isinstance(value, int | float | str)}
     return describe(partial(part.__class__, **plain))

@@ -1,4 +1,4 @@
-"""Signals that announce the end of a process, such as Slurm's warning before a job's time limit."""
+"""Writes a checkpoint when a signal announces the end of the process, as Slurm's does before a time limit."""
 
 import os
 import signal
@@ -10,7 +10,7 @@ import pytorch_lightning as pl
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 _WARNINGS = [number for number in signal.Signals if number.name in ("SIGUSR1", "SIGUSR2")]  # Windows has neither
-_PATIENCE = 20.0  # seconds; by default, Slurm kills a job 30 seconds after SIGTERM
+_PATIENCE = 20.0  # seconds to wait for a step to end; by default, Slurm kills a job 30 seconds after SIGTERM
 
 
 class CheckpointOnSignal(pl.Callback):
@@ -25,7 +25,7 @@ class CheckpointOnSignal(pl.Callback):
         self.held: dict[int, threading.Timer] = {}
 
     def setup(self, *_: Any, **__: Any) -> None:
-        """Before Lightning sets its own handler. It puts all these back when the fit ends."""
+        """Note the process's handlers before Lightning sets its own. Lightning restores them when the fit ends."""
         numbers = [signal.SIGTERM, *(_WARNINGS if self.checkpoint else ())]
         self.handlers: dict[int, Any] = {number: signal.getsignal(number) for number in numbers}
 

@@ -1,4 +1,4 @@
-"""What a statistician reports of a model that has a likelihood."""
+"""Information criteria, standard errors and confidence intervals, for estimators that have a likelihood."""
 
 import inspect
 import math
@@ -22,9 +22,12 @@ from otpdag.fit.information import standard_errors
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class LikelihoodEstimator(Estimator):
-    """What a model with a likelihood adds.
+    """The arguments and attributes that a model with a likelihood adds to those of every estimator.
 
-    smoothing: scales the weak priors that keep unseen events possible. 0 is plain maximum likelihood.
+    Parameters
+    ----------
+    smoothing : float, default=1.0
+        Scales the weak priors that keep unseen events possible. With 0, the fit is plain maximum likelihood.
     """
 
     smoothing: float = 1.0
@@ -34,7 +37,7 @@ class LikelihoodEstimator(Estimator):
 
     @abstractmethod
     def _likelihood(self, *data: Any, **options: Any) -> Likelihood:
-        """Of `data` as `fit` takes them or, if there are none, of `_training`."""
+        """The likelihood of `data` as `fit` takes them or, if there are none, of the training data."""
 
     @abstractmethod
     def _total(self, *data: Any, **options: Any) -> tuple[float, float]:
@@ -47,21 +50,53 @@ class LikelihoodEstimator(Estimator):
         return count_parameters(self._mechanisms()) - self._n_redundant()
 
     def aic(self, *data: Any, **options: Any) -> float:
-        """−2 log L + 2 `n_parameters_`, on data as `fit` takes them."""
+        """Akaike's information criterion, −2 log L + 2 `n_parameters_`. Lower is better.
+
+        Parameters
+        ----------
+        *data, **options
+            The data, as `fit` takes them.
+
+        Returns
+        -------
+        float
+        """
         return 2 * self.n_parameters_ - 2 * self._total(*data, **options)[0]
 
     def bic(self, *data: Any, **options: Any) -> float:
-        """−2 log L + `n_parameters_` log n, where n counts rows or steps. Lower is better."""
+        """The Bayesian information criterion, −2 log L + `n_parameters_` log n. Lower is better.
+
+        Parameters
+        ----------
+        *data, **options
+            The data, as `fit` takes them. n is their number of rows or steps.
+
+        Returns
+        -------
+        float
+        """
         total, n_data = self._total(*data, **options)
         return self.n_parameters_ * math.log(n_data) - 2 * total
 
     def summary(self, *data: Any, level: float = 0.95, **options: Any) -> pd.DataFrame:
-        """ "estimate", "se", "low" and "high" for each fitted parameter, by (node, given, parameter).
+        """The estimate, standard error and confidence interval of each fitted parameter.
 
-        Errors come from the observed information. Intervals are Wald's, on the logit scale for a probability and the
-        log scale for a rate or spread. Warns of estimates that lie on a boundary or are not identified.
+        Standard errors come from the observed information. Intervals are Wald intervals, on the logit scale for a
+        probability and on the log scale for a rate or a spread. It warns of estimates that lie on a boundary or are not
+        identified.
 
-        A model file holds no data, so a loaded model needs them again, unless `summary` was called before `save`.
+        Parameters
+        ----------
+        *data, **options
+            The data, as `fit` takes them. By default they are the training data. A model file holds no data, so a
+            loaded model needs them again, unless `summary` was called before `save`.
+        level : float, default=0.95
+            The confidence level of the intervals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The columns "estimate", "se", "low" and "high", indexed by (node, given, parameter).
         """
         check_is_fitted(self)
         check_level(level)
@@ -76,8 +111,8 @@ class LikelihoodEstimator(Estimator):
             self._errors = self._standard_errors(*([given.pop(first)] if given else []), **given)
         elif getattr(self, "_errors", None) is None:
             raise InputError("A model file holds no data. Pass those that it was fitted to, as in summary(frame).")
-        estimate, error, link, freedom = (self._errors[name].to_numpy() for name in ("estimate", "se", "link", "df"))
-        half = np.outer([-1, 1], stats.t.ppf((1 + level) / 2, freedom) * error)
+        estimate, error, link, degrees = (self._errors[name].to_numpy() for name in ("estimate", "se", "link", "df"))
+        half = np.outer([-1, 1], stats.t.ppf((1 + level) / 2, degrees) * error)
         with np.errstate(all="ignore"):
             on_logs = estimate * np.exp(half / estimate)
             on_logits = special.expit(special.logit(estimate) + half / (estimate * (1 - estimate)))
@@ -85,11 +120,11 @@ class LikelihoodEstimator(Estimator):
         return self._errors[["estimate", "se"]].assign(low=low, high=high)
 
     def _standard_errors(self, *data: Any, **options: Any) -> pd.DataFrame:
-        """With "df", the degrees of freedom of each."""
+        """The standard errors, with each one's degrees of freedom in the column "df"."""
         return standard_errors(self._likelihood(*data, **options)).assign(df=np.inf)
 
     def _n_redundant(self) -> int:
-        """Parameters that a symmetry of the model leaves free, such as a rotation of factors."""
+        """The number of parameters that a symmetry of the model, such as a rotation of factors, leaves unidentified."""
         return 0
 
     def _checked_smoothing(self) -> float:

@@ -1,4 +1,4 @@
-"""When a fit stops, on which weights, and whether it had settled by then."""
+"""Decides when a fit stops and which weights it keeps, and warns if it has not converged."""
 
 import re
 import warnings
@@ -12,21 +12,25 @@ from otpdag.core.families.table import Table, tables_of
 from otpdag.fit.history import remaining_fall
 from otpdag.fit.quasi_newton import Posteriors, maximise_likelihood
 
-_SETTLED, _FAR = 0.01, 0.03  # of the loss's whole fall, in the last tenth of the steps
-_EMPTY = 0.5
-_EM_STEPS = 40  # after the race; extrapolated EM has nearly always arrived by then, unless it crawls
-LEAST_STEPS = 100  # a fit that the user cuts shorter than this is left where it stops
+# Shares of the loss's whole fall that came in the last tenth of the steps. A fit has converged below the first, and
+# warns above the second. Between them it does neither, so that noise raises no warning.
+_CONVERGED_FALL, _UNCONVERGED_FALL = 0.01, 0.03
+_EMPTY_SIZE = 0.5  # a state is empty if its expected number of observations rounds to 0
+# L-BFGS takes over this many steps after a start is selected. Accelerated EM, whose steps are cheaper, has nearly
+# always converged by then.
+_EM_STEPS = 40
+LEAST_STEPS = 100  # a fit that the user cuts shorter than this is left where it stops, and is not refined by L-BFGS
 
 
 def within_tolerance(learner: Any) -> bool:
-    """Whether the loss has stopped moving. Adam's can pause at the turn of a swing, so it is watched for longer."""
+    """Whether the loss has stopped changing. Adam's loss can pause as it oscillates, so it is watched for longer."""
     progress, window = learner.progress, 10 if learner.optimises() else 2
     recent = progress.recent_losses = [*progress.recent_losses, learner.loss][-window:]
     return len(recent) == window and max(recent) - min(recent) < learner.settings.tolerance * (window - 1)
 
 
-def is_crawling(learner: Any) -> bool:
-    """Whether natural steps have had their turn, and quasi-Newton ones should take over."""
+def em_is_slow(learner: Any) -> bool:
+    """Whether natural steps have run for so long that quasi-Newton steps should take over."""
     settings, late = learner.settings, learner.progress.step - learner.settings.race_steps >= _EM_STEPS
     return late and bool(settings.quasi_newton) and not settings.given & {"max_steps", "epochs"}
 
@@ -47,49 +51,54 @@ def keep_best(learner: Any) -> None:
     position = (progress.step - 1) % per_epoch + 1
     progress.pass_loss += (learner.loss - progress.pass_loss) / position
     if position == per_epoch and progress.pass_loss < progress.best_loss:
-        progress.best_loss, progress.best_weights = progress.pass_loss, [each.clone() for each in learner.trained]
+        progress.best_loss, progress.best_weights = (
+            progress.pass_loss,
+            [parameter.clone() for parameter in learner.trained],
+        )
     if learner.finished and progress.best_loss < progress.pass_loss:
-        for each, best in zip(learner.trained, progress.best_weights, strict=True):
-            each.copy_(best)
+        for parameter, best in zip(learner.trained, progress.best_weights, strict=True):
+            parameter.copy_(best)
 
 
 def diagnose(module: Any, history: pd.DataFrame) -> bool:
-    """Whether it converged. Warns if it stopped far from that, or if something could have no effect."""
+    """Return whether the fit converged, and warn of each reason why it did not."""
     progress = module.progress
     fall = remaining_fall(history, strict=progress.step < module.usual_steps)
     if (verdict := module.has_settled()) is not None:
         fall = 0.0 if verdict else 1.0
-    for message in (doubts := module.doubts()):
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
-    if not doubts and (verdict is False or (not progress.converged and (fall > _FAR or not module.finished))):
+    messages = [*(doubts := module.doubts())]
+    mechanisms = dict(module.model.mechanisms.items()) if hasattr(module.model, "mechanisms") else {}
+    if not doubts and (
+        verdict is False or (not progress.converged and (fall > _UNCONVERGED_FALL or not module.finished))
+    ):
         reason = "Raise max_steps or epochs." if module.finished else f"Its schedule has {module.max_steps:,}."
-        message = f"The fit stopped after {progress.step:,} steps, before its loss had settled. {reason}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        messages.append(f"The fit stopped after {progress.step:,} steps, before its loss had settled. {reason}")
     if progress.idle:
-        nodes = list(module.model.mechanisms.position) if hasattr(module.model, "mechanisms") else []
         names = (
-            re.sub(r"mechanisms\.members\.(\d+)(\.module)?", lambda found: nodes[int(found[1])], name)
+            re.sub(r"mechanisms\.members\.(\d+)(\.module)?", lambda match: [*mechanisms][int(match[1])], name)
             for name in progress.idle
         )
-        message = f"These parameters never had a gradient, and are still at their start: {', '.join(names)}."
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        messages.append(f"These parameters never had a gradient, and are still at their start: {', '.join(names)}.")
     if hurried := not verdict and module.hurried(history):
-        message = f"These parameters were still moving as fast as the steps allow: {', '.join(hurried)}."
-        warnings.warn(f"{message} Start them nearer, or raise learning_rate.", ConvergenceWarning, stacklevel=4)
-    mechanisms = module.model.mechanisms.items() if hasattr(module.model, "mechanisms") else ()
-    if collapsed := [name for name, each in mechanisms if isinstance(each, Table) and each.collapsed()]:
-        message = f"A variance of {', '.join(collapsed)} has collapsed onto one value, so the likelihood means nothing."
-        warnings.warn(
-            f"{message} Unless a state truly is constant, use fewer states, or drop a constant column.",
-            ConvergenceWarning,
-            stacklevel=4,
+        messages.append(
+            f"These parameters were still moving as fast as the steps allow: {', '.join(hurried)}. "
+            "Start them nearer, or raise learning_rate."
         )
-    settled = module.finished and (verdict or (not module.watches_tolerance() and fall <= _SETTLED))
+    if collapsed := [
+        name for name, mechanism in mechanisms.items() if isinstance(mechanism, Table) and mechanism.collapsed()
+    ]:
+        messages.append(
+            f"A variance of {', '.join(collapsed)} has collapsed onto one value, so the likelihood means nothing. "
+            "Unless a state truly is constant, use fewer states, or drop a constant column."
+        )
+    for message in messages:
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    settled = module.finished and (verdict or (not module.watches_tolerance() and fall <= _CONVERGED_FALL))
     return (progress.converged or settled) and not (doubts or progress.idle or hurried or collapsed or verdict is False)
 
 
 def warn_of_empty(node: str, sizes: Tensor) -> None:
-    """`sizes` are the expected numbers of data in each state."""
-    if empty := (sizes < _EMPTY).nonzero().flatten().tolist():
+    """Warn of unused states. `sizes` holds the expected number of observations in each state."""
+    if empty := (sizes < _EMPTY_SIZE).nonzero().flatten().tolist():
         message = f"No data belong to the states {empty} of {node}, so their parameters mean nothing. Use fewer states."
         warnings.warn(message, ConvergenceWarning, stacklevel=5)

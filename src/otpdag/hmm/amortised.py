@@ -1,4 +1,8 @@
-"""`otp_amortised` for HMMs: a network that sees a step's neighbours, and a constraint on pairs of steps."""
+"""The backward maps of `otp_amortised` for HMMs.
+
+A network infers each step's state from the steps around it. The push-forward constraint compares the inferred pairs of
+neighbouring states with the model's transitions.
+"""
 
 import math
 from copy import deepcopy
@@ -13,7 +17,9 @@ from otpdag.hmm.marginals import marginals
 from otpdag.hmm.model import HiddenMarkovModel
 from otpdag.hmm.sequences import Sequences
 
-_SUREST = 25.0  # that a start may make the map, as a logit
+# A start's log-probabilities are clipped at minus this. Nearer to 0 would blur the start, and further would leave the
+# network unable to overrule it.
+_MAX_LOGIT = 25.0
 
 
 class PairMap(BackwardMap):
@@ -31,11 +37,9 @@ class PairMap(BackwardMap):
         return self.reader(sequences)
 
     def constrained(self, model: HiddenMarkovModel, sequences: Sequences) -> tuple[Tensor, Constraint]:
-        """Each step's law under the map, and its constraint."""
-        states, (log_start, log_transitions) = (
-            self.state_logits(sequences).double().softmax(-1),
-            model.log_chain(sequences),
-        )
+        """Each step's state probabilities under the map, and the constraint on them."""
+        states = self.state_logits(sequences).double().softmax(-1)
+        log_start, log_transitions = model.log_chain(sequences)
         continues = sequences.continues.unsqueeze(-1)
         previous = states.roll(1, 0) * continues
         moved = (previous.unsqueeze(1) @ log_transitions.exp()).squeeze(1).where(continues, log_start.exp())
@@ -46,11 +50,11 @@ class PairMap(BackwardMap):
 
         # One more step, at the prior's mean, smooths every state as the other methods' prior does.
         tables = [table for _, table in model.emitters()]
-        plan = F.pad(states / len(states), (0, 0, 0, 1), value=min(each.pseudo_count for each in tables))
+        plan = F.pad(states / len(states), (0, 0, 0, 1), value=min(table.pseudo_count for table in tables))
         priors = [
-            each.prior_mean.clamp_max(1) if each.family.support == "counts" else each.prior_mean for each in tables
+            table.prior_mean.clamp_max(1) if table.family.support == "counts" else table.prior_mean for table in tables
         ]
-        seen = torch.cat([torch.full_like(each.prior_mean, each.family.support != "reals") for each in tables])
+        seen = torch.cat([torch.full_like(table.prior_mean, table.family.support != "reals") for table in tables])
         padded = Sequences(
             torch.vstack([sequences.values, torch.cat(priors)]),
             torch.vstack([sequences.seen, seen]),
@@ -63,29 +67,28 @@ class PairMap(BackwardMap):
 
 
 class LinkedMap(PairMap):
-    """The map is itself a chain: φ(zₜ | zₜ₋₁, x) ∝ exp(links[zₜ₋₁, zₜ] + the step's logits).
+    """A map that is itself a Markov chain: φ(zₜ | zₜ₋₁, x) ∝ exp(links[zₜ₋₁, zₜ] + the step's logits).
 
-    The constraint sets its law of two neighbours against φₜ₋₁ A, so under "kl" it is Eq. 10 with the previous state
-    averaged over. The network corrects the logits that a `start` gives each step, so that it begins as that
-    start's clusters. It never sees the model again.
+    The constraint compares its joint distribution of two neighbours with φₜ₋₁ A. Under "kl" that is Eq. 10, averaged
+    over the previous state. The network adds a correction to the logits that `start` gives each step, so the map begins
+    as that start's clustering. It never reads the model afterwards.
     """
 
     def __init__(self, reader: nn.Module, merged: bool, start: HiddenMarkovModel) -> None:
         super().__init__(reader, merged)
         self.clusters = deepcopy(start).requires_grad_(False)
-        self.links = nn.Parameter(self.clusters.mechanisms["Z"].log_probabilities().clamp_min(-_SUREST))
+        self.links = nn.Parameter(self.clusters.mechanisms["Z"].log_probabilities().clamp_min(-_MAX_LOGIT))
         self._last: tuple[Sequences, Tensor] | None = None
 
     def state_logits(self, sequences: Sequences) -> Tensor:
         if self._last is None or self._last[0] is not sequences:
-            self._last = sequences, self.clusters.log_kernel(sequences).log_softmax(-1).clamp_min(-_SUREST)
+            self._last = sequences, self.clusters.log_kernel(sequences).log_softmax(-1).clamp_min(-_MAX_LOGIT)
         return self._last[1] + self.reader(sequences)
 
     def constrained(self, model: HiddenMarkovModel, sequences: Sequences) -> tuple[Tensor, Constraint]:
         continues, (log_start, log_transitions) = sequences.continues.view(-1, 1, 1), model.log_chain(sequences)
-        moves = (self.links[:-1].where(continues, self.links[-1]) + self.state_logits(sequences).unsqueeze(1)).softmax(
-            -1
-        )
+        links = self.links[:-1].where(continues, self.links[-1])
+        moves = (links + self.state_logits(sequences).unsqueeze(1)).softmax(-1)
         states = marginals(moves)
         previous = states.roll(1, 0).unsqueeze(-1)
         expected = log_transitions.exp().where(continues, log_start.exp())

@@ -1,4 +1,4 @@
-"""What a fitted chain says of a series. Its emissions are in the user's units."""
+"""Filtering, forecasts and readable parameters of a fitted HMM, and its likelihood for standard errors."""
 
 from copy import deepcopy
 from functools import partial
@@ -13,7 +13,7 @@ from otpdag.core.coupling import expected_cost
 from otpdag.core.families.base import Variable
 from otpdag.core.families.coefficients import coefficients
 from otpdag.core.families.table import Table
-from otpdag.core.model import Weights
+from otpdag.core.model import EXACT
 from otpdag.fit.curvature import Likelihood, Reading
 from otpdag.hmm import recursions
 from otpdag.hmm.emissions import Emission
@@ -22,6 +22,8 @@ from otpdag.hmm.model import Chain, HiddenMarkovModel
 from otpdag.hmm.otp import PathCoupling
 from otpdag.hmm.sequences import Sequences
 
+# The scores of a long series are summed into this many bins, which bounds the memory of the test of identifiability. It
+# must exceed the number of parameters.
 _MOST_TERMS = 5000
 
 
@@ -34,23 +36,24 @@ def filtered(model: HiddenMarkovModel, sequences: Sequences) -> Tensor:
 
 @torch.no_grad()
 def forecast(model: HiddenMarkovModel, last: Tensor, drivers: Tensor, regressors: Tensor) -> pd.DataFrame:
-    """From the state probabilities `last`, one step for each row of standardised covariates and regressors."""
+    """Forecast from the state probabilities `last`, one step for each row of standardised covariates and regressors."""
     states, chain = [last], model.mechanisms["Z"]
     for log_moves in chain.driven(drivers):
         states.append(states[-1] @ log_moves[:-1].exp())
     plan = torch.stack(states[1:])
-    columns = {("state", state): each for state, each in enumerate(plan.T)}
+    columns = {("state", state): probabilities for state, probabilities in enumerate(plan.T)}
     for emission, table in model.emitters():
         means, spreads = _moments(emission, table, plan, regressors)
         if emission.family.support == "labels":
             columns |= {
-                (emission.name, label): each for label, each in zip(emission.variables[0].labels, means.T, strict=True)
+                (emission.name, label): probabilities
+                for label, probabilities in zip(emission.variables[0].labels, means.T, strict=True)
             }
             continue
         for name, mean, spread in zip(emission.columns, means.T, spreads.T, strict=True):
             columns |= {(name, "mean"): mean, (name, "sd"): spread}
     return pd.DataFrame(
-        {key: each.numpy() for key, each in columns.items()}, pd.RangeIndex(1, len(states), name="step")
+        {key: values.numpy() for key, values in columns.items()}, pd.RangeIndex(1, len(states), name="step")
     )
 
 
@@ -60,13 +63,13 @@ def _moments(emission: Emission, table: Table, plan: Tensor, regressors: Tensor)
         return emission.family.moments(plan, table(states))
     steps = zip(plan, regressors[:, emission.places], strict=True)
     means, spreads = zip(
-        *(emission.family.moments(each[None], table(states, *row)) for each, row in steps), strict=True
+        *(emission.family.moments(shares[None], table(states, *row)) for shares, row in steps), strict=True
     )
     return torch.cat(means), torch.cat(spreads)
 
 
 def readings(model: HiddenMarkovModel, covariates: dict[str, Variable], standardised: bool = False) -> list[Reading]:
-    """In the user's units, even of a model that is `standardised`."""
+    """The tables of `parameters_`, in the user's units even if the model is `standardised`."""
     chain, link = model.mechanisms["Z"], "identity" if covariates else "logit"
 
     def start() -> pd.DataFrame:
@@ -80,7 +83,10 @@ def readings(model: HiddenMarkovModel, covariates: dict[str, Variable], standard
     return [
         Reading("start", [chain], start, lambda frame: ["logit"] * frame.shape[1]),
         Reading("transition", [chain], partial(_transitions, chain, covariates), lambda frame: [link] * frame.shape[1]),
-        *(Reading(each.name, [table], partial(emitted, each, table), each.links) for each, table in model.emitters()),
+        *(
+            Reading(emission.name, [table], partial(emitted, emission, table), emission.links)
+            for emission, table in model.emitters()
+        ),
     ]
 
 
@@ -94,7 +100,7 @@ def _transitions(chain: Chain, covariates: dict[str, Variable]) -> pd.DataFrame:
 
 
 def likelihood(model: HiddenMarkovModel, sequences: Sequences, layout: Layout, smoothing: float) -> Likelihood:
-    """Both are given in the user's units. The model is then changed, to the standardised units of `layout`."""
+    """The likelihood of a model and data in the user's units. It converts the model to standardised units in place."""
     n_steps, coupling = len(sequences.values), PathCoupling(len(model.mechanisms["Z"].natural) - 1)
     sequences = layout.standardised(sequences)
     for emission, table in model.emitters():
@@ -103,12 +109,12 @@ def likelihood(model: HiddenMarkovModel, sequences: Sequences, layout: Layout, s
         table.pseudo_count *= 1 / n_steps
 
     def backward() -> None:
-        for name, atoms in coupling(model, sequences, Weights(1.0, 0.0)).atoms.items():
+        for name, atoms in coupling(model, sequences, EXACT).atoms.items():
             if (cost := expected_cost(atoms, model.mechanisms[name](*atoms.parents), log_loss)).requires_grad:
                 (n_steps * cost).backward()
 
     def terms(_: Tensor) -> Tensor:
-        """A long series' are added up in bins, so that a state that comes late is still seen."""
+        """Each step's log-likelihood. A long series is summed into bins, so that its late states still count."""
         totals = filtered(model, pieces).logsumexp(-1)
         steps = F.pad(totals - totals.roll(1) * pieces.continues, (0, -n_steps % _MOST_TERMS))
         return steps.view(-1, _MOST_TERMS).sum(0)

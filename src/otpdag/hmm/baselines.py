@@ -1,4 +1,4 @@
-"""Likelihood methods for HMMs: Baum–Welch, and MAP by gradient."""
+"""Likelihood baselines for HMMs: Baum–Welch (Baum et al. 1970), and maximum a posteriori estimation by gradient."""
 
 from abc import abstractmethod
 
@@ -12,11 +12,13 @@ from otpdag.hmm.model import sticky_concentration
 from otpdag.hmm.modules import ChainLearner
 from otpdag.hmm.sequences import Sequences
 
+# Early stopping: `map` ends when `_PATIENCE` validations in a row gain under `_LEAST_GAIN` nats a step. Each validation
+# costs a forward pass, and more patience costs steps after the best one.
 _STEPS_BETWEEN_VALIDATIONS, _LEAST_GAIN, _PATIENCE = 10, 1e-3, 3
 
 
 class BaumWelchModule(EMModule, ChainLearner):
-    """EM, with the starts, race and smoothing of `otp`."""
+    """EM, with the same starts, multi-start selection and smoothing as `otp`."""
 
 
 class MAPModule(ChainLearner):

@@ -1,4 +1,4 @@
-"""What a chain emits: one or more families, each over its own features."""
+"""The emissions of an HMM. Each is one family over some columns, with their units and any regressors."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,10 @@ from otpdag.errors import InputError
 
 @dataclass(frozen=True)
 class Emission:
-    """A Categorical has one column, and a feature for each label. Any other family has a feature for each column."""
+    """One family and its columns.
+
+    A Categorical has one column, and a feature for each label. Any other family has a feature for each column.
+    """
 
     name: str
     family: Family
@@ -60,21 +63,21 @@ class Emission:
 
     def parents(self, states: torch.Tensor, regressors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """The arguments of its table. Shapes: states (steps or 1, K), and every emission's regressors (steps, R)."""
-        return states, *(regressors[:, None, each] for each in self.places)
+        return states, *(regressors[:, None, place] for place in self.places)
 
-    def features(self, cells: np.ndarray) -> np.ndarray:
+    def features(self, entries: np.ndarray) -> np.ndarray:
         if self.family.support != "labels":
-            return cells
-        return np.where(np.isnan(cells), np.nan, cells == np.arange(self.width))
+            return entries
+        return np.where(np.isnan(entries), np.nan, entries == np.arange(self.width))
 
     def readable(self, table: Table) -> pd.DataFrame:
-        """A row for each state."""
+        """The table's parameters as a frame, with a row for each state."""
         family, names = self.family, self.variables[0].labels if self.family.support == "labels" else self.columns
         extras = family.readable_extras(table)
         if table.slopes is not None:
             labels = names if family.support == "labels" else ()
             lines = coefficients(table.natural, table.slopes, self.regressors, labels, list(extras))
-            return lines.assign(**{name: each.detach()[:, 0].numpy() for name, each in extras.items()}).rename_axis(
+            return lines.assign(**{name: extra.detach()[:, 0].numpy() for name, extra in extras.items()}).rename_axis(
                 "state"
             )
         parts = {family.mean_name: family.to_mean(table.natural), **extras}
@@ -91,7 +94,7 @@ class Emission:
         return pd.DataFrame(columns).rename_axis("state")
 
     def take(self, table: Table, values: np.ndarray) -> None:
-        """The inverse of `readable`, whose last columns hold spreads."""
+        """Set the table from values in the layout of `readable`, whose last columns hold the spreads."""
         if isinstance(self.family, MultivariateNormal) or self.regressors:
             raise InputError(f"For the emission {self.name!r}, a baseline must return a fitted otpdag.HMM.")
         means, *spreads = torch.tensor(values).split(self.width, 1)
@@ -102,5 +105,7 @@ class Emission:
     def links(self, frame: pd.DataFrame) -> list[str]:
         if self.regressors:
             return ["identity"] * (frame.shape[1] - len(self.family.extras)) + ["log"] * len(self.family.extras)
-        spreads = ("identity" if str(each).endswith("covariance") else "log" for each in frame.columns[self.width :])
+        spreads = (
+            "identity" if str(column).endswith("covariance") else "log" for column in frame.columns[self.width :]
+        )
         return [self.family.link] * self.width + list(spreads)

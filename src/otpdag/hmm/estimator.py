@@ -1,4 +1,4 @@
-"""The public hidden Markov model."""
+"""The estimator `HMM`, a hidden Markov model of a data frame whose columns may each have their own family."""
 
 import warnings
 from collections.abc import Mapping
@@ -38,20 +38,48 @@ from otpdag.memory import check_memory
 @documented
 @dataclass(eq=False, repr=False)
 class HMM(LikelihoodEstimator):
-    """A hidden Markov model of a frame's columns, which are independent given the state. NaN is a missing value.
+    """A hidden Markov model of a data frame's columns, which are independent given the state.
 
-    Sequences lie end to end in X, and `lengths` says how long each is.
+    Sequences lie end to end in X, and `lengths` says how long each one is. NaN is a missing value.
 
-    n_components: the number of states.
-    emissions: the family of each column, or of a name for a MultivariateNormal's columns.
-    covariates: numeric columns. A step's values drive the move to the next, by a multinomial logit for each state.
-    regressors: for a column of `emissions`, the numeric columns on which it is regressed, with an intercept and slopes
-        for each state. Give a column's own lag for an autoregression. Where a regressor is missing, so is that cell.
-    transmat, startprob: held fixed where given, and learned otherwise.
-    method: "otp", "otp_amortised", "otp_paper" or "batch_em"; for Poisson or for Bernoulli emissions, also "map".
+    Parameters
+    ----------
+    n_components : int, default=4
+        The number of states.
+    emissions : dict
+        The family of each column, by its name. A `MultivariateNormal` lists its own columns, and may have any name.
+    covariates : list of str, optional
+        Numeric columns that drive the transition to the next step, by a multinomial logit for each state.
+    regressors : dict, optional
+        For a column of `emissions`, the numeric columns on which it is regressed. Each state has its own intercept and
+        slopes. Give a column's own lag for an autoregression. A value counts as missing wherever one of its regressors
+        is.
+    transmat : array of shape (states, states), optional
+        The transition probabilities, to hold them fixed. By default they are learned.
+    startprob : array of shape (states,), optional
+        The probabilities of the first state, to hold them fixed. By default they are learned.
+    method : str or Method, default="otp"
+        "otp", "otp_amortised", "otp_paper" or "batch_em". With only Poisson or only Bernoulli emissions, also "map".
 
-    After `fit`: `startprob_`; `transmat_`, at the mean covariates; and `parameters_`, a frame by state for "start",
-    "transition" and each emission.
+    Attributes
+    ----------
+    startprob_ : ndarray of shape (states,)
+        The probabilities of the first state.
+    transmat_ : ndarray of shape (states, states)
+        The transition probabilities, at the mean of any covariates.
+    parameters_ : dict of pandas.DataFrame
+        The parameters of "start", "transition" and each emission, by state.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pandas as pd
+    >>> from otpdag import HMM, Normal, Poisson
+    >>> rng, busy = np.random.default_rng(0), np.repeat([0, 1, 0, 1], 50)
+    >>> frame = pd.DataFrame({"calls": rng.poisson(2 + 8 * busy), "wait": rng.normal(5 + 10 * busy)})
+    >>> model = HMM(2, {"calls": Poisson(), "wait": Normal()}, random_state=0).fit(frame)
+    >>> sorted(model.parameters_["wait"]["mean"].round().tolist())
+    [5.0, 15.0]
     """
 
     n_components: int = 4
@@ -74,13 +102,38 @@ class HMM(LikelihoodEstimator):
         )
 
     def fit(self, X: Any, lengths: Any = None, *, validation: tuple[Any, Any] | None = None) -> Self:
-        """`validation` is an (X, lengths) pair on which `map` stops early; other methods ignore it."""
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : pandas.DataFrame or array
+            The sequences, end to end, with a row for each step.
+        lengths : array of int, optional
+            The length of each sequence. By default X is one sequence.
+        validation : tuple of (X, lengths), optional
+            Held-out sequences, on which the method "map" stops early. Other methods ignore them.
+
+        Returns
+        -------
+        self
+        """
         return self._fit(X, lengths, validation)
 
     def prepare(
         self, X: Any, lengths: Any = None, *, validation: tuple[Any, Any] | None = None
     ) -> tuple[Learner, Batches]:
-        """A LightningModule and its DataModule, for your own Trainer. Give the trained module to `adopt`."""
+        """Set up a fit for your own Lightning Trainer. Give the trained module to `adopt`.
+
+        Parameters
+        ----------
+        X, lengths, validation
+            As for `fit`.
+
+        Returns
+        -------
+        module : LightningModule
+        datamodule : LightningDataModule
+        """
         return self._prepare(X, lengths, validation)
 
     def adopt(self, module: Any) -> Self:
@@ -91,24 +144,74 @@ class HMM(LikelihoodEstimator):
 
     @torch.no_grad()
     def predict(self, X: Any, lengths: Any = None) -> np.ndarray:
-        """The most probable path of states (Viterbi)."""
+        """Find the most probable path of states, by the Viterbi algorithm.
+
+        Parameters
+        ----------
+        X : pandas.DataFrame or array
+            The sequences, end to end, with a row for each step.
+        lengths : array of int, optional
+            The length of each sequence. By default X is one sequence.
+
+        Returns
+        -------
+        ndarray of shape (steps,)
+        """
         return recursions.viterbi(*self._model().trellis(self._sequences(X, lengths))).numpy()
 
     @torch.no_grad()
     def predict_proba(self, X: Any, lengths: Any = None) -> np.ndarray:
-        """P(state | its whole sequence), (steps, states)."""
+        """Compute each step's state probabilities, given its whole sequence.
+
+        Parameters
+        ----------
+        X : pandas.DataFrame or array
+            The sequences, end to end, with a row for each step.
+        lengths : array of int, optional
+            The length of each sequence. By default X is one sequence.
+
+        Returns
+        -------
+        ndarray of shape (steps, states)
+        """
         return smooth(*self._model().trellis(self._sequences(X, lengths))).states.numpy()
 
     def filter(self, X: Any, lengths: Any = None) -> np.ndarray:
-        """P(state | its sequence up to that step), (steps, states)."""
+        """Compute each step's state probabilities, given its sequence up to that step.
+
+        Parameters
+        ----------
+        X : pandas.DataFrame or array
+            The sequences, end to end, with a row for each step.
+        lengths : array of int, optional
+            The length of each sequence. By default X is one sequence.
+
+        Returns
+        -------
+        ndarray of shape (steps, states)
+        """
         return answers.filtered(self._model(), self._sequences(X, lengths)).softmax(-1).numpy()
 
     def forecast(self, X: Any, lengths: Any = None, *, steps: int = 1, covariates: Any = None) -> pd.DataFrame:
-        """The law of each step after X's last sequence.
+        """Forecast the steps that follow the last sequence in X.
 
-        Columns are ("state", k), and for each of the data's, (column, label) or (column, "mean" and "sd").
-        `covariates` is a frame with a row for each future step; by default they stay as they last were. It
-        also holds any regressors, which have no default.
+        Parameters
+        ----------
+        X : pandas.DataFrame or array
+            The sequences, end to end, with a row for each step.
+        lengths : array of int, optional
+            The length of each sequence. By default X is one sequence.
+        steps : int, default=1
+            How many steps to forecast.
+        covariates : pandas.DataFrame, optional
+            The covariates and regressors, with a row for each future step. By default the covariates keep their last
+            values. Regressors have no default.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each step. The columns ("state", k) hold the state probabilities. A numeric column of the data has
+            (column, "mean") and (column, "sd"), and a categorical one has a probability under each (column, label).
         """
         check_whole("steps", steps)
         model, sequences = self._model(), self._sequences(X, lengths)
@@ -120,14 +223,39 @@ class HMM(LikelihoodEstimator):
         return answers.forecast(model, states, torch.cat([last, future[:-1]]), regressors)
 
     def score(self, X: Any, lengths: Any = None) -> float:
-        """The total log-likelihood."""
+        """Compute the total log-likelihood of the sequences.
+
+        Parameters
+        ----------
+        X : pandas.DataFrame or array
+            The sequences, end to end, with a row for each step.
+        lengths : array of int, optional
+            The length of each sequence. By default X is one sequence.
+
+        Returns
+        -------
+        float
+        """
         return self._total(X, lengths)[0]
 
     @torch.no_grad()
     def sample(self, n_samples: int = 1, random_state: Any = None, *, covariates: Any = None) -> tuple[Any, np.ndarray]:
-        """One sequence and its states.
+        """Draw one sequence from the model.
 
-        `covariates` has a row for each step, and holds any regressors too. By default they are at their means.
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of steps.
+        random_state : int or numpy.random.Generator, optional
+            By default, the estimator's own.
+        covariates : pandas.DataFrame, optional
+            The covariates and regressors, with a row for each step. By default they are at their means.
+
+        Returns
+        -------
+        X : pandas.DataFrame or ndarray
+            The observations, in the form that `fit` takes.
+        states : ndarray of shape (n_samples,)
         """
         check_whole("n_samples", n_samples)
         model, seed = self._model(), draw_seed(self.random_state if random_state is None else random_state)
@@ -142,23 +270,23 @@ class HMM(LikelihoodEstimator):
             states[step] = state = int(thresholds[step, state].searchsorted(uniform, "right"))
         with seeded(seed):
             parts = [
-                each.family.sample(each.family.to_mean(table.natural).numpy()[states], rng)
-                if isinstance(each.family, LinearFamily) and not each.regressors
-                else table(*each.parents(torch.from_numpy(states)[:, None], regressors))
+                emission.family.sample(emission.family.to_mean(table.natural).numpy()[states], rng)
+                if isinstance(emission.family, LinearFamily) and not emission.regressors
+                else table(*emission.parents(torch.from_numpy(states)[:, None], regressors))
                 .sample()
                 .view(n_samples, -1)
                 .numpy()
-                for each, table in model.emitters()
+                for emission, table in model.emitters()
             ]
         return self._drawn(parts), states
 
-    # What a preset replaces: the form of the data, and that of the fitted emissions.
+    # The presets override the methods below, which set the form of the data and of the fitted emissions.
 
     def _families(self) -> dict[str, Family]:
         if not (
             isinstance(self.emissions, Mapping)
             and self.emissions
-            and all(isinstance(each, str) for each in self.emissions)
+            and all(isinstance(name, str) for name in self.emissions)
         ):
             raise InputError("HMM needs a family for each column, such as emissions={'rt': otpdag.Normal()}.")
         return {name: checked_family(name, family) for name, family in self.emissions.items()}
@@ -190,7 +318,7 @@ class HMM(LikelihoodEstimator):
     def _take(self, model: HiddenMarkovModel, layout: Layout) -> None:
         """The inverse of `_fill`."""
         self._fitted_layout, chain = layout, model.mechanisms["Z"].natural
-        self._keep({name: each.detach() for name, each in model.named_parameters() if each is not chain})
+        self._keep({name: parameter.detach() for name, parameter in model.named_parameters() if parameter is not chain})
 
     def _borrow_emissions(self, fitted: Any, problem: ChainProblem) -> None:
         model = problem.model(
@@ -198,8 +326,8 @@ class HMM(LikelihoodEstimator):
         )
         if problem.layout.covariates:
             raise InputError("With covariates, a baseline must return a fitted otpdag.HMM.")
-        for each, table in model.emitters():
-            each.take(table, attribute(fitted, "parameters_", each.readable(table).shape, each.name))
+        for emission, table in model.emitters():
+            emission.take(table, attribute(fitted, "parameters_", emission.readable(table).shape, emission.name))
         self._take(model, problem.layout)
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -211,8 +339,10 @@ class HMM(LikelihoodEstimator):
 
     @classmethod
     def _restored(cls, params: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
-        variables = [{name: Variable(**each) for name, each in part.items()} for part in params.pop("variables")]
-        families = {name: from_plain_data(name, each) for name, each in params["emissions"].items()}
+        variables = [
+            {name: Variable(**variable) for name, variable in part.items()} for part in params.pop("variables")
+        ]
+        families = {name: from_plain_data(name, declared) for name, declared in params["emissions"].items()}
         params["emissions"] = families
         estimator = cls(**params)
         estimator._fitted_layout = Layout.of(families, estimator._regressors(), *variables)
@@ -220,12 +350,12 @@ class HMM(LikelihoodEstimator):
         estimator._keep(to_tensors(arrays))
         return estimator
 
-    # What they all share.
+    # The presets share the methods below.
 
     def _keep(self, state: dict[str, Tensor]) -> None:
         self._state = state
         self.parameters_ = {
-            each.node: each.read() for each in answers.readings(self._model(), self._layout().covariates)
+            reading.node: reading.read() for reading in answers.readings(self._model(), self._layout().covariates)
         }
 
     def _covariates(self) -> list[str]:
@@ -234,8 +364,8 @@ class HMM(LikelihoodEstimator):
     def _regressors(self) -> dict[str, list[str]]:
         if not isinstance(self.regressors, Mapping | None):
             raise InputError("regressors must name the inputs of each column, such as {'rate': ['lag']}.")
-        found = {name: _names(each) for name, each in (self.regressors or {}).items()}
-        for name, inputs in found.items():
+        regressors = {name: _names(names) for name, names in (self.regressors or {}).items()}
+        for name, inputs in regressors.items():
             if name not in self._families():
                 raise InputError(f"regressors: {unknown('emission', name, self._families())}")
             if hasattr(self._families()[name], "columns"):
@@ -245,7 +375,7 @@ class HMM(LikelihoodEstimator):
                 )
             if name in inputs or len(set(inputs)) < len(inputs):
                 raise InputError(f"The regressors of {name!r} must be other columns, each named once.")
-        return found
+        return regressors
 
     def _inputs(self, frame: Any, n_steps: int) -> tuple[Tensor, Tensor]:
         if not (self._layout().covariates or self._layout().regressors):
@@ -257,10 +387,8 @@ class HMM(LikelihoodEstimator):
 
     def _sequences(self, X: Any, lengths: Any, layout: Layout | None = None) -> Sequences:
         fitting, layout = layout is not None, layout or self._layout()
-        values, inputs = (
-            self._features(X, layout, fitting),
-            layout.inputs(X) if layout.covariates or layout.regressors else (),
-        )
+        values = self._features(X, layout, fitting)
+        inputs = layout.inputs(X) if layout.covariates or layout.regressors else ()
         sizes = as_floats([len(values)] if lengths is None else lengths, "lengths")
         check_counts(sizes, "lengths")
         if sizes.ndim != 1 or sizes.sum() != len(values) or not sizes.all():
@@ -270,7 +398,7 @@ class HMM(LikelihoodEstimator):
         return Sequences.of(values, sizes, *inputs)
 
     def _n_states(self) -> int:
-        """On which all the attributes must agree."""
+        """The number of states, on which all the fitted attributes must agree."""
         shapes = {name: as_floats(getattr(self, name), name).shape for name in self._by_state}
         if len({shape[:1] for shape in shapes.values()}) > 1 or () in shapes.values():
             listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
@@ -279,7 +407,7 @@ class HMM(LikelihoodEstimator):
 
     @torch.no_grad()
     def _model(self, layout: Layout | None = None) -> HiddenMarkovModel:
-        """Built from the attributes, which a user may have set."""
+        """Build the model from the fitted attributes, which a user may have changed."""
         check_is_fitted(self)
         n_states, layout = self._n_states(), layout or self._layout()
         chain = torch.vstack(
@@ -289,7 +417,7 @@ class HMM(LikelihoodEstimator):
             ]
         )
         fixed = torch.tensor([self.transmat is not None] * n_states + [self.startprob is not None])
-        blank = chain.new_zeros(n_states, sum(each.width for each in layout.emissions))
+        blank = chain.new_zeros(n_states, sum(emission.width for emission in layout.emissions))
         model = HiddenMarkovModel(
             layout.emissions, blank, chain, fixed, blank[0] + 0.5, self.smoothing, len(layout.covariates)
         )
@@ -329,11 +457,11 @@ class HMM(LikelihoodEstimator):
         )
         if not sequences.seen.any():
             raise InputError("Every value of X is missing (NaN).")
-        seen = sequences.seen.any(0).split([each.width for each in layout.emissions])
+        seen = sequences.seen.any(0).split([emission.width for emission in layout.emissions])
         pairs_seen = (
             pair
-            for each, part in zip(layout.emissions, seen, strict=True)
-            for pair in zip(layout.names or each.columns, part, strict=False)
+            for emission, part in zip(layout.emissions, seen, strict=True)
+            for pair in zip(layout.names or emission.columns, part, strict=False)
         )
         if blank := [str(name) for name, shown in pairs_seen if not shown]:
             warnings.warn(
@@ -352,7 +480,9 @@ class HMM(LikelihoodEstimator):
 
     def _adopt(self, module: Any) -> None:
         model = module.model.in_users_units()
-        self._take_chain(module.problem, *(as_array(each.exp()) for each in model.log_chain()))
+        self._take_chain(
+            module.problem, *(as_array(log_probabilities.exp()) for log_probabilities in model.log_chain())
+        )
         self._take(model, module.problem.layout)
 
     def _take_chain(self, problem: ChainProblem, start: np.ndarray, transitions: np.ndarray) -> None:
@@ -362,7 +492,7 @@ class HMM(LikelihoodEstimator):
 
     def _baseline_arguments(self, problem: ChainProblem, *data: Any) -> dict[str, Any]:
         fixed = {
-            name: as_array(each) for name in ("transmat", "startprob") if (each := getattr(problem, name)) is not None
+            name: as_array(value) for name in ("transmat", "startprob") if (value := getattr(problem, name)) is not None
         }
         return {"X": data[0], "lengths": problem.sequences.lengths.numpy(), "n_components": problem.n_states, **fixed}
 

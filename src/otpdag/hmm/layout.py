@@ -1,4 +1,4 @@
-"""How a user's table becomes the features and covariates of a chain."""
+"""Converts a user's data frame to the features, covariates and regressors of an HMM, and converts samples back."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -45,8 +45,8 @@ class Layout:
         inputs = list(dict.fromkeys(name for names in regressors.values() for name in names))
         check_frame(frame, [*dict(by_column), *covariates, *inputs])
         variables = {name: _emitted(name, family, frame[name]) for name, family in by_column}
-        for name, each in variables.items():
-            check_size(f"The number of labels of {name!r}", each.size, each.size * len(frame))
+        for name, variable in variables.items():
+            check_size(f"The number of labels of {name!r}", variable.size, variable.size * len(frame))
         driving, shifting = (
             {name: _input(name, dict(by_column).get(name), frame[name]) for name in names}
             for names in (covariates, inputs)
@@ -65,21 +65,27 @@ class Layout:
         emissions, inputs = [], inputs or {}
         for name, family in families.items():
             columns, shown = list(getattr(family, "columns", [name])), f"emission {name}" if name in _RESERVED else name
-            own = {each: inputs[each] for each in regressors.get(name, ())}
-            places = [list(inputs).index(each) for each in own]
-            emissions.append(Emission(shown, family, columns, [variables[each] for each in columns], own, places))
+            used = {column: inputs[column] for column in regressors.get(name, ())}
+            places = [list(inputs).index(column) for column in used]
+            emissions.append(Emission(shown, family, columns, [variables[column] for column in columns], used, places))
         return cls(emissions, covariates, inputs)
 
     def described(self) -> list[dict[str, Any]]:
         """The variables of the columns, the covariates and the regressors, as plain data."""
-        columns = {name: own for each in self.emissions for name, own in zip(each.columns, each.variables, strict=True)}
+        columns = {
+            name: variable
+            for emission in self.emissions
+            for name, variable in zip(emission.columns, emission.variables, strict=True)
+        }
         return [
-            {name: {**asdict(each), "labels": list(each.labels)} for name, each in part.items()}
+            {name: {**asdict(variable), "labels": list(variable.labels)} for name, variable in part.items()}
             for part in (columns, self.covariates, self.regressors)
         ]
 
     def standardised(self, sequences: Sequences) -> Sequences:
-        parts = zip(self.emissions, sequences.values.split([each.width for each in self.emissions], 1), strict=True)
+        parts = zip(
+            self.emissions, sequences.values.split([emission.width for emission in self.emissions], 1), strict=True
+        )
         values = torch.hstack([emission.standardised(part) for emission, part in parts])
         return replace(sequences, values=values.mul_(sequences.seen))
 
@@ -89,19 +95,21 @@ class Layout:
         return replace(sequences, values=values.mul_(sequences.seen))
 
     def features(self, frame: pd.DataFrame) -> np.ndarray:
-        """(steps, features), in the user's units. A cell is missing where one of its regressors is."""
-        check_frame(frame, [name for each in self.emissions for name in each.columns])
+        """The features (steps, features) in the user's units. A value is missing wherever one of its regressors is."""
+        check_frame(frame, [name for emission in self.emissions for name in emission.columns])
         parts, gaps = [], np.isnan(_standardised(frame, self.regressors))
-        for each in self.emissions:
-            pairs = zip(each.columns, each.variables, strict=True)
-            cells = [encoded(each.family, Variable(own.labels), frame[name]) for name, own in pairs]
+        for emission in self.emissions:
+            pairs = zip(emission.columns, emission.variables, strict=True)
+            entries = [encoded(emission.family, Variable(variable.labels), frame[name]) for name, variable in pairs]
             parts.append(
-                each.features(np.where(gaps[:, each.places].any(1, keepdims=True), np.nan, np.column_stack(cells)))
+                emission.features(
+                    np.where(gaps[:, emission.places].any(1, keepdims=True), np.nan, np.column_stack(entries))
+                )
             )
         return np.hstack(parts)
 
     def inputs(self, frame: pd.DataFrame, whole: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """The covariates and the regressors, standardised. The latter may have gaps, unless they must be `whole`."""
+        """The standardised covariates and regressors. Regressors may have missing values, unless `whole` is set."""
         covariates, regressors = _standardised(frame, self.covariates), _standardised(frame, self.regressors)
         needed = np.hstack([covariates, regressors]) if whole else covariates
         for row, column in np.argwhere(np.isnan(needed)):
@@ -112,12 +120,12 @@ class Layout:
         return covariates, np.nan_to_num(regressors)
 
     def frame(self, draws: Sequence[np.ndarray]) -> pd.DataFrame:
-        """From each emission's draws (steps, columns)."""
+        """A data frame of each emission's draws (steps, columns)."""
         return pd.DataFrame(
             {
-                name: decode(each.family, Variable(own.labels), column)
-                for each, part in zip(self.emissions, draws, strict=True)
-                for name, own, column in zip(each.columns, each.variables, part.T, strict=True)
+                name: decode(emission.family, Variable(variable.labels), column)
+                for emission, part in zip(self.emissions, draws, strict=True)
+                for name, variable, column in zip(emission.columns, emission.variables, part.T, strict=True)
             }
         )
 
@@ -130,7 +138,7 @@ def _emitted(name: str, family: Family, column: pd.Series) -> Variable:
 
 
 def _input(name: str, emitted_as: Family | None, column: pd.Series) -> Variable:
-    """A covariate or a regressor. It has a slope, which neither labels nor an angle can have."""
+    """Describe a covariate or a regressor. It gets a slope, so it can be neither labels nor an angle."""
     if emitted_as is not None and emitted_as.period:
         raise InputError(
             f"Column {name!r} is an angle, so a slope on it would depend on where the circle is cut. Add columns of "

@@ -1,4 +1,4 @@
-"""The law of each step of a chain whose moves differ from step to step, differentiably."""
+"""Computes the marginal distribution of each step of a Markov chain whose transitions vary, with its gradient."""
 
 from typing import Any
 
@@ -10,32 +10,32 @@ from otpdag.core.compiling import compiled
 
 
 def marginals(moves: Tensor) -> Tensor:
-    """Shapes: (T, K, K), into each step -> (T, K). Where a sequence opens, all the rows of `moves` are equal."""
+    """Shapes: (T, K, K), into each step -> (T, K). At the first step of a sequence, all rows of `moves` are equal."""
     if moves.is_cpu:
-        return _InOrder.apply(moves.contiguous())
+        return _Sequential.apply(moves.contiguous())
     for round_ in range((len(moves) - 1).bit_length()):  # products of ever longer runs (Hillis & Steele 1986)
         moves = torch.cat([moves[: 2**round_], moves[: -(2**round_)] @ moves[2**round_ :]])
     return moves[:, 0]
 
 
-class _InOrder(torch.autograd.Function):
-    """A tenth of the time of the doubling scan, on a CPU."""
+class _Sequential(torch.autograd.Function):
+    """The step-by-step recursion, which on a CPU takes a tenth of the time of the parallel scan."""
 
     @staticmethod
     def forward(ctx: Any, moves: Tensor) -> Tensor:
-        states = torch.from_numpy(_carry(moves.detach().numpy()))
+        states = torch.from_numpy(_propagate(moves.detach().numpy()))
         ctx.save_for_backward(moves, states)
         return states[1:]
 
     @staticmethod
     def backward(ctx: Any, to_states: Tensor) -> Tensor:
         moves, states = ctx.saved_tensors
-        to_each = _carry_back(moves.detach().numpy(), to_states.numpy().copy())
-        return states[:-1].unsqueeze(-1) * torch.from_numpy(to_each).unsqueeze(1)
+        to_steps = _propagate_gradients(moves.detach().numpy(), to_states.numpy().copy())
+        return states[:-1].unsqueeze(-1) * torch.from_numpy(to_steps).unsqueeze(1)
 
 
 @compiled()
-def _carry(moves: np.ndarray) -> np.ndarray:
+def _propagate(moves: np.ndarray) -> np.ndarray:
     n_steps, n_states, _ = moves.shape
     states = np.zeros((n_steps + 1, n_states), moves.dtype)
     states[0, 0] = 1
@@ -45,7 +45,7 @@ def _carry(moves: np.ndarray) -> np.ndarray:
 
 
 @compiled()
-def _carry_back(moves: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+def _propagate_gradients(moves: np.ndarray, gradients: np.ndarray) -> np.ndarray:
     for step in range(len(moves) - 1, 0, -1):
         for before, state in np.ndindex(moves.shape[1:]):
             gradients[step - 1, before] += moves[step, before, state] * gradients[step, state]

@@ -1,4 +1,4 @@
-"""Estimated rates beside true ones."""
+"""Matches estimated Poisson rates to the true ones, so that they can be compared."""
 
 import numpy as np
 

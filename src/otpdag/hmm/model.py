@@ -1,4 +1,4 @@
-"""The hidden Markov model that every method fits: a start, transitions and an emission."""
+"""The hidden Markov model that every method fits, with its start probabilities, transitions and emissions."""
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
@@ -20,7 +20,8 @@ from otpdag.hmm.sequences import Sequences
 from otpdag.hmm.smoothing import smooth
 from otpdag.ot.problem import envelope
 
-_TRANSITION_PSEUDO_COUNT = 0.1  # per row; keeps an unseen transition possible
+# The prior count in each row of transitions. It keeps an unseen transition possible, and more would bias rare states.
+_TRANSITION_PSEUDO_COUNT = 0.1
 
 
 class Chain(Table):
@@ -31,7 +32,7 @@ class Chain(Table):
 
     def __init__(self, probabilities: Tensor, fixed_rows: Tensor, pseudo_count: float, n_covariates: int = 0) -> None:
         logits = probabilities.log().clamp_min(LOG_ZERO)
-        # A fixed row's parameter is unused. At LOG_ZERO, the cost of its prior would swallow the likelihood's digits.
+        # A fixed row's parameter is unused. At LOG_ZERO, its prior would be so large as to round the loss away.
         natural = logits.where(~fixed_rows.unsqueeze(-1) | (probabilities > 0), 0)
         super().__init__(Categorical(), natural, [len(logits)], n_covariates, pseudo_count, 1 / logits.shape[1])
         self.register_buffer("fixed_rows", fixed_rows.unsqueeze(-1))
@@ -60,7 +61,10 @@ class Chain(Table):
 
 
 class HiddenMarkovModel(Model):
-    """`natural` (K, features) starts the emissions. Priors weigh `prior_weight`, and sit at the features' `means`."""
+    """An HMM whose emissions start at `natural` (K, features).
+
+    The priors have the weight `prior_weight`, and are centred on the features' `means`.
+    """
 
     def __init__(
         self,
@@ -72,44 +76,47 @@ class HiddenMarkovModel(Model):
         prior_weight: float,
         n_covariates: int = 0,
     ) -> None:
-        names = ["X"] if len(emissions) == 1 else [f"X: {each.name}" for each in emissions]
-        self.emissions, self.widths = dict(zip(names, emissions, strict=True)), [each.width for each in emissions]
+        names = ["X"] if len(emissions) == 1 else [f"X: {emission.name}" for emission in emissions]
+        self.emissions, self.widths = (
+            dict(zip(names, emissions, strict=True)),
+            [emission.width for emission in emissions],
+        )
         mechanisms: dict[str, Table] = {
             "Z": Chain(chain, fixed_rows, _TRANSITION_PSEUDO_COUNT * prior_weight, n_covariates)
         }
-        for name, each, start, mean in zip(
+        for name, emission, start, mean in zip(
             names, emissions, natural.split(self.widths, 1), means.split(self.widths), strict=True
         ):
-            mechanisms[name] = _emitter(each, start.clone(), mean, prior_weight)
+            mechanisms[name] = _emitter(emission, start.clone(), mean, prior_weight)
         nodes = (Node(name, ("Z",), observed=True, plate="T") for name in names)
         super().__init__(Graph([Node("Z", plate="T", lagged=True), *nodes]), mechanisms)
 
     def emitters(self) -> list[tuple[Emission, Table]]:
-        return [(each, self.mechanisms[name]) for name, each in self.emissions.items()]
+        return [(emission, self.mechanisms[name]) for name, emission in self.emissions.items()]
 
     def parts(self, sequences: Sequences) -> Iterator[tuple[str, Emission, Tensor, Tensor]]:
-        """Each emission's node, itself, and its features' values and whether they are seen."""
-        features = (each.split(self.widths, 1) for each in (sequences.values, sequences.seen))
+        """For each emission: its node's name, the emission, its features' values, and whether each is observed."""
+        features = (tensor.split(self.widths, 1) for tensor in (sequences.values, sequences.seen))
         return zip(self.emissions, self.emissions.values(), *features, strict=True)
 
     def atoms(self, plan: Tensor, sequences: Sequences, merged: bool = True) -> dict[str, Atoms]:
-        """Of steps sent to states by `plan` (T, K). Merged atoms suit only the log-likelihood."""
-        found = {}
-        for name, each, values, seen in self.parts(sequences):
-            if merged and not each.regressors:
-                found[name] = each.family.emitted(plan, values, seen)
+        """The emissions' atoms, where `plan` (T, K) assigns steps to states. Merging suits only the log-likelihood."""
+        atoms = {}
+        for name, emission, values, seen in self.parts(sequences):
+            if merged and not emission.regressors:
+                atoms[name] = emission.family.emitted(plan, values, seen)
             else:
-                pairs = each.family.every_pair(plan, each.family.filled(values, seen), seen)
-                found[name] = replace(pairs, parents=each.parents(pairs.parents[0], sequences.regressors))
-        return found
+                pairs = emission.family.every_pair(plan, emission.family.filled(values, seen), seen)
+                atoms[name] = replace(pairs, parents=emission.parents(pairs.parents[0], sequences.regressors))
+        return atoms
 
     def log_chain(self, sequences: Sequences | None = None) -> tuple[Tensor, Tensor]:
         """Log start (K,), and log transitions: (K, K) or, under a series' covariates, (T, K, K) into each step."""
         chain = self.mechanisms["Z"]
         rows = chain.log_probabilities()
-        return rows[-1], rows[:-1] if sequences is None or chain.slopes is None else chain.driven(sequences.drivers)[
-            :, :-1
-        ]
+        if sequences is None or chain.slopes is None:
+            return rows[-1], rows[:-1]
+        return rows[-1], chain.driven(sequences.drivers)[:, :-1]
 
     def log_kernel(self, sequences: Sequences) -> Tensor:
         """log p(xₜ | zₜ) less `log_base`, (T, K)."""
@@ -122,23 +129,25 @@ class HiddenMarkovModel(Model):
 
     def _log_kernel(self, sequences: Sequences) -> Tensor:
         kernels = []
-        for name, each, values, seen in self.parts(sequences):
+        for name, emission, values, seen in self.parts(sequences):
             table = self.mechanisms[name]
-            if each.regressors:
+            if emission.regressors:
                 states = torch.arange(len(table.natural), device=values.device)[None]
-                law = table(*each.parents(states, sequences.regressors))
-                logs = law.log_prob(each.family.filled(values, seen).unsqueeze(1))
+                distribution = table(*emission.parents(states, sequences.regressors))
+                logs = distribution.log_prob(emission.family.filled(values, seen).unsqueeze(1))
                 kernels.append(logs.view(len(values), -1) * seen[:, :1])
             else:
-                kernels.append(each.family.log_kernel(values, seen, table.natural.double(), *table.extras))
+                kernels.append(emission.family.log_kernel(values, seen, table.natural.double(), *table.extras))
         return sum(kernels[1:], kernels[0])
 
     def log_base(self, sequences: Sequences) -> float:
         parts = self.parts(sequences)
-        return sum(float(each.family.log_base(values)) for _, each, values, _ in parts if not each.regressors)
+        return sum(
+            float(emission.family.log_base(values)) for _, emission, values, _ in parts if not emission.regressors
+        )
 
     def trellis(self, sequences: Sequences) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """What the recursions take."""
+        """The arguments of the recursions: log start, log transitions, log emissions and the sequences' lengths."""
         return *self.log_chain(sequences), self.log_kernel(sequences), sequences.lengths
 
     @torch.no_grad()
@@ -151,12 +160,12 @@ class HiddenMarkovModel(Model):
 
     def log_likelihood(self, sequences: Sequences) -> Tensor:
         """log p(x), less the family's `log_base`."""
-        logs = *self.log_chain(sequences), self.log_kernel(sequences)
+        trellis = self.trellis(sequences)
         if sequences.values.is_cpu:
-            return log_likelihood(*logs, sequences.lengths).sum()
-        posterior = smooth(*logs, sequences.lengths)  # it gives the same gradients, and waits for a GPU less often
+            return log_likelihood(*trellis).sum()
+        posterior = smooth(*trellis)  # it gives the same gradients, and waits for a GPU less often
         gradients = posterior.first_states, posterior.transitions, posterior.states
-        return envelope(posterior.log_likelihood, *zip(logs, gradients, strict=True))
+        return envelope(posterior.log_likelihood, *zip(trellis[:3], gradients, strict=True))
 
 
 def _emitter(emission: Emission, natural: Tensor, mean: Tensor, prior_weight: float) -> Table:

@@ -1,4 +1,4 @@
-"""The LightningModules of hidden Markov models."""
+"""The LightningModules that train hidden Markov models, and the sanity checks on their fits."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -19,7 +19,8 @@ from otpdag.hmm.problem import ChainProblem
 from otpdag.hmm.sequences import Sequences
 from otpdag.hmm.smoothing import smooth
 
-_MOST_STEPS = 200_000  # to which the last look fits independent columns, by a search that takes memory
+# A longer series is not compared with independent columns, since their grid search takes 40 numbers for each step.
+_MOST_STEPS = 200_000
 
 
 class ChainLearner(Learner):
@@ -45,7 +46,7 @@ class ChainLearner(Learner):
 
 
 class HMMModule(TransportModule, ChainLearner):
-    """A chain with any emissions."""
+    """Trains an HMM with any emissions."""
 
     @classmethod
     def as_published(cls, problem: ChainProblem, settings: Settings) -> Self:
@@ -83,15 +84,15 @@ def _assessed(model: HiddenMarkovModel, sequences: Sequences) -> tuple[float, to
 
 
 def _independent(model: HiddenMarkovModel, sequences: Sequences) -> float | None:
-    """Per step. None where frozen values may rightly keep the chain from doing as well."""
+    """The log-likelihood per step of independent columns. None if frozen values may rightly make the HMM worse."""
     if not all(parameter.requires_grad for _, table in model.emitters() for parameter in table.parameters()):
         return None
     total = 0.0
     for _, emission, values, seen in model.parts(sequences):
-        cells = values.where(seen > 0, torch.nan)
+        entries = values.where(seen > 0, torch.nan)
         if emission.family.support == "labels":
-            cells = cells @ torch.arange(emission.width, dtype=cells.dtype).unsqueeze(1)
-        for column in cells.T:
+            entries = entries @ torch.arange(emission.width, dtype=entries.dtype).unsqueeze(1)
+        for column in entries.T:
             discrete = emission.family.support in ("labels", "bits")
             variable = Variable(range(max(2, emission.width))) if discrete else Variable.of_numbers(column.numpy())
             total += independent_log_likelihood(emission.family, variable, column)

@@ -1,4 +1,8 @@
-"""`otp` for HMMs: the backward map is the chain itself, tilted to meet the push-forward constraint."""
+"""The backward map of `otp` for HMMs, which is the exact entropic coupling between a series and its paths.
+
+It is the posterior of the HMM, with a dual potential added to each state's log emission to meet the push-forward
+constraint. The forward-backward algorithm computes it. At ε = 1 and η = 0 this is the E-step of Baum–Welch.
+"""
 
 import torch
 import torch.nn.functional as F
@@ -25,8 +29,8 @@ class PathCoupling(BackwardMap):
     def forward(self, model: HiddenMarkovModel, sequences: Sequences, weights: Weights) -> Coupling:
         n_steps = len(sequences.values)
         tilted = model.log_kernel(sequences).add_(self.balance.potential).div_(weights.epsilon)
-        spent = len(blocks_of(tilted)) > 1  # on a long series, the posterior takes its place in memory
-        posterior = smooth(*model.log_chain(sequences), tilted if spent else tilted.clone(), sequences.lengths)
+        overwritten = len(blocks_of(tilted)) > 1  # on a long series, the posterior takes its place in memory
+        posterior = smooth(*model.log_chain(sequences), tilted if overwritten else tilted.clone(), sequences.lengths)
         chain = model.mechanisms["Z"]
         plan, states = posterior.states.div_(n_steps), torch.arange(len(chain.natural), device=tilted.device)
         if chain.slopes is None:
@@ -41,7 +45,7 @@ class PathCoupling(BackwardMap):
         log_prior = (log_moves if chain.slopes is None else log_moves[:-1]).sum()  # so J counts the prior's pairs
         atoms = model.atoms(plan, sequences)
         usage = plan.sum(0)
-        if spent:
+        if overwritten:
             costs = (
                 expected_cost(part, model.mechanisms[name](*part.parents), log_loss) for name, part in atoms.items()
             )
@@ -53,5 +57,5 @@ class PathCoupling(BackwardMap):
         return Coupling(atoms, [self.balance(usage)], log_density)
 
     def advance(self, model: HiddenMarkovModel, coupling: Coupling, weights: Weights, rate: float) -> None:
-        # A potential acts on every step of a stay, so full updates would overshoot.
+        # A potential acts on every step of a visit to its state, so a full update would overshoot.
         self.balance.update(coupling.constraints[0], weights, damping=0.1)

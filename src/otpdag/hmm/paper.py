@@ -1,4 +1,4 @@
-"""`otp_paper` for HMMs: Eq. 10, with a network that sees one step."""
+"""The starts and the backward map of `otp_paper` for HMMs: the paper's Eq. 10, with a network that sees one step."""
 
 import torch
 from torch import Tensor, nn
@@ -49,7 +49,7 @@ class StepMap(BackwardMap):
         for name, emission, values, seen in model.parts(sequences):
             family = emission.family
             values, seen = family.filled(values, seen).float(), seen.float()
-            parents = (states, *(sequences.regressors[:, each] for each in emission.places))
+            parents = (states, *(sequences.regressors[:, place] for place in emission.places))
             if isinstance(family, Categorical | MultivariateNormal):  # one cost for all its features
                 values, seen = (
                     values.masked_fill(seen == 0, 0 if family.support == "labels" else torch.nan),

@@ -1,4 +1,4 @@
-"""Pictures of sequences and their states."""
+"""Draws series with their inferred states, and the emissions of a model of music."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from otpdag.canvas import canvas, literal
 
-_MOST_STEPS = 5000
+_MOST_STEPS = 5000  # only the first steps of a longer series are drawn, since more could not be told apart
 
 
 def segmentations(counts: np.ndarray, panels: Mapping[str, np.ndarray], unit: str = "count") -> Figure:
@@ -36,7 +36,7 @@ def state_probabilities(probabilities: np.ndarray) -> Figure:
     figure, axes = canvas(1, 1, 9, 2.6)
     shown = probabilities[:_MOST_STEPS]
     axes[0, 0].stackplot(
-        range(len(shown)), shown.T, labels=[f"state {each}" for each in range(shown.shape[1])], step="mid"
+        range(len(shown)), shown.T, labels=[f"state {state}" for state in range(shown.shape[1])], step="mid"
     )
     axes[0, 0].set(xlabel="step", ylabel="probability", ylim=(0, 1))
     axes[0, 0].margins(x=0)

@@ -1,4 +1,4 @@
-"""`HMM` with one family over an array's columns, and with hmmlearn's attributes."""
+"""Hidden Markov models with one family for all the columns of an array, and with hmmlearn's attribute names."""
 
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -28,7 +28,7 @@ _COVARIANCES = {"diag": Normal(), "full": MultivariateNormal(), "spherical": Sph
 
 @dataclass(eq=False, repr=False)
 class Preset(HMM):
-    """X is (steps, features). The third of `_arrays` holds each state's means, which a user may also set."""
+    """An `HMM` of an array (steps, features). The third name in `_arrays` is the attribute with the states' means."""
 
     emissions: ClassVar = None  # type: ignore[misc]
     covariates: ClassVar = ()  # type: ignore[misc]
@@ -45,7 +45,7 @@ class Preset(HMM):
         check_counts(values, "Counts", allow_missing=True)
 
     def _variables(self, values: np.ndarray | None) -> list[Variable]:
-        """Of these values or, without any, of the fit."""
+        """Describe each feature of these values or, without any, of the fitted model."""
         return [Variable()] * (self._means() if values is None else values).shape[1]
 
     @property
@@ -53,7 +53,7 @@ class Preset(HMM):
         return self._arrays[:3]
 
     def _means(self) -> np.ndarray:
-        """NaN for a column that was blank in training."""
+        """The states' means, after checking them. They are NaN for a column that was blank in training."""
         name, family, columns = self._arrays[2], self._family, getattr(self, "feature_names_in_", None)
         means, labelled = as_floats(getattr(self, name), name), family.support == "labels"
         width = None if columns is None or labelled else len(columns)
@@ -122,9 +122,25 @@ class Preset(HMM):
 
 @documented
 class PoissonHMM(Preset):
-    """A hidden Markov model of counts (steps, features). NaN is a missing value.
+    """A hidden Markov model of counts, in an array of shape (steps, features). NaN is a missing value.
 
-    After `fit`: `lambdas_` (states, features), `transmat_` and `startprob_`.
+    Attributes
+    ----------
+    lambdas_ : ndarray of shape (states, features)
+        The rates.
+    startprob_ : ndarray of shape (states,)
+        The probabilities of the first state.
+    transmat_ : ndarray of shape (states, states)
+        The transition probabilities.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from otpdag import PoissonHMM
+    >>> counts = np.random.default_rng(0).poisson(np.repeat([3, 20, 3, 20], 50))
+    >>> model = PoissonHMM(2, random_state=0).fit(counts)
+    >>> np.sort(model.lambdas_.ravel()).round()
+    array([ 3., 20.])
     """
 
     lambdas_: np.ndarray
@@ -133,9 +149,25 @@ class PoissonHMM(Preset):
 
 @documented
 class BernoulliHMM(Preset):
-    """A hidden Markov model of bits (steps, features), such as a piano roll. NaN is a missing value.
+    """A hidden Markov model of a binary array (steps, features), such as a piano roll. NaN is a missing value.
 
-    After `fit`: `probs_` (states, features), `transmat_` and `startprob_`.
+    Attributes
+    ----------
+    probs_ : ndarray of shape (states, features)
+        The probability that each feature is 1.
+    startprob_ : ndarray of shape (states,)
+        The probabilities of the first state.
+    transmat_ : ndarray of shape (states, states)
+        The transition probabilities.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from otpdag import BernoulliHMM
+    >>> notes = np.repeat([[1, 1, 0], [0, 1, 1]], 30, axis=0)
+    >>> model = BernoulliHMM(2, random_state=0).fit(notes)
+    >>> model.probs_[model.predict(notes)[0]].round(1)
+    array([1., 1., 0.])
     """
 
     probs_: np.ndarray
@@ -150,11 +182,30 @@ class BernoulliHMM(Preset):
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
 class CategoricalHMM(Preset):
-    """A hidden Markov model of one column of symbols 0, 1, ... NaN is a missing value.
+    """A hidden Markov model of one column of symbols 0, 1, 2 and so on. NaN is a missing value.
 
-    n_features: the number of symbols; by default, as many as X shows.
+    Parameters
+    ----------
+    n_features : int, optional
+        The number of symbols. By default it is one more than the largest in X.
 
-    After `fit`: `emissionprob_` (states, symbols), `transmat_` and `startprob_`.
+    Attributes
+    ----------
+    emissionprob_ : ndarray of shape (states, symbols)
+        The probability of each symbol.
+    startprob_ : ndarray of shape (states,)
+        The probabilities of the first state.
+    transmat_ : ndarray of shape (states, states)
+        The transition probabilities.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from otpdag import CategoricalHMM
+    >>> symbols = np.tile([0] * 10 + [1] * 5 + [2] * 5, 5)
+    >>> model = CategoricalHMM(3, random_state=0).fit(symbols)
+    >>> model.emissionprob_[model.predict(symbols)[0]].round(1)
+    array([1., 0., 0.])
     """
 
     n_features: int | None = None
@@ -174,12 +225,33 @@ class CategoricalHMM(Preset):
 @documented
 @dataclass(eq=False, repr=False)
 class GaussianHMM(Preset):
-    """A hidden Markov model of real numbers (steps, features). NaN is a missing value.
+    """A hidden Markov model of real numbers, in an array of shape (steps, features). NaN is a missing value.
 
-    covariance_type: "diag", "full", "spherical" or "tied".
+    Parameters
+    ----------
+    covariance_type : {"diag", "full", "spherical", "tied"}, default="diag"
+        Each state has a diagonal covariance, a full one, or one variance for all features. With "tied", all states
+        share one full covariance.
 
-    After `fit`: `means_` (states, features), `covars_` (states, features, features) whatever the type,
-    `transmat_` and `startprob_`.
+    Attributes
+    ----------
+    means_ : ndarray of shape (states, features)
+        The means.
+    covars_ : ndarray of shape (states, features, features)
+        The covariances, as full matrices whatever their type.
+    startprob_ : ndarray of shape (states,)
+        The probabilities of the first state.
+    transmat_ : ndarray of shape (states, states)
+        The transition probabilities.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from otpdag import GaussianHMM
+    >>> values = np.random.default_rng(0).normal(np.repeat([2, 7, 2, 7], 50))
+    >>> model = GaussianHMM(2, random_state=0).fit(values)
+    >>> np.sort(model.means_.ravel()).round()
+    array([2., 7.])
     """
 
     covariance_type: str = "diag"
@@ -199,8 +271,8 @@ class GaussianHMM(Preset):
 
     def _variables(self, values: np.ndarray | None) -> list[Variable]:
         variables = super()._variables(None) if values is None else [*map(Variable.of_numbers, values.T)]
-        if self.covariance_type == "spherical":  # it would not be, in a unit for each feature
-            return [replace(each, scale=max(other.scale for other in variables)) for each in variables]
+        if self.covariance_type == "spherical":  # it stays spherical only if all the features share a unit
+            return [replace(variable, scale=max(other.scale for other in variables)) for variable in variables]
         return variables
 
     def _layout_in_units_of(self, sequences: Sequences) -> Layout:
@@ -217,7 +289,7 @@ class GaussianHMM(Preset):
             table.log_scale.copy_(roots.diagonal(0, 1, 2)[:, : table.log_scale.shape[1]].log())
 
     def _cholesky_factors(self, n_states: int, width: int) -> torch.Tensor:
-        """Of each state's covariance. `covars_` may also have been set in hmmlearn's shape for the type."""
+        """The Cholesky factor of each state's covariance. `covars_` may also have been set in hmmlearn's shape."""
         kind, given = self.covariance_type, torch.tensor(as_floats(self.covars_, "covars_"))
         whole, diagonal = (n_states, width, width), kind in ("diag", "spherical")
         shapes = [whole, *{"full": [], "tied": [(width, width)]}.get(kind, [(n_states, width)])]

@@ -1,4 +1,4 @@
-"""Sequences to fit an HMM to, and the parts of its chain that the user holds fixed."""
+"""Gathers what a method needs to fit an HMM: the data, the fixed parts of the chain, and the starting models."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -16,16 +16,16 @@ from otpdag.hmm.starts import (
     clustered,
     fit_to_members,
     follow_chain,
+    from_short_runs,
     in_segments,
     random_means,
-    scouted,
     start_lines,
 )
 
 
 @dataclass
 class ChainProblem:
-    """Real values of `sequences` are standardised."""
+    """The data and the settings of the model. Real values of `sequences` are standardised."""
 
     sequences: Sequences
     layout: Layout
@@ -40,7 +40,7 @@ class ChainProblem:
         return self.sequences
 
     def model(self, natural: Tensor, transitions: Tensor, fixed: tuple[bool, bool] = (False, False)) -> Any:
-        """`fixed` holds the transitions and the start even where the user gave none."""
+        """A model with these emissions. `fixed` freezes the transitions and the start even if the user gave none."""
         even, sequences = torch.full((self.n_states,), 1 / self.n_states, dtype=torch.float64), self.sequences
         chain = [transitions if self.transmat is None else self.transmat]
         chain.append(even if self.startprob is None else self.startprob)
@@ -56,14 +56,17 @@ class ChainProblem:
         )
 
     def starts(self, count: int | None, init: str | None, hard: bool = False) -> list[HiddenMarkovModel]:
-        """The first of several is scouted: by EM or, for a method that may use none, by `hard` clustering."""
+        """Make `count` starting models. If there are several, the first is the best of many short EM runs.
+
+        `hard` is for methods that may not use EM. Their short runs are hard clusterings.
+        """
         rng, windows, models = np.random.default_rng(self.seed), self.layout.emissions[0].family.start_windows, []
         # Under a fixed chain that tells its states apart, it matters which cluster is which state.
         ordered = self.transmat is not None and len(self.transmat.unique()) > 2
         given = self.layout.emissions, self.sequences, self.n_states
-        scouts = init == "data" and (count or 1) > 1
-        scout = scouted(*given, np.random.default_rng([self.seed, 1]), hard) if scouts else None
-        for index in range((count or 1) - (scout is not None)):
+        several = init == "data" and (count or 1) > 1
+        best_run = from_short_runs(*given, np.random.default_rng([self.seed, 1]), hard) if several else None
+        for index in range((count or 1) - (best_run is not None)):
             if init == "random":
                 start = random_means(*given, rng)
             elif ordered and index < 2:
@@ -73,7 +76,7 @@ class ChainProblem:
             else:
                 start = clustered(*given, rng, windows[(index - 2 * ordered) % len(windows)], by_rank=index % 4 == 3)
             models.append(self._started(start, ordered and init != "random", regroup=index % 2 == 0))
-        return models if scout is None else [self._started(scout, ordered), *models]
+        return models if best_run is None else [self._started(best_run, ordered), *models]
 
     def _started(self, start: Start, ordered: bool, regroup: bool = False) -> HiddenMarkovModel:
         model = self.model(start.natural, start.transitions)

@@ -1,4 +1,4 @@
-"""What an amortised backward map reads of a sequence, for each of its steps."""
+"""The network of an amortised backward map, and the features of a sequence that it reads at each step."""
 
 from collections.abc import Sequence
 
@@ -9,16 +9,17 @@ from torch import Tensor, nn
 from otpdag.core.networks import MakeNetwork, build_network
 from otpdag.hmm.sequences import Sequences
 
+# Windows, as (first, last) offsets from a step. Most of them look ahead, since the chain already carries the past.
 ALONE = ((0, 0),)
-AROUND = ((0, 0), (1, 1), (2, 2), (-1, -1), (1, 4), (1, 16), (-8, -1))  # what follows is what a chain cannot yet know
-_N_KNOTS = 8
+AROUND = ((0, 0), (1, 1), (2, 2), (-1, -1), (1, 4), (1, 16), (-8, -1))
+_N_KNOTS = 8  # the quantiles of each column; more separate closer values, and widen the network's input
 
 
 class WindowReader(nn.Module):
-    """Logits of each step's state, from the standardised means of some `windows`: (first, last) steps, from its own.
+    """Computes the logits of each step's state from the standardised means of some `windows` around it.
 
-    A window stays within its sequence, and skips gaps. With `by_rank`, it also averages how near each number lies to a
-    few of its column's quantiles, which parts close values however far off the others are.
+    A window stays within its sequence, and skips missing values. With `by_rank`, it also averages a piecewise-linear
+    encoding of each value between its column's quantiles. That separates close values, however distant the others are.
     """
 
     windows: Tensor
@@ -42,7 +43,7 @@ class WindowReader(nn.Module):
         self.register_buffer("centre", centre)
         self.register_buffer("scale", variance.sqrt().clamp_min(0.1))
         values = training.values.where(training.seen > 0, torch.nan)[:: 1 + len(training.values) // 10_000]
-        ranked = [index for index, each in enumerate(values.T) if by_rank and len(each.nan_to_num().unique()) > 2]
+        ranked = [index for index, column in enumerate(values.T) if by_rank and len(column.nan_to_num().unique()) > 2]
         knots = values[:, ranked].nanquantile(torch.linspace(0, 1, _N_KNOTS).double(), 0) if ranked else centre
         self.register_buffer("ranked", torch.tensor(ranked, dtype=torch.long), persistent=False)
         self.register_buffer("knots", knots, persistent=False)
@@ -66,7 +67,7 @@ class WindowReader(nn.Module):
             return values * seen
         steps, owners = torch.arange(len(values), device=values.device), (~sequences.continues).cumsum(0) - 1
         opening, closing = (
-            each[owners].unsqueeze(-1) for each in (sequences.starts, sequences.starts + sequences.lengths)
+            edges[owners].unsqueeze(-1) for edges in (sequences.starts, sequences.starts + sequences.lengths)
         )
         first, end = (
             (steps.unsqueeze(-1) + offsets).clamp(opening, closing)

@@ -1,6 +1,6 @@
-"""How each method fits a hidden Markov model: its parts, and every default."""
+"""The recipes by which each method fits a hidden Markov model, with all their default settings."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -23,13 +23,17 @@ from otpdag.hmm.problem import ChainProblem
 from otpdag.hmm.readers import ALONE, AROUND, WindowReader
 from otpdag.hmm.starts import MANY_COLUMNS
 
-_LONGEST = 500  # a longer sequence is cut into pieces, so that a step's work is bounded
-_MOST_LINKED = 16
+# `otp_amortised` cuts sequences into pieces of this length. That bounds a step's work, and loses a transition at each
+# cut.
+_LONGEST = 500
+_MOST_LINKED = 16  # the most states for a `LinkedMap`, whose work and memory grow as the square of their number
+# On a long series, `otp` begins with minibatches of this many steps, in windows of this length. Larger minibatches
+# select the start more reliably, and take longer.
 _WINDOW, _STEPS_PER_BATCH = 250, 25_000
 
 
 def _amortised(kind: type[TransportModule], problem: ChainProblem, settings: Settings) -> Learner:
-    """Many bits tell a step's state by themselves, and many states make too many pairs to link."""
+    """Build `otp_amortised`. With many binary columns, a step reveals its state, so the map reads no neighbours."""
     sequences = problem.sequences
     alone = kind is ChoraleHMMModule and sequences.values.shape[1] > MANY_COLUMNS
     models = problem.starts(settings.n_init, settings.init, hard=not alone)
@@ -46,20 +50,23 @@ def _amortised(kind: type[TransportModule], problem: ChainProblem, settings: Set
 
 
 def _windows_first(problem: ChainProblem, n_steps: int) -> SmallFirst:
-    """Samples of short windows, for a long series."""
+    """Batches that begin as samples of short windows if the series is long, and end as the whole series."""
     windows, total = problem.sequences.windows(_WINDOW), len(problem.sequences.values)
     most = _STEPS_PER_BATCH // (12 if problem.layout.covariates else 1)  # with covariates, each step has its own matrix
     size = even_size(len(windows), max(1, len(windows) * most // total))
     return SmallFirst(problem, problem.sequences, Batches(problem, windows, size), n_steps * (total > 2 * most))
 
 
-def _score_tables(models: Sequence[HiddenMarkovModel]) -> None:
-    for table in (each for model in models for each in tables_of(model)):
+def _starts_with_scoring(problem: ChainProblem, settings: Settings) -> list[HiddenMarkovModel]:
+    """Starts whose regressions take Fisher scoring steps."""
+    models = problem.starts(settings.n_init, settings.init)
+    for table in (table for model in models for table in tables_of(model)):
         table.scores = True
+    return models
 
 
 def _stopping(problem: ChainProblem, settings: Settings) -> Settings:
-    """Quasi-Newton steps finish EM. A piano roll has so many parameters that they would only fit its noise."""
+    """Let L-BFGS refine EM's fit, except on many binary columns, where it would only fit their noise."""
     emissions, n_steps = problem.layout.emissions, len(problem.sequences.values)
     bits = sum(emission.width for emission in emissions if emission.family.support == "bits")
     settings = settings.adapted(quasi_newton=bits <= MANY_COLUMNS and settings.polish is not False)
@@ -67,25 +74,23 @@ def _stopping(problem: ChainProblem, settings: Settings) -> Settings:
 
 
 def _exact(kind: type[TransportModule], problem: ChainProblem, settings: Settings) -> Learner:
-    models = problem.starts(settings.n_init, settings.init)
-    _score_tables(models)
+    models = _starts_with_scoring(problem, settings)
     batches = _windows_first(problem, min(2 * settings.race_steps, (settings.max_steps or 0) // 2))
     return kind(models, batches, _stopping(problem, settings), [PathCoupling(problem.n_states) for _ in models])
 
 
 def _baseline(kind: type[Learner], problem: ChainProblem, settings: Settings) -> Learner:
-    models = problem.starts(settings.n_init, settings.init)
-    _score_tables(models)
+    models = _starts_with_scoring(problem, settings)
     couplings = [PathCoupling(problem.n_states) for _ in models if kind is BaumWelchModule]
     settings = _stopping(problem, settings) if couplings else settings
     return kind(models, Batches(problem, problem.sequences, None), settings, couplings)
 
 
-# The baselines share the starts and the race of `otp`, so that only the algorithm differs.
-_RACE = Settings(max_steps=400, n_init=4, init="data", race_steps=25, tolerance=1e-6)
-# Many features make a slow tail of tiny gains; this is the rate at which `map` gives up on its validation split.
-_BITS_RACE = replace(_RACE, tolerance=3e-5)
-_MAP = replace(_RACE, max_steps=1000, learning_rate=0.1, decay_from=0.5, tolerance=1e-7)
+# The baselines share the starts and multi-start selection of `otp`, so that only the algorithm differs.
+_MULTISTART = Settings(max_steps=400, n_init=4, init="data", race_steps=25, tolerance=1e-6)
+# With many features, EM ends in a long run of tiny gains. It stops at the rate of gain at which `map` stops early.
+_BITS_MULTISTART = replace(_MULTISTART, tolerance=3e-5)
+_MAP = replace(_MULTISTART, max_steps=1000, learning_rate=0.1, decay_from=0.5, tolerance=1e-7)
 _CHAINS = replace(
     AMORTISED,
     batch_size=16,
@@ -104,13 +109,13 @@ _PAPER = replace(RELEASED, tau=0.1, divergence="reverse_kl")
 _PAPER_POISSON = replace(_PAPER, epochs=20_000, eta=0.1, backward="perceptron", cost="noisy")
 _TEXT = {**TEXT, "divergence": "kl"}
 
-_EXACT = replace(_RACE, race_steps=16, extrapolate=True, free_start=True)
+_EXACT = replace(_MULTISTART, race_steps=16, extrapolate=True, free_start=True)
 
 ANY = {
     "otp": exact_recipe(partial(_exact, HMMModule), _EXACT),
     "otp_amortised": Recipe(partial(_amortised, HMMModule), _LINKED),
     "otp_paper": Recipe(HMMModule.as_published, _PAPER_POISSON, text=_TEXT),
-    "batch_em": Recipe(partial(_baseline, BaumWelchModule), _RACE),
+    "batch_em": Recipe(partial(_baseline, BaumWelchModule), _MULTISTART),
 }
 # The paper has a recipe and priors of its own for each of its two families.
 POISSON = ANY | {
@@ -126,7 +131,7 @@ FIXED_POISSON = POISSON | {
     )
 }
 CHORALES = {
-    "otp": exact_recipe(partial(_exact, ChoraleHMMModule), replace(_EXACT, tolerance=_BITS_RACE.tolerance)),
+    "otp": exact_recipe(partial(_exact, ChoraleHMMModule), replace(_EXACT, tolerance=_BITS_MULTISTART.tolerance)),
     "otp_amortised": Recipe(partial(_amortised, ChoraleHMMModule), _CHORALES),
     "otp_paper": Recipe(
         ChoraleHMMModule.as_published,
@@ -140,14 +145,14 @@ CHORALES = {
         ),
         text={**_TEXT, "epochs": 5000, "batch_size": 200},
     ),
-    "batch_em": Recipe(partial(_baseline, BaumWelchModule), _BITS_RACE),
+    "batch_em": Recipe(partial(_baseline, BaumWelchModule), _BITS_MULTISTART),
     "map": Recipe(partial(_baseline, ChoraleMAPModule), _MAP),
 }
 
 
 def recipes_for(families: Iterable[Family], fixed_chain: bool) -> Mapping[str, Recipe]:
-    """They follow from the model, whichever class has declared it."""
-    kinds = {type(each) for each in families}
+    """The recipes that suit these emissions, whichever estimator class has declared them."""
+    kinds = {type(family) for family in families}
     if kinds == {Poisson}:
         return FIXED_POISSON if fixed_chain else POISSON
     return CHORALES if kinds == {Bernoulli} else ANY

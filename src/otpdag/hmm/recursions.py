@@ -1,9 +1,9 @@
-"""The forward and Viterbi recursions, in the log domain and vectorised over time.
+"""The forward and Viterbi (1967) recursions, in the log domain and vectorised over time.
 
-A long sequence is cut into chunks of up to √T steps. Each chunk's K×K transfer matrix is computed in
-parallel, a doubling scan carries the message between chunks, and then all chunks are filtered in parallel:
-at most 2√T + log T rounds in place of T.
-Many short sequences are already parallel, and are not cut.
+A long sequence is cut into chunks of up to √T steps. The K×K transfer matrices of all chunks are computed in parallel.
+A parallel prefix scan (Hillis & Steele 1986) carries the message between chunks, and then all chunks are filtered in
+parallel. That takes at most 2√T + log T rounds in place of T. Many short sequences are already parallel, and are not
+cut.
 """
 
 import math
@@ -15,8 +15,12 @@ from torch import Tensor
 from otpdag.hmm.sequences import cut
 
 LOG_ZERO = -1e100  # finite, so that impossible states give no NaN
+# Scaled probabilities are used if every log transition exceeds this. It is far enough above float64's limit of about
+# −700 that a state which underflows cannot matter later.
 _LOG_SMALLEST_SAFE = -100.0
-_OVERHEAD_IN_PRODUCTS = 200_000  # multiply-adds that take as long as one step's Python
+# The multiply-adds that take as long as one step's Python. Chunks save Python steps but add arithmetic, so they are
+# used only below this.
+_OVERHEAD_IN_PRODUCTS = 200_000
 _DOUBLING_WORK = 5000  # entries per round beyond which longer chunks are quicker
 
 Product = Callable[[Tensor, Tensor], Tensor]

@@ -1,4 +1,4 @@
-"""Sequences of different lengths, stored end to end so that padding cannot be mistaken for data."""
+"""Stores sequences of different lengths end to end, so that there is no padding to mistake for data."""
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -14,15 +14,15 @@ class Sequences:
     values: Tensor  # (steps, features); 0 where missing
     seen: Tensor  # (steps, features); 1 where observed, else 0
     lengths: Tensor  # (sequences,)
-    covariates: Tensor  # (steps, covariates), standardised; a step's drive the move to the next
-    regressors: Tensor  # (steps, regressors), standardised; a step's shift its own emissions
+    covariates: Tensor  # (steps, covariates), standardised; they drive the transition to the next step
+    regressors: Tensor  # (steps, regressors), standardised; they shift the emissions of their own step
 
     @classmethod
     def of(cls, values: np.ndarray, lengths: np.ndarray, *inputs: np.ndarray) -> Self:
-        """`inputs` are any covariates and regressors."""
+        """Build it from values with NaN where missing. `inputs` are any covariates and regressors."""
         steps = torch.tensor(values, dtype=torch.float64)
         seen = (~steps.isnan()).double()
-        given = [torch.tensor(each, dtype=torch.float64) for each in inputs] or [steps[:, :0]] * 2
+        given = [torch.tensor(array, dtype=torch.float64) for array in inputs] or [steps[:, :0]] * 2
         return cls(steps.nan_to_num_(0.0), seen, torch.tensor(lengths, dtype=torch.long), *given)
 
     def __len__(self) -> int:
@@ -44,7 +44,7 @@ class Sequences:
 
     @cached_property
     def drivers(self) -> Tensor:
-        """The covariates of the move into each step; 0 where a sequence opens."""
+        """The covariates of the transition into each step. They are 0 at the first step of a sequence."""
         return self.covariates.roll(1, 0) * self.continues.unsqueeze(-1)
 
     def means(self) -> Tensor:
@@ -52,7 +52,7 @@ class Sequences:
         return (self.values.sum(0) + 0.5) / (self.seen.sum(0) + 1)
 
     def to(self, device: torch.device) -> "Sequences":
-        return Sequences(*(getattr(self, each.name).to(device) for each in fields(self)))
+        return Sequences(*(getattr(self, field.name).to(device) for field in fields(self)))
 
     def __getitem__(self, rows: Tensor) -> "Sequences":
         lengths = self.lengths[rows]

@@ -1,4 +1,13 @@
-"""The forward-backward algorithm, in probabilities where that is exact and quicker, and otherwise in logs."""
+"""The forward-backward algorithm (Rabiner 1989), in three forms, among which `smooth` chooses.
+
+- `in_order` is a compiled loop over scaled probabilities, for a CPU.
+- `in_chunks` runs the same recursions on chunks side by side, for a GPU. It never makes the host wait.
+- `in_logs` works in the log domain. It is the only one that is exact when a transition is impossible.
+
+On one core of a loaded CPU, they took 0.13, 0.28 and 1.8 s for a million steps and four states. For 25,000 steps on the
+tests' stand-in for a GPU, `in_chunks` took 1,215 operations and no wait, and `in_logs` 1,380 and 15 waits. None has
+been timed on a real GPU.
+"""
 
 import math
 from dataclasses import dataclass
@@ -12,7 +21,9 @@ from otpdag.core.blocks import blocks_of
 from otpdag.core.forward_backward import forward_backward
 from otpdag.hmm.recursions import can_scale, predictions
 
-_OVERHEAD_IN_PRODUCTS = 2_000_000  # multiply-adds that take as long as one step's Python, both ways
+# The multiply-adds that take as long as one step's Python, forward and backward. Chunks save Python steps but add
+# arithmetic, so they are used only below this.
+_OVERHEAD_IN_PRODUCTS = 2_000_000
 _CHUNKS_PER_ROOT = 8  # chunks per √T: more of them means less Python, but a longer pass between them
 
 
@@ -51,7 +62,7 @@ def in_order(log_start: Tensor, log_transition: Tensor, log_emission: Tensor, le
         log_scale += peaks.sum()
     moves = log_transition.exp().reshape(-1, *log_transition.shape[-2:]).contiguous()
     pairs = torch.zeros_like(moves)
-    total = forward_backward(*(each.numpy() for each in (moves, states, continues, pairs)))
+    total = forward_backward(*(tensor.numpy() for tensor in (moves, states, continues, pairs)))
     return PathPosterior(total + log_scale, states, states[firsts].sum(0), pairs.view(log_transition.shape))
 
 
@@ -64,13 +75,15 @@ def in_logs(log_start: Tensor, log_transition: Tensor, log_emission: Tensor, len
     states = (forward + backward).softmax(-1)
     before, arriving = forward.roll(1, 0), states.index_fill(0, ends - lengths, 0)
 
-    def each_pair(before: Tensor, arriving: Tensor) -> Tensor:
+    def pair_posteriors(before: Tensor, arriving: Tensor) -> Tensor:
         return (before.unsqueeze(-1) + log_transition).softmax(1) * arriving.unsqueeze(1)
 
     if varies:
-        pairs: Any = each_pair(before, arriving)
+        pairs: Any = pair_posteriors(before, arriving)
     else:
-        pairs = sum(each_pair(*part).sum(0) for part in zip(before.split(1000), arriving.split(1000), strict=True))
+        pairs = sum(
+            pair_posteriors(*part).sum(0) for part in zip(before.split(1000), arriving.split(1000), strict=True)
+        )
     return PathPosterior(forward[ends - 1].logsumexp(-1).sum(), states, states[ends - lengths].sum(0), pairs)
 
 
@@ -84,7 +97,7 @@ def in_chunks(log_start: Tensor, log_transition: Tensor, log_emission: Tensor, l
     emission, opens = _chunked(log_start, log_emission, firsts)
     peaks = emission.amax(1, keepdim=True)
     emission.sub_(peaks).exp_()
-    before, after = (each.squeeze(1).T for each in _edge_messages(_transfers(transition, emission, opens)))
+    before, after = (messages.squeeze(1).T for messages in _edge_messages(_transfers(transition, emission, opens)))
 
     filtered, evidence = [before], []
     for likelihood, opening in zip(emission, opens, strict=True):

@@ -1,8 +1,13 @@
-"""Starting parameters, shared by every method but `otp_paper`."""
+"""Starting parameters for an HMM, which every method but `otp_paper` shares.
 
-from collections.abc import Sequence
+A start comes from k-means on moving averages, from short EM runs, from a spectral clustering of each step's context,
+from consecutive segments, or from random noise. `ChainProblem.starts` chooses among them.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,15 +30,22 @@ from otpdag.hmm.model import HiddenMarkovModel
 from otpdag.hmm.recursions import log_likelihood
 from otpdag.hmm.sequences import Sequences
 
-_MAX_CLUSTERED, _MOST_REORDERED, _STRETCH, _LINE_STEPS = 5000, 12, 100, 500
-MANY_COLUMNS = 24  # more tell a step's state by themselves
+_MAX_CLUSTERED = 5000  # the steps that a start clusters; more take longer, and fewer may miss a rare state
+_MOST_REORDERED = 12  # the most states for `follow_chain`, which takes a forward pass for each pair of them
+_STRETCH = 100  # short EM runs sample stretches of this length; longer ones cut fewer transitions, but cover less
+_LINE_STEPS = 500  # the steps through which an angle's regression line is sought; each is tried on every slope
+# With more columns than this, one step usually reveals its state. Short EM runs and windows then cost more than they
+# add.
+MANY_COLUMNS = 24
 
 
 @dataclass(frozen=True)
 class Start:
+    """Starting emissions and transitions, with the sample of steps that was clustered to find them."""
+
     natural: Tensor  # (K, features)
     transitions: Tensor
-    steps: np.ndarray  # a sample of them
+    steps: np.ndarray  # the indices of the sample
     members: np.ndarray  # (sample, K)
     fitted: bool = False  # whether `members` are the states themselves, and not clusters that resemble them
 
@@ -46,44 +58,47 @@ def clustered(
     window: int,
     by_rank: bool,
 ) -> Start:
-    """From k-means on a moving average. On ranks, a wide group far away cannot draw every centre to itself."""
+    """Start from k-means on a moving average. On ranks, a wide and distant group cannot attract every centre."""
     smoothed = _filled(sequences)
-    by_rank = by_rank and any(each.family.support in ("reals", "bounded") for each in emissions)
-    window = 1 if by_rank or any(each.family.period for each in emissions) else window
+    by_rank = by_rank and any(emission.family.support in ("reals", "bounded") for emission in emissions)
+    window = 1 if by_rank or any(emission.family.period for emission in emissions) else window
     if window > 1:
         uniform_filter1d(smoothed, window, axis=0, output=smoothed)
     steps = rng.permutation(len(smoothed))[:_MAX_CLUSTERED].copy()  # a view would keep them all in memory
     parts = [
-        part.clip(each.family.limits[0] if each.family.support in ("reals", "bounded") else 0)
-        for each, part in zip(emissions, _split(emissions, smoothed[steps]), strict=True)
+        part.clip(emission.family.limits[0] if emission.family.support in ("reals", "bounded") else 0)
+        for emission, part in _split(emissions, smoothed[steps])
     ]
-    points = np.hstack([each.family.stabilised(part) for each, part in zip(emissions, parts, strict=True)])
+    points = np.hstack([emission.family.stabilised(part) for emission, part in zip(emissions, parts, strict=True)])
     points = rankdata(points, axis=0) if by_rank else points
     members, stay = cluster(points, n_states, int(rng.integers(2**31))), max(0.5, 1 - 1 / window)
     natural = _natural(emissions, sequences, np.hstack(parts), members, rng)
     return Start(natural, stay * torch.eye(n_states).double() + (1 - stay) / n_states, steps, members)
 
 
-def scouted(
+def from_short_runs(
     emissions: Sequence[Emission], sequences: Sequences, n_states: int, rng: np.random.Generator, hard: bool
 ) -> Start | None:
-    """From `scout`, on stretches of the series. A `hard` one takes no account of the chain. None if that is no use."""
-    if sum(len(each.columns) for each in emissions) > MANY_COLUMNS:
+    """Start from the best of many short EM runs on stretches of the series. With `hard`, they ignore the chain.
+
+    Returns None where the search would be too costly, or has too little to go on.
+    """
+    if sum(len(emission.columns) for emission in emissions) > MANY_COLUMNS:
         return None
     pieces, steps = sequences.windows(_STRETCH), np.arange(len(sequences.values))
     kept = np.isin(np.arange(len(pieces)), rng.permutation(len(pieces))[: -(-MOST_ROWS * len(pieces) // len(steps))])
     steps = steps[kept.repeat(pieces.lengths.numpy())]
     values = np.where(sequences.seen.numpy()[steps] > 0, sequences.values.numpy()[steps], np.nan)
     columns = [
-        Sketched(each.family, part, sequences.regressors.numpy()[steps][:, each.places])
-        for each, part in zip(emissions, _split(emissions, values), strict=True)
+        Sketched(emission.family, part, sequences.regressors.numpy()[steps][:, emission.places])
+        for emission, part in _split(emissions, values)
     ]
     continues = sequences.continues.numpy()[steps] & (np.diff(steps, prepend=-2) == 1)
-    sketch = Sketch(columns, np.ones(len(steps)), rng, continues)
-    if len(steps) < 10 * n_states or not is_affordable(sketch, n_states) or (hard and not sketch.numbers.size):
+    surrogate = Sketch(columns, np.ones(len(steps)), rng, continues)
+    if len(steps) < 10 * n_states or not is_affordable(surrogate, n_states) or (hard and not surrogate.numbers.size):
         return None
-    members, moves = scout(Sketch(columns, sketch.weights, rng, None) if hard else sketch, n_states, rng, hard)
-    moves = (sketch.moves(members.T[None])[0] if hard else moves) + 0.5
+    members, moves = scout(Sketch(columns, surrogate.weights, rng, None) if hard else surrogate, n_states, rng, hard)
+    moves = (surrogate.moves(members.T[None])[0] if hard else moves) + 0.5
     natural = _natural(emissions, sequences, _filled(sequences, steps), members, rng, blurred=False)
     return Start(natural, torch.tensor(moves / moves.sum(1, keepdims=True)), steps, members, fitted=True)
 
@@ -91,17 +106,20 @@ def scouted(
 def by_context(
     emissions: Sequence[Emission], sequences: Sequences, n_states: int, rng: np.random.Generator, reach: int
 ) -> Start:
-    """From k-means on what a step's value foretells of the `reach` steps to each side, whatever its own size."""
+    """Start from k-means on what each value predicts about the `reach` steps on either side of it.
+
+    The points are the leading singular directions of the cross-covariance between binned values and their neighbours.
+    """
     steps = np.arange(min(len(sequences.values), _MAX_CLUSTERED))
     values, parts = _filled(sequences, steps), []
-    for each, part in zip(emissions, _split(emissions, values), strict=True):
+    for emission, part in _split(emissions, values):
         bins = (rankdata(part, "min", axis=0) * 4 * n_states // (len(steps) + 1))[..., None] == np.arange(4 * n_states)
-        parts.append(part if each.family.support in ("bits", "labels") else bins.reshape(len(steps), -1))
-    hot = np.hstack(parts)
-    hot = (hot - hot.mean(0)) / np.sqrt(hot.mean(0) + 3 / len(steps))
-    around = np.hstack([sum(np.roll(hot, way * lag, 0) for lag in range(1, reach + 1)) for way in (-1, 1)])
-    axes, strengths, _ = np.linalg.svd(hot.T @ around, full_matrices=False)
-    members = cluster(hot @ (axes * strengths)[:, :n_states], n_states, int(rng.integers(2**31)), n_init=4)
+        parts.append(part if emission.family.support in ("bits", "labels") else bins.reshape(len(steps), -1))
+    indicators = np.hstack(parts)
+    indicators = (indicators - indicators.mean(0)) / np.sqrt(indicators.mean(0) + 3 / len(steps))
+    around = np.hstack([sum(np.roll(indicators, way * lag, 0) for lag in range(1, reach + 1)) for way in (-1, 1)])
+    axes, singular_values, _ = np.linalg.svd(indicators.T @ around, full_matrices=False)
+    members = cluster(indicators @ (axes * singular_values)[:, :n_states], n_states, int(rng.integers(2**31)), n_init=4)
     moves = members[:-1].T @ members[1:] + 1
     natural = _natural(emissions, sequences, values, members, rng)
     return Start(natural, torch.tensor(moves / moves.sum(1, keepdims=True)), steps, members)
@@ -110,15 +128,17 @@ def by_context(
 def in_segments(
     emissions: Sequence[Emission], sequences: Sequences, n_states: int, rng: np.random.Generator, equal: bool
 ) -> Start:
-    """A sequence passes through the states in order: in `equal` parts, or in the longest one's most even stretches."""
+    """Start as if a sequence visited the states in order.
+
+    The segments are `equal` in length, or else are found by Ward's clustering of neighbours in the longest sequence.
+    """
     lengths, starts, values = sequences.lengths.numpy(), sequences.starts.numpy(), _filled(sequences)
     if equal or lengths.max() <= n_states:
         steps = rng.permutation(len(values))[:_MAX_CLUSTERED]
         states = ((np.arange(len(values)) - starts.repeat(lengths)) * n_states // lengths.repeat(lengths))[steps]
     else:
         steps = starts[lengths.argmax()] + np.arange(0, lengths.max(), 1 + lengths.max() // _MAX_CLUSTERED)
-        pairs = zip(emissions, _split(emissions, values[steps]), strict=True)
-        points = np.hstack([each.family.stabilised(part) for each, part in pairs])
+        points = np.hstack([emission.family.stabilised(part) for emission, part in _split(emissions, values[steps])])
         labels = AgglomerativeClustering(n_states, connectivity=sparse.eye(len(steps), k=1)).fit_predict(points)
         states = (np.diff(labels, prepend=labels[0]) != 0).cumsum()
     members = np.eye(n_states)[states]
@@ -128,16 +148,16 @@ def in_segments(
 
 
 def random_means(emissions: Sequence[Emission], sequences: Sequences, n_states: int, rng: np.random.Generator) -> Start:
-    """The data's mean with noise, and random transitions. Noise only lowers a probability, to keep it below 1."""
+    """Start at the data's mean plus noise, with random transitions. The noise only ever lowers a probability."""
     overall = sequences.means().expand(n_states, -1).numpy()
-    pairs = zip(emissions, _split(emissions, overall), _split(emissions, rng.normal(size=overall.shape)), strict=True)
+    pairs = _split(emissions, overall, rng.normal(size=overall.shape))
     parts = [
-        each.family.to_natural(
+        emission.family.to_natural(
             torch.tensor(noise)
-            if each.family.support == "reals"
-            else each.family.centres(torch.eye(n_states).double(), torch.tensor(mean * np.exp(-np.abs(noise) / 2)))
+            if emission.family.support == "reals"
+            else emission.family.centres(torch.eye(n_states).double(), torch.tensor(mean * np.exp(-np.abs(noise) / 2)))
         )
-        for each, mean, noise in pairs
+        for emission, mean, noise in pairs
     ]
     steps = np.arange(min(len(sequences.values), _MAX_CLUSTERED))
     transitions = torch.tensor(rng.dirichlet(np.ones(n_states), n_states))
@@ -146,10 +166,10 @@ def random_means(emissions: Sequence[Emission], sequences: Sequences, n_states: 
 
 @torch.no_grad()
 def start_lines(model: HiddenMarkovModel, sequences: Sequences, start: Start, regroup: bool) -> Start:
-    """An angle's regression has many maxima, so each state starts on the best line through its members.
+    """Start each state's regression of an angle on the best line through its members, since it has many maxima.
 
-    Clusters of angles are blind to a steep line. With `regroup`, a state takes the best line through what those before
-    it leave, and the steps nearest to that line become its members.
+    Clustering the angles cannot reveal a steep line. With `regroup`, each state in turn takes the best line through the
+    steps that earlier states fit badly, and the steps nearest to that line become its members.
     """
     sample, members = sequences.steps(torch.tensor(start.steps)), torch.tensor(start.members)
     for name, emission, values, seen in model.parts(sample):
@@ -171,7 +191,7 @@ def start_lines(model: HiddenMarkovModel, sequences: Sequences, start: Start, re
 
 @torch.no_grad()
 def fit_to_members(model: HiddenMarkovModel, sequences: Sequences, start: Start) -> None:
-    """Start spreads and slopes. A cluster too small to show its own takes those of all the data."""
+    """Start the spreads and slopes from each cluster. A very small cluster takes those of the whole sample."""
     members, steps = torch.tensor(start.members), torch.tensor(start.steps)
     members = members.where(members.sum(0) > 3, 1)
     sample = sequences.steps(steps)
@@ -200,9 +220,9 @@ def follow_chain(model: HiddenMarkovModel, sequences: Sequences) -> None:
         if (score := log_likelihood(start, moves, kernel[:, swapped], lengths).sum()) > best:
             order, best = swapped, score
     for _, table in model.emitters():
-        for each in table.parameters():
-            if each.requires_grad and len(each) == len(order):
-                each.copy_(each[order])
+        for parameter in table.parameters():
+            if parameter.requires_grad and len(parameter) == len(order):
+                parameter.copy_(parameter[order])
 
 
 def _filled(sequences: Sequences, steps: np.ndarray | slice = np.s_[:]) -> np.ndarray:
@@ -210,8 +230,10 @@ def _filled(sequences: Sequences, steps: np.ndarray | slice = np.s_[:]) -> np.nd
     return np.where(sequences.seen.numpy()[steps] > 0, sequences.values.numpy()[steps], sequences.means().numpy())
 
 
-def _split(emissions: Sequence[Emission], features: np.ndarray) -> list[np.ndarray]:
-    return np.split(features, np.cumsum([each.width for each in emissions])[:-1], -1)
+def _split(emissions: Sequence[Emission], *arrays: np.ndarray) -> Iterator[tuple[Any, ...]]:
+    """Each emission, with its own features of every array."""
+    edges = np.cumsum([emission.width for emission in emissions])[:-1]
+    return zip(emissions, *(np.split(array, edges, -1) for array in arrays), strict=True)
 
 
 def _natural(
@@ -225,19 +247,18 @@ def _natural(
     """Each cluster's means, a little apart even where clusters coincide. An empty one takes the overall mean."""
     sizes, overall, parts = members.sum(0)[:, None], sequences.means().numpy(), []
     noises = np.abs(rng.normal(size=(len(sizes), len(overall))))
-    for each, *rest in zip(emissions, *(_split(emissions, x) for x in (values, overall, noises)), strict=True):
-        (own, typical, noise), family = rest, each.family
-        totals = members.T @ own
+    for emission, features, typical, noise in _split(emissions, values, overall, noises):
+        family, totals = emission.family, members.T @ features
         if isinstance(family, ScoredFamily):
             shares = (members.T + 1e-6) / (sizes + 1e-6 * len(members))
-            means = family.centres(torch.tensor(shares), torch.tensor(own)).numpy()
+            means = family.centres(torch.tensor(shares), torch.tensor(features)).numpy()
         elif family.support in ("bits", "labels"):
             blur = family.start_blur * blurred * sizes + 0.1
             means = (totals + blur * typical) / (sizes + blur) * np.exp(-0.01 * noise)
         elif family.support == "counts":
-            own = np.where(sizes > 0, totals / sizes.clip(1), typical)
-            reach = 30 * np.sqrt(own + 1)  # a far group must not pull
-            means = (totals + 0.1 * np.clip(typical, own - reach, own + reach)) / (sizes + 0.1)
+            rates = np.where(sizes > 0, totals / sizes.clip(1), typical)
+            reach = 30 * np.sqrt(rates + 1)  # so that a distant group does not bias this rate
+            means = (totals + 0.1 * np.clip(typical, rates - reach, rates + reach)) / (sizes + 0.1)
             means *= np.exp(-np.minimum(0.01, 0.3 / np.sqrt(means)) * noise)
         else:
             means = np.where(sizes > 0, totals / sizes.clip(1), noise)

@@ -1,4 +1,4 @@
-"""Distributions, one to a file. Graph nodes and HMM emissions use the same ones."""
+"""Families of distributions, one to a file. Graph nodes and HMM emissions use the same ones."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, fields
@@ -23,8 +23,8 @@ from otpdag.core.families.von_mises import VonMises
 from otpdag.errors import InputError, check_whole, unknown
 
 FAMILIES: dict[str, type[Family]] = {
-    each.__name__.lower(): each
-    for each in (
+    family.__name__.lower(): family
+    for family in (
         *(Bernoulli, Beta, Binomial, Categorical, Gamma, LogNormal, MultivariateNormal, NegativeBinomial, Normal),
         *(Poisson, StudentT, VonMises),
     )
@@ -33,7 +33,7 @@ NODE_KEYS = ("family", "parents", "hidden", "input", "tie")
 
 
 def checked_family(name: str, family: Any, observed: bool = True) -> Family:
-    """What a user has declared for a node or an emission, with any columns as a list of names."""
+    """Check the family that a user declared for a node or an emission, and turn any columns into a list of names."""
     if not isinstance(family, Family):
         raise InputError(f"Node {name!r} needs a family such as otpdag.Normal(), not {family!r}.")
     if isinstance(family, Categorical) and (isinstance(family.categories, Integral | float) or not observed):
@@ -42,7 +42,7 @@ def checked_family(name: str, family: Any, observed: bool = True) -> Family:
         return family
     if isinstance(family.columns, str) or not np.iterable(family.columns) or len(columns := list(family.columns)) < 2:
         raise InputError(f"Node {name!r} needs two or more columns, as in MultivariateNormal(['x', 'y']).")
-    return MultivariateNormal([str(each) for each in columns])
+    return MultivariateNormal([str(column) for column in columns])
 
 
 def as_plain_data(family: Family) -> dict[str, Any]:
@@ -50,11 +50,11 @@ def as_plain_data(family: Family) -> dict[str, Any]:
 
 
 def from_plain_data(name: str, node: Mapping[str, Any]) -> Family:
-    """Of a node as a graph file has it, with any of the `NODE_KEYS`."""
+    """The family of a node as a graph file describes it. The node may also have any of the `NODE_KEYS`."""
     kind = str(node.get("family", "")).lower().replace("_", "").replace("-", "")
     if kind not in FAMILIES:
         raise InputError(f"Node {name!r}: {unknown('family', kind, FAMILIES)}")
-    own = [each.name for each in fields(FAMILIES[kind])]
-    for key in node.keys() - set(keys := [*NODE_KEYS, *own]):
+    arguments = [field.name for field in fields(FAMILIES[kind])]
+    for key in node.keys() - set(keys := [*NODE_KEYS, *arguments]):
         raise InputError(f"Node {name!r}: {unknown('key', key, keys)}")
-    return FAMILIES[kind](**{key: node[key] for key in own if key in node})
+    return FAMILIES[kind](**{key: node[key] for key in arguments if key in node})

@@ -1,4 +1,8 @@
-"""What a distribution tells the engine about itself."""
+"""The interface of a family of distributions.
+
+A family has a link function, as in a generalised linear model (Nelder & Wedderburn 1972). It also supplies the Fisher
+information and the natural-gradient step with which its parameters are fitted.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -15,7 +19,9 @@ from otpdag.core.coupling import Atoms, barycentres
 
 # (argument, lowest, highest, *event shape) -> the user's value for each row of a table, once checked
 Given = Callable[..., Tensor]
-_HEAP = 5  # times as often
+# A value is heaped if it occurs this many times as often as its neighbours, and at least twice this many times. A
+# smaller ratio would take chance ties for heaps, and so accept states that have collapsed onto them.
+_HEAP_RATIO = 5
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class Variable:
 
     @property
     def least_log_scale(self) -> float:
-        """Without a floor, a component on one value has infinite likelihood. No group's scale moves this one."""
+        """The floor on a log spread, from the column's resolution. Without one, the likelihood would be unbounded."""
         return math.log(max(1e-3 * self.resolution / self.scale, 1e-12))
 
     @classmethod
@@ -43,19 +49,19 @@ class Variable:
         if not len(values):
             return cls()
         distinct, repeats = np.unique(values, return_counts=True)
-        frequent = np.flatnonzero(repeats >= 2 * _HEAP)
+        frequent = np.flatnonzero(repeats >= 2 * _HEAP_RATIO)
         around = np.pad(repeats, 2)[frequent[:, None] + [0, 1, 3, 4]].max(1)
-        heaps = distinct[frequent[repeats[frequent] >= _HEAP * around]].tolist()
+        heaps = distinct[frequent[repeats[frequent] >= _HEAP_RATIO * around]].tolist()
         gap = float(np.diff(distinct).min()) if len(distinct) > 1 else 0.1
         return cls((), float(values.mean()), float(values.std()) if len(distinct) > 1 else 1.0, gap, heaps)
 
 
 @dataclass(frozen=True)
 class Family(ABC):
-    """A family holds no state: a `Table` keeps its `natural` parameters, and any `extras`.
+    """A family holds no state. A `Table` keeps its `natural` parameter, on the scale of the link, and any `extras`.
 
-    A field that is given freezes that parameter. It may be one value for all, or an array with one axis
-    per discrete parent, in the order of `parents`.
+    The extras are its other parameters, such as a log standard deviation. A field that is given freezes that parameter.
+    It may be one value for all, or an array with one axis per discrete parent, in the order of `parents`.
     """
 
     support: ClassVar[Literal["bits", "labels", "counts", "reals", "bounded"]]  # only reals are standardised
@@ -64,20 +70,15 @@ class Family(ABC):
     mean_name: ClassVar[str] = "mean"
     extras: ClassVar[tuple[str, ...]] = ()
 
-    # As an emission: the observations at the data's mean that smooth each state, the share of that mean
-    # in a state's start, and the moving averages that successive starts cluster.
+    # For HMM emissions: the pseudo-observations at the data's mean that smooth each state, the share of that mean
+    # in a state's start, and the widths of the moving averages that successive starts cluster.
     pseudo_count: ClassVar[float] = 1e-3
     start_blur: ClassVar[float] = 0.0
     start_windows: ClassVar[tuple[int, ...]] = (1, 5, 25, 9)
 
     @abstractmethod
-    def law(self, natural: Tensor, *extras: Tensor) -> Distribution: ...
-
-    @abstractmethod
-    def to_mean(self, natural: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def to_natural(self, mean: Tensor) -> Tensor: ...
+    def law(self, natural: Tensor, *extras: Tensor) -> Distribution:
+        """The torch distribution with these parameters."""
 
     @abstractmethod
     def frozen(self, variable: Variable, given: Given) -> dict[str, Tensor]:
@@ -85,22 +86,34 @@ class Family(ABC):
 
     @property
     def limits(self) -> tuple[float, float]:
-        """A count may reach them, and a bounded number may not."""
+        """The least and greatest values. A count may equal them, and a bounded number may not."""
         return 0 if self.support == "counts" else -math.inf, math.inf
 
     @property
     def link(self) -> str:
-        """The scale on which a mean's interval is symmetric."""
+        """The name of the link function, which is also the scale on which a mean's interval is symmetric."""
         if self.support == "bounded":
             return "logit" if self.limits == (0, 1) else "log"
         return {"reals": "identity", "counts": "log"}.get(self.support, "logit")
+
+    def to_mean(self, natural: Tensor) -> Tensor:
+        """The inverse of the link function."""
+        if self.link == "identity":
+            return natural
+        return natural.exp() if self.link == "log" else natural.sigmoid()
+
+    def to_natural(self, mean: Tensor) -> Tensor:
+        """The link function. It is finite at a mean of 0, and a positive amount may be far smaller than a rate."""
+        if self.link == "log":
+            return mean.clamp_min(1e-100 if self.support == "bounded" else 1e-12).log()
+        return mean if self.link == "identity" else mean.logit(1e-12)
 
     def of_node(self) -> "Family":
         """The family whose table a graph node keeps."""
         return self
 
     def typical_mean(self, variable: Variable) -> float:
-        """Where a node's table starts, and where its prior sits."""
+        """The mean at which a node's table starts, and on which its prior is centred."""
         if self.support == "reals":  # they are standardised
             return 0.0
         centre = torch.tensor([variable.centre + 0.01 * (self.support == "counts")], dtype=torch.float64)
@@ -110,23 +123,25 @@ class Family(ABC):
         """What `to_mean` would give for each group of values. Shapes: (K, n), (n, ...) -> (K, ...)."""
         return shares @ values
 
-    def moments(self, shares: Tensor, law: Any) -> tuple[Tensor, Tensor]:
-        """The mean and standard deviation of mixtures of K laws. Shapes: (n, K), (K, D) -> (n, D) twice."""
-        means = shares @ law.mean
-        return means, (shares.unsqueeze(-1) * (law.variance + (law.mean - means.unsqueeze(1)).square())).sum(1).sqrt()
+    def moments(self, shares: Tensor, distribution: Any) -> tuple[Tensor, Tensor]:
+        """The means and standard deviations of n mixtures of K components. Shapes: (n, K), (K, D) -> (n, D) twice."""
+        means = shares @ distribution.mean
+        return means, (
+            shares.unsqueeze(-1) * (distribution.variance + (distribution.mean - means.unsqueeze(1)).square())
+        ).sum(1).sqrt()
 
     def least_log_scale(self, variable: Variable) -> float:
         return variable.least_log_scale
 
-    def stride(self, table: Any) -> Tensor | None:
-        """The change of `natural` that moves a law by about its own width."""
+    def step_scale(self, table: Any) -> Tensor | None:
+        """The change of `natural` that moves a distribution by about its own width."""
         return None
 
     def extra_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
         return tuple(shape)
 
     def prior_mean(self, table: Any) -> Tensor:
-        """A count's prior only lifts a rate off 0. One at the overall mean would let a far group bend the others."""
+        """The prior's centre. For counts it only lifts a rate off 0, so that no distant group biases the rest."""
         if self.support == "counts":
             return self.to_mean(table.natural).maximum(table.prior_mean.clamp_max(1))
         return table.prior_mean
@@ -135,7 +150,7 @@ class Family(ABC):
         return table.pseudo_count * (self.to_mean(table.natural) - self.prior_mean(table))
 
     def prior_cost(self, table: Any) -> Tensor | float:
-        """The function whose gradient that is. Only probabilities and rates have a prior, and no regression has."""
+        """The negative log-prior, whose gradient is `prior_gradient`. Only probabilities and rates have one."""
         if table.slopes is not None or self.support not in ("bits", "labels", "counts"):
             return 0.0
         if self.support == "counts":
@@ -149,7 +164,7 @@ class Family(ABC):
         return self.law(natural, *extras).variance
 
     def extra_information(self, natural: Tensor, *extras: Tensor) -> list[Tensor | float]:
-        """The same about each of the `extras`."""
+        """One observation's Fisher information about each of the `extras`."""
         return []
 
     def blend(self, weights: Tensor, natural: Tensor) -> Tensor:
@@ -163,7 +178,7 @@ class Family(ABC):
             table.natural.copy_(self.to_natural(self.to_mean(table.natural) - step * gradient))
 
     def descend_extras(self, table: Any, step: Tensor, term_weight: float, explained: Tensor | float) -> None:  # noqa: B027
-        """The same for `extras`, after a step of the mean whose squares, weighted, sum to `explained`."""
+        """A natural-gradient step on `extras`. `explained` is the weighted sum of squares of the mean's last step."""
 
     def start_extras(self, table: Any, scatter: Tensor) -> None:  # noqa: B027
         """Start an emission's `extras` from each state's covariance, (K, D, D)."""
@@ -177,7 +192,7 @@ class Family(ABC):
                 table.slopes.mul_(scale.unsqueeze(-1))
 
     def log_scales(self, table: Any) -> Tensor | None:
-        """The parameters that can collapse."""
+        """The log spreads, which can collapse onto a single value. None if the family has no spread."""
         return None
 
     def readable_extras(self, table: Any) -> dict[str, Tensor]:
@@ -185,7 +200,7 @@ class Family(ABC):
         return {}
 
     def stabilised(self, values: np.ndarray) -> np.ndarray:
-        """Values on a scale where the noise is about even, for clustering."""
+        """The values after a variance-stabilising transformation, for clustering."""
         return values
 
     def log_kernel(self, values: Tensor, seen: Tensor, natural: Tensor, *extras: Tensor) -> Tensor:
@@ -193,7 +208,7 @@ class Family(ABC):
         return (self.law(natural, *extras).log_prob(self.filled(values, seen).unsqueeze(1)) * seen.unsqueeze(1)).sum(-1)
 
     def filled(self, values: Tensor, seen: Tensor) -> Tensor:
-        """Gaps hold 0, which a bounded family may not allow."""
+        """Replace the 0 that marks a missing value, if it lies outside the family's support."""
         return values.where(seen > 0, 0.5) if self.support == "bounded" else values
 
     def log_base(self, values: Tensor) -> Tensor | float:
@@ -220,9 +235,9 @@ class LinearFamily(Family, ABC):
     @abstractmethod
     def sample(self, means: np.ndarray, rng: np.random.Generator) -> np.ndarray: ...
 
-    def kernel_loss(self, value: Tensor, law: Distribution) -> Tensor:
+    def kernel_loss(self, value: Tensor, distribution: Distribution) -> Tensor:
         """Negative log-likelihood less the base."""
-        return -law.log_prob(value)
+        return -distribution.log_prob(value)
 
     def log_kernel(self, values: Tensor, seen: Tensor, natural: Tensor, *extras: Tensor) -> Tensor:
         return (values @ natural.T).addmm_(seen, self.log_partition(natural).T, alpha=-1)

@@ -1,4 +1,4 @@
-"""A bit."""
+"""The Bernoulli distribution, for a binary value."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,25 @@ from otpdag.core.families.categorical import Categorical
 
 @dataclass(frozen=True)
 class Bernoulli(LinearFamily):
-    """0 or 1; False/True and no/yes are read as those. `probs` is P(1)."""
+    """A binary value, 0 or 1. False and True, and "no" and "yes", are read as those.
+
+    A parameter that is given is held fixed, and the others are fitted. Give one value, or an array with an axis for
+    each discrete parent.
+
+    Parameters
+    ----------
+    probs : float or array, optional
+        The probability of 1.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from otpdag import DAG, BayesianNetwork, Bernoulli
+    >>> frame = pd.DataFrame({"x": [0, 1, 1, 1]})
+    >>> net = BayesianNetwork(DAG().observed("x", Bernoulli()), smoothing=0, random_state=0).fit(frame)
+    >>> net.parameters_["x"].round(2).to_dict("records")
+    [{'p': 0.75}]
+    """
 
     probs: Any = None
 
@@ -23,12 +41,6 @@ class Bernoulli(LinearFamily):
 
     def law(self, natural: Tensor, *extras: Tensor) -> distributions.Bernoulli:
         return distributions.Bernoulli(logits=natural, validate_args=False)
-
-    def to_mean(self, natural: Tensor) -> Tensor:
-        return natural.sigmoid()
-
-    def to_natural(self, mean: Tensor) -> Tensor:
-        return mean.logit(1e-12)
 
     def log_partition(self, natural: Tensor) -> Tensor:
         return F.softplus(natural, threshold=40)

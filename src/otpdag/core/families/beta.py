@@ -1,4 +1,4 @@
-"""A proportion."""
+"""The Beta distribution, for a proportion."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +12,27 @@ from otpdag.core.families.scored import ScoredFamily
 
 @dataclass(frozen=True)
 class Beta(ScoredFamily):
-    """A number between 0 and 1. Its usual parameters are mean × precision and (1 − mean) × precision."""
+    """A number between 0 and 1. Its usual parameters are mean × precision and (1 − mean) × precision.
+
+    A parameter that is given is held fixed, and the others are fitted. Give one value, or an array with an axis for
+    each discrete parent.
+
+    Parameters
+    ----------
+    mean : float or array, optional
+        The mean.
+    precision : float or array, optional
+        The sum of the two usual parameters. A larger one gives a smaller variance.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from otpdag import DAG, BayesianNetwork, Beta
+    >>> frame = pd.DataFrame({"x": [0.2, 0.3, 0.5, 0.6]})
+    >>> net = BayesianNetwork(DAG().observed("x", Beta()), smoothing=0, random_state=0).fit(frame)
+    >>> net.parameters_["x"].round(2).to_dict("records")
+    [{'mean': 0.4, 'precision': 9.26}]
+    """
 
     mean: Any = None
     precision: Any = None
@@ -21,12 +41,6 @@ class Beta(ScoredFamily):
 
     def law(self, natural: Tensor, *extras: Tensor) -> distributions.Beta:
         return distributions.Beta(*_shapes(natural, extras[0]), validate_args=False)
-
-    def to_mean(self, natural: Tensor) -> Tensor:
-        return natural.sigmoid()
-
-    def to_natural(self, mean: Tensor) -> Tensor:
-        return mean.logit(1e-12)
 
     def information(self, natural: Tensor, *extras: Tensor) -> Tensor:
         a, b = _shapes(natural, extras[0])

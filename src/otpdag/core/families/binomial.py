@@ -1,4 +1,4 @@
-"""Successes in a known number of trials."""
+"""The binomial distribution, for the successes in a known number of trials."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,27 @@ from otpdag.errors import check_whole
 
 @dataclass(frozen=True)
 class Binomial(ScoredFamily):
-    """A count from 0 to `trials`, which is the same in every row. `p` is the chance of each."""
+    """The number of successes in a fixed number of trials.
+
+    A parameter that is given is held fixed, and the others are fitted. Give one value, or an array with an axis for
+    each discrete parent.
+
+    Parameters
+    ----------
+    trials : int
+        The number of trials, which is the same in every row.
+    p : float or array, optional
+        The probability of success in one trial.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from otpdag import DAG, BayesianNetwork, Binomial
+    >>> frame = pd.DataFrame({"x": [2, 3, 3, 4]})
+    >>> net = BayesianNetwork(DAG().observed("x", Binomial(10)), smoothing=0, random_state=0).fit(frame)
+    >>> net.parameters_["x"].round(2).to_dict("records")
+    [{'p': 0.3}]
+    """
 
     trials: Any = None
     p: Any = None
@@ -31,12 +51,6 @@ class Binomial(ScoredFamily):
 
     def law(self, natural: Tensor, *extras: Tensor) -> distributions.Binomial:
         return distributions.Binomial(self.trials, logits=natural.clamp(-30, 30), validate_args=False)
-
-    def to_mean(self, natural: Tensor) -> Tensor:
-        return natural.sigmoid()
-
-    def to_natural(self, mean: Tensor) -> Tensor:
-        return mean.logit(1e-12)
 
     def centres(self, shares: Tensor, values: Tensor) -> Tensor:
         return (shares @ values + 0.01) / (self.trials + 0.02)

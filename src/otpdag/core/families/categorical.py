@@ -1,4 +1,4 @@
-"""One of several labels."""
+"""The categorical distribution, for one of several labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -46,7 +46,27 @@ class Labels(distributions.Categorical):
 
 @dataclass(frozen=True)
 class Categorical(Family):
-    """`categories` lists the labels, or counts them; labels that are not listed come from the data."""
+    """One of several labels.
+
+    A parameter that is given is held fixed, and the others are fitted. Give one value, or an array with an axis for
+    each discrete parent.
+
+    Parameters
+    ----------
+    categories : int or list, optional
+        The labels, or their number. Labels that are not listed come from the data.
+    probs : array, optional
+        The probability of each label, along a last axis.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from otpdag import DAG, BayesianNetwork, Categorical
+    >>> frame = pd.DataFrame({"x": ["a", "b", "b", "b"]})
+    >>> net = BayesianNetwork(DAG().observed("x", Categorical()), smoothing=0, random_state=0).fit(frame)
+    >>> net.parameters_["x"].round(2).to_dict("records")
+    [{'a': 0.25, 'b': 0.75}]
+    """
 
     categories: int | Sequence[Any] | None = None
     probs: Any = None

@@ -1,4 +1,4 @@
-"""A table's linear models, in the units of their inputs."""
+"""Reports a table's regression coefficients in the original units of their inputs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,11 +21,11 @@ def coefficients(
 
     `labels` name the logits, unless there is only one contrast to show. `beside` names the columns that will follow.
     """
-    centres, scales = np.array([(each.centre, each.scale) for each in inputs.values()]).T
+    centres, scales = np.array([(variable.centre, variable.scale) for variable in inputs.values()]).T
     unscaled = slopes.detach().numpy() / scales
     values = np.concatenate([(natural.detach().numpy() - unscaled @ centres)[..., None], unscaled], -1)
     if values.ndim == 3 and (values.shape[1] > 1 or len(labels)):
         values = (values - values[:, :1])[:, 1:]
-    terms = ["intercept", *(f"slope of {each}" if each in ("intercept", *beside) else each for each in inputs)]
+    terms = ["intercept", *(f"slope of {name}" if name in ("intercept", *beside) else name for name in inputs)]
     columns = [f"{label}: {term}" for label in labels[1:] for term in terms] if len(labels) else terms
     return pd.DataFrame(values.reshape(len(values), len(columns)), columns=columns)

@@ -1,4 +1,4 @@
-"""A positive amount."""
+"""The Gamma distribution, for a positive amount."""
 
 import math
 from dataclasses import dataclass
@@ -12,7 +12,27 @@ from otpdag.core.families.scored import ScoredFamily
 
 @dataclass(frozen=True)
 class Gamma(ScoredFamily):
-    """A positive number, such as a duration or a step's length. Its variance is mean² / shape."""
+    """A positive number, such as a duration or a distance. Its variance is mean² / shape.
+
+    A parameter that is given is held fixed, and the others are fitted. Give one value, or an array with an axis for
+    each discrete parent.
+
+    Parameters
+    ----------
+    mean : float or array, optional
+        The mean.
+    shape : float or array, optional
+        The shape. With 1 the distribution is exponential.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from otpdag import DAG, BayesianNetwork, Gamma
+    >>> frame = pd.DataFrame({"x": [0.5, 1.5, 2.0, 4.0]})
+    >>> net = BayesianNetwork(DAG().observed("x", Gamma()), smoothing=0, random_state=0).fit(frame)
+    >>> net.parameters_["x"].round(2).to_dict("records")
+    [{'mean': 2.0, 'shape': 2.19}]
+    """
 
     mean: Any = None
     shape: Any = None
@@ -21,12 +41,6 @@ class Gamma(ScoredFamily):
 
     def law(self, natural: Tensor, *extras: Tensor) -> distributions.Gamma:
         return distributions.Gamma(extras[0].exp(), (extras[0] - natural.clamp(-300, 300)).exp(), validate_args=False)
-
-    def to_mean(self, natural: Tensor) -> Tensor:
-        return natural.exp()
-
-    def to_natural(self, mean: Tensor) -> Tensor:
-        return mean.clamp_min(1e-100).log()
 
     def information(self, natural: Tensor, *extras: Tensor) -> Tensor:
         return extras[0].exp()

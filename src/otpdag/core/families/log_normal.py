@@ -1,4 +1,4 @@
-"""A positive amount whose logarithm is Normal."""
+"""The log-normal distribution, for a positive amount whose logarithm is Normal."""
 
 import math
 from dataclasses import dataclass
@@ -12,7 +12,27 @@ from otpdag.core.families.scored import ScoredFamily
 
 @dataclass(frozen=True)
 class LogNormal(ScoredFamily):
-    """A positive number whose logarithm has the mean log(median) and the standard deviation `sigma`."""
+    """A positive number whose logarithm is Normal.
+
+    A parameter that is given is held fixed, and the others are fitted. Give one value, or an array with an axis for
+    each discrete parent.
+
+    Parameters
+    ----------
+    median : float or array, optional
+        The median, whose logarithm is the mean of the logarithm.
+    sigma : float or array, optional
+        The standard deviation of the logarithm.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from otpdag import DAG, BayesianNetwork, LogNormal
+    >>> frame = pd.DataFrame({"x": [1.0, 2.0, 2.0, 4.0]})
+    >>> net = BayesianNetwork(DAG().observed("x", LogNormal()), smoothing=0, random_state=0).fit(frame)
+    >>> net.parameters_["x"].round(2).to_dict("records")
+    [{'median': 2.0, 'sigma': 0.49}]
+    """
 
     median: Any = None
     sigma: Any = None
@@ -21,12 +41,6 @@ class LogNormal(ScoredFamily):
 
     def law(self, natural: Tensor, *extras: Tensor) -> distributions.LogNormal:
         return distributions.LogNormal(natural, extras[0].exp(), validate_args=False)
-
-    def to_mean(self, natural: Tensor) -> Tensor:
-        return natural.exp()
-
-    def to_natural(self, mean: Tensor) -> Tensor:
-        return mean.clamp_min(1e-100).log()
 
     def centres(self, shares: Tensor, values: Tensor) -> Tensor:
         return (shares @ values.log()).exp()

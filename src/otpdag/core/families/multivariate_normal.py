@@ -1,4 +1,4 @@
-"""Several real numbers with a full covariance."""
+"""The multivariate Normal distribution, for several real numbers with a full covariance."""
 
 import math
 from collections.abc import Sequence
@@ -15,8 +15,8 @@ from otpdag.core.families.normal import LEAST_SHRINKAGE, simplex_points, weighte
 _HALF_LOG_2PI = math.log(2 * math.pi) / 2
 
 
-class GappyNormal(distributions.MultivariateNormal):
-    """NaN in a value is a missing cell, and is marginalised."""
+class IncompleteNormal(distributions.MultivariateNormal):
+    """A multivariate Normal that marginalises over the entries of a value that are NaN."""
 
     def log_prob(self, value: Tensor) -> Tensor:
         seen = ~value.isnan()
@@ -31,24 +31,32 @@ class GappyNormal(distributions.MultivariateNormal):
 
 @dataclass(frozen=True)
 class MultivariateNormal(Family):
-    """`columns` name its cells. Each may be missing on its own, and be a parent of other nodes.
+    """Several real columns with a full covariance. Each may be missing on its own, and be a parent of other nodes.
 
-    In a graph it becomes a Normal node for each column, given the earlier ones. As an emission, it keeps a Cholesky
-    factor with a logarithmic diagonal.
+    In a graph it becomes a Normal node for each column, given the earlier ones. As an HMM's emission, it keeps a
+    Cholesky factor with a logarithmic diagonal.
+
+    Parameters
+    ----------
+    columns : list of str
+        The names of two or more columns.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from otpdag import HMM, MultivariateNormal
+    >>> frame = pd.DataFrame({"x": [0.0, 1.0, 3.0, 4.0], "y": [1.0, 0.0, 4.0, 3.0]})
+    >>> model = HMM(1, {"place": MultivariateNormal(["x", "y"])}, random_state=0).fit(frame)
+    >>> model.parameters_["place"]["x, y: covariance"].round(1).tolist()
+    [2.0]
     """
 
     columns: Sequence[str] = ()
 
     support, extras = "reals", ("root",)
 
-    def law(self, natural: Tensor, *extras: Tensor) -> GappyNormal:
-        return GappyNormal(natural, scale_tril=cholesky_factor(extras[0]), validate_args=False)
-
-    def to_mean(self, natural: Tensor) -> Tensor:
-        return natural
-
-    def to_natural(self, mean: Tensor) -> Tensor:
-        return mean
+    def law(self, natural: Tensor, *extras: Tensor) -> IncompleteNormal:
+        return IncompleteNormal(natural, scale_tril=cholesky_factor(extras[0]), validate_args=False)
 
     def extra_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
         return (*shape, shape[-1])
@@ -83,7 +91,7 @@ class MultivariateNormal(Family):
     def log_scales(self, table: Any) -> Tensor:
         return table.root.diagonal(0, 1, 2)
 
-    def stride(self, table: Any) -> Tensor:
+    def step_scale(self, table: Any) -> Tensor:
         return cholesky_factor(table.root).norm(dim=-1)
 
     def start_extras(self, table: Any, scatter: Tensor) -> None:
@@ -99,10 +107,12 @@ class MultivariateNormal(Family):
     def log_kernel(self, values: Tensor, seen: Tensor, natural: Tensor, *extras: Tensor) -> Tensor:
         if not (values.is_cpu and seen.all()):
             blocks = values.masked_fill(seen == 0, torch.nan).unsqueeze(1).split(20_000)
-            return torch.cat([self.law(natural, *extras).log_prob(each) for each in blocks])
+            return torch.cat([self.law(natural, *extras).log_prob(block) for block in blocks])
         roots, ones = cholesky_factor(extras[0]), values.new_ones(values.shape[1])
         inverses = torch.linalg.solve_triangular(roots, ones.diag(), upper=False)
-        squares = [((values - mean) @ each.T).square() @ ones for mean, each in zip(natural, inverses, strict=True)]
+        squares = [
+            ((values - mean) @ inverse.T).square() @ ones for mean, inverse in zip(natural, inverses, strict=True)
+        ]
         return torch.stack(squares, 1) / -2 - (extras[0].diagonal(0, 1, 2) + _HALF_LOG_2PI).sum(-1)
 
     def every_pair(self, plan: Tensor, values: Tensor, seen: Tensor) -> Atoms:
@@ -110,7 +120,7 @@ class MultivariateNormal(Family):
         return Atoms(values.masked_fill(seen == 0, torch.nan).unsqueeze(1), (states,), plan * seen.amax(1, True))
 
     def emitted(self, plan: Tensor, values: Tensor, seen: Tensor) -> Atoms:
-        """A few points with each state's mean and covariance have the log-likelihood of all its steps."""
+        """Replace each state's steps by a few points with the same mean and covariance, and so the same likelihood."""
         if plan.requires_grad or not (values.is_cpu and seen.all()):
             return self.every_pair(plan, values, seen)
         means, scatter = weighted_moments(plan, values)

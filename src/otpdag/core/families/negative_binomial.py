@@ -1,6 +1,5 @@
-"""A count that varies more than a Poisson one."""
+"""The negative binomial distribution, for a count that varies more than a Poisson one."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,34 +9,48 @@ from torch import Tensor, distributions
 
 from otpdag.core.families.base import Family, Given, Variable
 
-_LEAST_LOG_DISPERSION = -16.0  # as good as Poisson, and beyond it the likelihood loses its digits
+_LEAST_LOG_DISPERSION = -16.0  # here it is practically Poisson; below, the log-likelihood loses its precision
 
 
 @dataclass(frozen=True)
 class NegativeBinomial(Family):
-    """Its variance is mean + dispersion × mean², as in statsmodels' NB2."""
+    """A count whose variance is mean + dispersion × mean², as in statsmodels' NB2.
+
+    A parameter that is given is held fixed, and the others are fitted. Give one value, or an array with an axis for
+    each discrete parent.
+
+    Parameters
+    ----------
+    mean : float or array, optional
+        The mean.
+    dispersion : float or array, optional
+        The excess of variance. As it falls to 0, the distribution becomes Poisson.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from otpdag import DAG, BayesianNetwork, NegativeBinomial
+    >>> frame = pd.DataFrame({"x": [0, 1, 3, 12]})
+    >>> net = BayesianNetwork(DAG().observed("x", NegativeBinomial()), smoothing=0, random_state=0).fit(frame)
+    >>> net.parameters_["x"].round(2).to_dict("records")
+    [{'mean': 4.0, 'dispersion': 1.49}]
+    """
 
     mean: Any = None
     dispersion: Any = None
 
-    support, extras, limits = "counts", ("log_dispersion",), (0, math.inf)
+    support, extras = "counts", ("log_dispersion",)
 
     def law(self, natural: Tensor, *extras: Tensor) -> distributions.NegativeBinomial:
         log_dispersion = extras[0].clamp(_LEAST_LOG_DISPERSION, 20)
         logits = natural.clamp(-40, 40) + log_dispersion
         return distributions.NegativeBinomial((-log_dispersion).exp(), logits=logits, validate_args=False)
 
-    def to_mean(self, natural: Tensor) -> Tensor:
-        return natural.exp()
-
-    def to_natural(self, mean: Tensor) -> Tensor:
-        return mean.clamp_min(1e-12).log()
-
     def information(self, natural: Tensor, *extras: Tensor) -> Tensor:
         return 1 / ((-natural).exp() + extras[0].exp())
 
     def extra_information(self, natural: Tensor, *extras: Tensor) -> list[Tensor | float]:
-        """Exact near Poisson, and within a factor of 2 elsewhere."""
+        """An approximation, which is exact near the Poisson limit and within a factor of 2 elsewhere."""
         return [0.75 * (natural + extras[0]).sigmoid().square()]
 
     def descend(self, table: Any, step: Tensor, term_weight: float) -> None:
@@ -48,7 +61,7 @@ class NegativeBinomial(Family):
         self.descend_extras(table, step, term_weight, 0.0)
 
     def descend_extras(self, table: Any, step: Tensor, term_weight: float, explained: Tensor | float) -> None:
-        """Fisher scoring."""
+        """A step of Fisher scoring on the log dispersion."""
         if table.log_dispersion.grad is not None:
             typical = table.natural if table.slopes is None else table.natural + table.slopes.square().sum(-1)
             information = torch.as_tensor(self.extra_information(typical, table.log_dispersion)[0])

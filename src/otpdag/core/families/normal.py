@@ -1,4 +1,4 @@
-"""A real number."""
+"""The Normal distribution, for a real number."""
 
 import math
 from collections.abc import Sequence
@@ -13,12 +13,34 @@ from otpdag.core.blocks import blocks_of
 from otpdag.core.coupling import Atoms, barycentres
 from otpdag.core.families.base import Family, Given, Variable
 
-LEAST_SHRINKAGE = 1e-3  # of a standard deviation in one step; a subtraction that leaves less has lost its digits
+# One step shrinks a standard deviation by at most this factor. A variance is updated by subtraction, so a smaller
+# remainder would be mostly rounding error.
+LEAST_SHRINKAGE = 1e-3
 
 
 @dataclass(frozen=True)
 class Normal(Family):
-    """A real number. `mean` and `sd` are held fixed where given."""
+    """A real number with a Normal distribution.
+
+    A parameter that is given is held fixed, and the others are fitted. Give one value, or an array with an axis for
+    each discrete parent.
+
+    Parameters
+    ----------
+    mean : float or array, optional
+        The mean.
+    sd : float or array, optional
+        The standard deviation.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from otpdag import DAG, BayesianNetwork, Normal
+    >>> frame = pd.DataFrame({"x": [1.0, 2.0, 4.0, 5.0]})
+    >>> net = BayesianNetwork(DAG().observed("x", Normal(sd=2)), smoothing=0, random_state=0).fit(frame)
+    >>> net.parameters_["x"].round(2).to_dict("records")
+    [{'mean': 3.0, 'sd': 2.0}]
+    """
 
     mean: Any = None
     sd: Any = None
@@ -27,12 +49,6 @@ class Normal(Family):
 
     def law(self, natural: Tensor, *extras: Tensor) -> distributions.Normal:
         return distributions.Normal(natural, extras[0].clamp_min(-60).exp(), validate_args=False)
-
-    def to_mean(self, natural: Tensor) -> Tensor:
-        return natural
-
-    def to_natural(self, mean: Tensor) -> Tensor:
-        return mean
 
     def information(self, natural: Tensor, *extras: Tensor) -> Tensor:
         return (-2 * extras[0]).exp()
@@ -63,17 +79,17 @@ class Normal(Family):
             variances = scatter.diagonal(0, 1, 2)
             table.log_scale.copy_((variances if table.log_scale.shape[1] > 1 else variances.mean(1, True)).log() / 2)
 
-    def stride(self, table: Any) -> Tensor:
+    def step_scale(self, table: Any) -> Tensor:
         return table.log_scale.exp()
 
     def log_kernel(self, values: Tensor, seen: Tensor, natural: Tensor, *extras: Tensor) -> Tensor:
-        """State by state, about its own mean: one product for all would cancel where a group lies far away."""
+        """Computed state by state. One matrix product for all would lose its precision if a state lay far away."""
         pairs = zip(natural, (-2 * extras[0]).exp() / -2, strict=True)
         squares = torch.stack([(values - mean).square_().mul_(seen) @ precision for mean, precision in pairs], 1)
         return squares.addmm(seen, (extras[0] + math.log(2 * math.pi) / 2).T, alpha=-1)
 
     def emitted(self, plan: Tensor, values: Tensor, seen: Tensor) -> Atoms:
-        """Two points, one standard deviation to each side, have the log-likelihood of all of a state's steps."""
+        """Replace each state's steps by two points at its mean ± sd, which have the same log-likelihood."""
         if plan.requires_grad:
             return self.every_pair(plan, values, seen)
         mass = plan.T @ seen

@@ -1,4 +1,4 @@
-"""What families share that have no closed-form update."""
+"""The base class of families that have no closed-form update, and are fitted by Fisher scoring."""
 
 from abc import ABC
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from otpdag.core.families.base import Family, Variable
 
-_WIDEST, _NARROWEST = 12.0, -9.0  # logarithms of a spread; beyond them, the densities lose their digits
+_WIDEST, _NARROWEST = 12.0, -9.0  # the limits of a log spread; beyond them, the densities lose their precision
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class ScoredFamily(Family, ABC):
     def least_log_scale(self, variable: Variable) -> float:
         return variable.least_log_scale if self.support == "reals" else _NARROWEST
 
-    def stride(self, table: Any) -> Tensor:
+    def step_scale(self, table: Any) -> Tensor:
         return self.information(table.natural, *table.extras).rsqrt()
 
     def readable_extras(self, table: Any) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""The natural step of a generalised linear model: Fisher scoring, which for a Normal node is least squares."""
+"""Fisher scoring for a generalised linear model (Nelder & Wedderburn 1972). For a Normal node it is least squares."""
 
 from typing import Any
 
@@ -8,8 +8,9 @@ from torch import Tensor
 from otpdag.core.coupling import Atoms
 from otpdag.core.ranks import mean_over_ranks
 
-_LONGEST_STEP = 3.0  # of a log-rate or log-odds, where the quadratic model cannot be trusted further
-_ENTRIES_PER_BLOCK = 2_000_000
+# The most that one step changes any log-rate or log-odds. Further away, the quadratic approximation may overshoot.
+_LONGEST_STEP = 3.0
+_ENTRIES_PER_BLOCK = 2_000_000  # 16 MB of outer products at a time; smaller blocks would spend more time in Python
 
 
 def scoring_step(table: Any, atoms: Atoms, rate: float, term_weight: float) -> Tensor:
@@ -17,8 +18,8 @@ def scoring_step(table: Any, atoms: Atoms, rate: float, term_weight: float) -> T
     n_rows, labelled = len(table.natural), table.family.support == "labels"
     one_feature = table.natural.ndim == 2 and not labelled  # an emission keeps that as an axis
     index, weight, *inputs = (
-        each.flatten()
-        for each in torch.broadcast_tensors(
+        tensor.flatten()
+        for tensor in torch.broadcast_tensors(
             table.row_index(atoms.parents),
             atoms.weight[..., 0] if one_feature else atoms.weight,
             *atoms.parents[len(table.sizes) :],
@@ -34,7 +35,7 @@ def scoring_step(table: Any, atoms: Atoms, rate: float, term_weight: float) -> T
             blocks[:, label, :, label] += _gram(design, weight * share, index, n_rows)
     else:
         natural = table.natural.flatten()[index] + (table.slopes.flatten(1)[index] * design[:, 1:]).sum(-1)
-        information = table.family.information(natural, *(each.flatten()[index] for each in table.extras))
+        information = table.family.information(natural, *(extra.flatten()[index] for extra in table.extras))
         curvature = _gram(design, weight * information, index, n_rows)
     curvature = mean_over_ranks(curvature)
     diagonal = curvature.diagonal(0, 1, 2)
@@ -59,6 +60,6 @@ def _gram(design: Tensor, weight: Tensor, index: Tensor, n_rows: int) -> Tensor:
     if n_rows <= design.shape[1] + 2:
         return torch.stack([design.T * (weight * (index == row)) @ design for row in range(n_rows)])
     total, size = design.new_zeros(n_rows, design.shape[1], design.shape[1]), _ENTRIES_PER_BLOCK // design.shape[1] ** 2
-    for rows, weights, owners in zip(*(each.split(max(1, size)) for each in (design, weight, index)), strict=True):
+    for rows, weights, owners in zip(*(tensor.split(max(1, size)) for tensor in (design, weight, index)), strict=True):
         total.index_add_(0, owners, (rows * weights.unsqueeze(-1)).unsqueeze(-1) * rows.unsqueeze(1))
     return total

@@ -1,4 +1,4 @@
-"""A real number with heavy tails."""
+"""The Student's t distribution, for a real number with heavy tails."""
 
 import math
 from dataclasses import dataclass
@@ -9,12 +9,34 @@ from torch import Tensor, distributions
 from otpdag.core.families.base import Given, Variable
 from otpdag.core.families.scored import ScoredFamily
 
-_LOG_DF_LIMITS = math.log(0.1), math.log(1e6)  # the upper is as good as Normal
+_LOG_DF_LIMITS = math.log(0.1), math.log(1e6)  # at the upper limit it is practically Normal
 
 
 @dataclass(frozen=True)
 class StudentT(ScoredFamily):
-    """A real number that far values pull less than they do a Normal. `df` is its degrees of freedom."""
+    """A real number with heavy tails, so that outliers move its estimates less than those of a Normal.
+
+    A parameter that is given is held fixed, and the others are fitted. Give one value, or an array with an axis for
+    each discrete parent.
+
+    Parameters
+    ----------
+    location : float or array, optional
+        The centre.
+    scale : float or array, optional
+        The scale.
+    df : float or array, optional
+        The degrees of freedom. Fewer give heavier tails.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from otpdag import DAG, BayesianNetwork, StudentT
+    >>> frame = pd.DataFrame({"x": [1.0, 2.0, 2.0, 3.0, 50.0]})
+    >>> net = BayesianNetwork(DAG().observed("x", StudentT(df=2)), smoothing=0, random_state=0).fit(frame)
+    >>> net.parameters_["x"].round(2).to_dict("records")
+    [{'location': 2.02, 'scale': 1.0, 'df': 2.0}]
+    """
 
     location: Any = None
     scale: Any = None
@@ -25,12 +47,6 @@ class StudentT(ScoredFamily):
     def law(self, natural: Tensor, *extras: Tensor) -> distributions.StudentT:
         df = extras[1].clamp(_LOG_DF_LIMITS[0] - 1e-9, _LOG_DF_LIMITS[1] + 1e-9).exp()
         return distributions.StudentT(df, natural, extras[0].clamp_min(-60).exp(), validate_args=False)
-
-    def to_mean(self, natural: Tensor) -> Tensor:
-        return natural
-
-    def to_natural(self, mean: Tensor) -> Tensor:
-        return mean
 
     def information(self, natural: Tensor, *extras: Tensor) -> Tensor:
         df = extras[1].exp()

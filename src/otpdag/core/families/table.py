@@ -1,4 +1,7 @@
-"""The built-in mechanism: a family's parameters, for each value of a node's parents."""
+"""The built-in mechanism: a table of a family's parameters, with a row for each value of the discrete parents.
+
+It generalises a conditional probability table, and is fitted by natural-gradient steps (Amari 1998).
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -15,8 +18,8 @@ from otpdag.core.families.scoring import scoring_step
 from otpdag.core.ranks import mean_over_ranks
 from otpdag.errors import InputError
 
-# A table keeps a probability of 0 as 1e-12, which gradients can bear. Answers take it at this logarithm, which no
-# other evidence outweighs, and which still leaves the digits of that evidence.
+# Training keeps a probability of 0 as 1e-12, so that gradients stay finite. Inference uses this logarithm for it. It is
+# low enough to outweigh any evidence, and high enough that adding it does not round that evidence away.
 IMPOSSIBLE = -1e9
 _LINEAR_BLEND = partial(torch.tensordot, dims=1)
 
@@ -47,7 +50,7 @@ class Table(nn.Module):
         self.slopes = nn.Parameter(natural.new_zeros(*natural.shape, n_inputs)) if n_inputs else None
         for name in family.extras:
             self.register_parameter(name, nn.Parameter(natural.new_zeros(family.extra_shape(natural.shape))))
-        self.scores = False  # whether slopes take natural steps too, which needs an exact coupling
+        self.scores = False  # whether slopes are fitted by Fisher scoring, which needs an exact coupling
         self.least_log_scale, self.heaps = math.log(1e-12), list[float]()
         self.register_buffer("prior_mean", torch.as_tensor(prior_mean, dtype=natural.dtype))
         self.register_buffer("mass", torch.zeros_like(natural))
@@ -56,25 +59,27 @@ class Table(nn.Module):
     def extras(self) -> list[Tensor]:
         """A parameter that rows or features share is repeated for each."""
         stored = (getattr(self, name) for name in self.family.extras)
-        return [each.expand(*self.natural.shape, *each.shape[self.natural.ndim :]) for each in stored]
+        return [extra.expand(*self.natural.shape, *extra.shape[self.natural.ndim :]) for extra in stored]
 
     def free(self, name: str) -> Tensor:
-        """The entries of a parameter that count. Labels' logits are relative to the likeliest one's."""
+        """A mask of a parameter's free entries. The most probable label's logit is the reference, and is fixed."""
         free = torch.ones_like(self.get_parameter(name), dtype=torch.bool)
         if self.family.support == "labels":
             free[torch.arange(len(free)), self.natural.argmax(-1)] = False
         return free.tril() if name == "root" else free
 
     def suit(self, variables: Sequence[Variable]) -> None:
-        """Take the floor of a spread from the data's columns, and the values on which a state may rightly sit."""
+        """Set the floor of the spread, and the heaped values, from the data's columns."""
         self.least_log_scale = min(map(self.family.least_log_scale, variables))
         standardised = self.family.support == "reals"
         self.heaps = [
-            (value - each.centre) / each.scale if standardised else value for each in variables for value in each.heaps
+            (value - variable.centre) / variable.scale if standardised else value
+            for variable in variables
+            for value in variable.heaps
         ]
 
     def collapsed(self, spuriously: bool = False, margin: float = 0.1) -> Tensor:
-        """Whether a spread has fallen to its floor. On a value that the column heaps up, that is not spurious."""
+        """Whether a spread has fallen to its floor. With `spuriously`, a state on a heaped value does not count."""
         scales = self.family.log_scales(self)
         if scales is None or not getattr(self, self.family.extras[0]).requires_grad:
             return self.natural.new_zeros((), dtype=torch.bool)
@@ -85,7 +90,7 @@ class Table(nn.Module):
         return fallen.any()
 
     def forward(self, *parents: Tensor) -> Distribution:
-        return self.family.law(self.predictor(parents), *(self.rows(each, parents) for each in self.extras))
+        return self.family.law(self.predictor(parents), *(self.rows(extra, parents) for extra in self.extras))
 
     def row_index(self, parents: Sequence[Tensor]) -> Tensor:
         index = torch.zeros((), dtype=torch.long, device=self.natural.device)
@@ -163,7 +168,7 @@ class Table(nn.Module):
 
 
 def with_exact_zeros(natural: Tensor) -> Tensor:
-    """Logarithms or log-odds that were given as those of 0 or 1."""
+    """Restore probabilities of exactly 0 or 1, whose logarithms or log-odds were clamped for training."""
     return natural.where((natural.abs() + math.log(1e-12)).abs() > 1e-3, natural.sign() * -IMPOSSIBLE)
 
 
@@ -172,10 +177,12 @@ def takes_natural_steps(mechanism: nn.Module) -> bool:
 
 
 def tables_of(model: nn.Module) -> list[Table]:
-    return [each for each in model.modules() if isinstance(each, Table)]
+    return [module for module in model.modules() if isinstance(module, Table)]
 
 
 def checked_fields(family: Family, owner: str, sizes: Sequence[int]) -> Given:
+    """A function that reads and checks one of a family's frozen values, for each row of a table."""
+
     def given(name: str, low: float, high: float, *event: int) -> Tensor:
         where = f"`{name}` of {owner}"
         try:

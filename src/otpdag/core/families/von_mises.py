@@ -1,4 +1,4 @@
-"""An angle."""
+"""The von Mises distribution, for an angle."""
 
 import math
 from collections.abc import Sequence
@@ -13,19 +13,41 @@ from torch.special import i0e, i1e
 from otpdag.core.families.base import Variable
 from otpdag.core.families.scored import ScoredFamily
 
-_SLOPE_GAP, _STEEPEST = 0.5, 300  # radians per standard deviation of an input, in which a peak is about 2 wide
-_MOST_LINES = 20_000
+# The spacing and the limit of the grid of slopes, in radians per standard deviation of an input. A peak of the
+# periodogram is about 2 wide, so this spacing cannot miss one.
+_SLOPE_GAP, _STEEPEST = 0.5, 300
+_MOST_LINES = 20_000  # the size of the whole grid, which bounds the time; with several inputs it lowers the limit
 
 
 class Angles(distributions.VonMises):
     def log_prob(self, value: Tensor) -> Tensor:
-        """torch's own has seven digits, too few for a standard error."""
+        """The log density in full precision. torch's own has seven digits, which are too few for a standard error."""
         return self.concentration * ((value - self.loc).cos() - 1) - (2 * math.pi * i0e(self.concentration)).log()
 
 
 @dataclass(frozen=True)
 class VonMises(ScoredFamily):
-    """An angle in radians, such as an animal's turn. Means are shown between −π and π."""
+    """An angle in radians, such as an animal's turn. Means are reported between −π and π.
+
+    A parameter that is given is held fixed, and the others are fitted. Give one value, or an array with an axis for
+    each discrete parent.
+
+    Parameters
+    ----------
+    mean : float or array, optional
+        The mean direction.
+    concentration : float or array, optional
+        The concentration. As it falls to 0, the distribution becomes uniform.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from otpdag import DAG, BayesianNetwork, VonMises
+    >>> frame = pd.DataFrame({"x": [0.2, 0.8, 1.2, 1.8]})
+    >>> net = BayesianNetwork(DAG().observed("x", VonMises()), smoothing=0, random_state=0).fit(frame)
+    >>> net.parameters_["x"].round(2).to_dict("records")
+    [{'mean': 1.0, 'concentration': 3.45}]
+    """
 
     mean: Any = None
     concentration: Any = None
@@ -40,24 +62,23 @@ class VonMises(ScoredFamily):
     def to_mean(self, natural: Tensor) -> Tensor:
         return torch.atan2(natural.sin(), natural.cos())
 
-    def to_natural(self, mean: Tensor) -> Tensor:
-        return mean
-
     def centres(self, shares: Tensor, values: Tensor) -> Tensor:
         return torch.atan2(shares @ values.sin(), shares @ values.cos())
 
-    def moments(self, shares: Tensor, law: Any) -> tuple[Tensor, Tensor]:
+    def moments(self, shares: Tensor, distribution: Any) -> tuple[Tensor, Tensor]:
         """The mean direction, and the circular standard deviation."""
-        arrow = shares.to(torch.complex128) @ torch.polar(_length(law.concentration), law.loc)
-        return arrow.angle(), (-2 * arrow.abs().log()).sqrt()
+        resultant = shares.to(torch.complex128) @ torch.polar(
+            _resultant_length(distribution.concentration), distribution.loc
+        )
+        return resultant.angle(), (-2 * resultant.abs().log()).sqrt()
 
     def information(self, natural: Tensor, *extras: Tensor) -> Tensor:
         concentration = extras[0].exp()
-        return concentration * _length(concentration).clamp_min(0.1)  # a flat law must not spin its mean
+        return concentration * _resultant_length(concentration).clamp_min(0.1)  # bounds the step when nearly uniform
 
     def extra_information(self, natural: Tensor, *extras: Tensor) -> list[Tensor | float]:
         concentration = extras[0].exp()
-        length = _length(concentration)
+        length = _resultant_length(concentration)
         return [
             (concentration**2 * (1 - length / concentration - length**2)).clamp(1e-4, 0.7).where(extras[0] < 5, 0.5)
         ]
@@ -74,17 +95,19 @@ def best_line(angles: Tensor, inputs: Tensor, weights: Tensor, variables: Sequen
     """
     most = min(_STEEPEST, (_MOST_LINES ** (1 / len(variables)) - 1) / 2 * _SLOPE_GAP)
     # On an input with even steps, a slope of over half a turn a step is an alias of a gentler one.
-    reaches = [min(most, math.pi * each.scale / (each.resolution or 1e-300)) // _SLOPE_GAP for each in variables]
+    reaches = [
+        min(most, math.pi * variable.scale / (variable.resolution or 1e-300)) // _SLOPE_GAP for variable in variables
+    ]
     axes = [_SLOPE_GAP * torch.arange(-reach, reach + 1, dtype=inputs.dtype) for reach in reaches]
     slopes = torch.cartesian_prod(*axes).view(-1, len(axes))
     shares = weights / weights.sum()
     residuals = (angles - part @ inputs.T for part in slopes.split(1000))
-    arrows = torch.cat([torch.complex(part.cos() @ shares, part.sin() @ shares) for part in residuals])
-    gains = -(1 + 1e-9 - arrows.abs().square()).log() / shares.square().sum()
+    resultants = torch.cat([torch.complex(part.cos() @ shares, part.sin() @ shares) for part in residuals])
+    gains = -(1 + 1e-9 - resultants.abs().square()).log() / shares.square().sum()
     best = (gains - 2 * slopes.square().log1p().sum(1)).argmax()
-    return arrows[best].angle(), slopes[best]
+    return resultants[best].angle(), slopes[best]
 
 
-def _length(concentration: Tensor) -> Tensor:
-    """Of the mean of unit arrows."""
+def _resultant_length(concentration: Tensor) -> Tensor:
+    """The mean resultant length, I₁(κ) / I₀(κ)."""
     return i1e(concentration) / i0e(concentration)
