@@ -88,15 +88,8 @@ def delta_errors(readings: Sequence[Reading], uncertainty: Uncertainty) -> pd.Da
         places.setdefault(id(coordinate.tensor), []).append(place)
     frames = []
     for reading in readings:
-        indices = np.array(
-            [
-                place
-                for mechanism in reading.mechanisms
-                for parameter in mechanism.parameters()
-                for place in places.get(id(parameter), ())
-            ],
-            int,
-        )
+        parameters = (parameter for mechanism in reading.mechanisms for parameter in mechanism.parameters())
+        indices = np.array([place for parameter in parameters for place in places.get(id(parameter), ())], int)
         frame, jacobian = _read(
             reading, [uncertainty.coordinates[index] for index in indices], uncertainty.steps[indices]
         )
@@ -107,9 +100,8 @@ def delta_errors(readings: Sequence[Reading], uncertainty: Uncertainty) -> pd.Da
         )
         frame["boundary"] = np.square(jacobian[:, boundary]).sum(1) > np.square(jacobian[:, ~boundary]).sum(1)
         frame["boundary"] |= (frame["link"] == "logit") & (frame["estimate"] > 1 - 1e-9)
-        frame["unidentified"] = np.linalg.norm(
-            inner @ uncertainty.unidentified[indices], axis=1
-        ) > 1e-3 * np.linalg.norm(inner, axis=1)
+        overlap = np.linalg.norm(inner @ uncertainty.unidentified[indices], axis=1)
+        frame["unidentified"] = overlap > 1e-3 * np.linalg.norm(inner, axis=1)
         frames.append(frame[jacobian.any(1)])
     errors = pd.concat(frames)
     on_boundary, unknown = errors.pop("boundary"), errors.pop("unidentified")
