@@ -29,10 +29,11 @@ def test_two_coins_break_it_for_per_node_maps():
     assert found == pytest.approx([0.5, 0], abs=1e-9)
 
 
-def test_the_verdicts_come_from_records():
-    def found():
-        return [row["verdict"] for row in verdicts(Path("results")).panels[0].rows[:2]]
+def test_the_verdict_comes_from_records():
+    def row():
+        return verdicts(Path("results")).panels[0].rows[0]
 
-    assert found() == ["not run"] * 2
+    assert row()["verdict"] == "not run"
     theorem.write_records(Path("results"))
-    assert found() == ["reproduced", "partly"]
+    assert row()["verdict"] == "holds in part"
+    assert "as in the paper: 10 of 16 graphs. With one joint map: 16 of 16 graphs" in row()["scores"]
