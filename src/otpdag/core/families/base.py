@@ -50,7 +50,7 @@ class Variable:
             return cls()
         distinct, repeats = np.unique(values, return_counts=True)
         frequent = np.flatnonzero(repeats >= 2 * _HEAP_RATIO)
-        around = np.pad(repeats, 2)[frequent[:, None] + [0, 1, 3, 4]].max(1)
+        around = np.pad(repeats, 2)[frequent[:, None] + np.array([0, 1, 3, 4])].max(1)
         heaps = distinct[frequent[repeats[frequent] >= _HEAP_RATIO * around]].tolist()
         gap = float(np.diff(distinct).min()) if len(distinct) > 1 else 0.1
         return cls((), float(values.mean()), float(values.std()) if len(distinct) > 1 else 1.0, gap, heaps)
