@@ -1,4 +1,4 @@
-"""The LightningModules of hidden Markov models."""
+"""The LightningModules that train hidden Markov models, and the sanity checks on their fits."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -19,24 +19,25 @@ from otpdag.hmm.problem import ChainProblem
 from otpdag.hmm.sequences import Sequences
 from otpdag.hmm.smoothing import smooth
 
-_MOST_STEPS = 200_000  # to which the last look fits independent columns, by a search that takes memory
+# A longer series is not compared with independent columns, since their grid search takes 40 numbers for each step.
+_MOST_STEPS = 200_000
 
 
 class ChainLearner(Learner):
+    state_sizes: torch.Tensor  # the expected number of steps in each state, which `doubts` finds in the same pass
+
     def __init__(self, starts: Sequence[Any], *args: Any) -> None:
         super().__init__(starts, *args)
         self._as_started = tuple(map(deepcopy, starts))
 
     @torch.no_grad()
     def doubts(self) -> list[str]:
-        """The last look. `otp_paper` is reported as it is."""
+        """Compare the fit with its start and with independent columns. `otp_paper` is reported as it is."""
+        sequences, n_steps = self.problem.sequences, len(self.problem.sequences.values)
+        fitted, self.state_sizes = _assessed(deepcopy(self.model).cpu().double(), sequences)
         if self.settings.reading:
             return []
-        sequences, n_steps = self.problem.sequences, len(self.problem.sequences.values)
-        fitted, start = (
-            (float(smooth(*model.trellis(sequences)).log_likelihood) + model.log_base(sequences)) / n_steps
-            for model in (deepcopy(self.model).cpu().double(), self._as_started[self.leader])
-        )
+        start, _ = _assessed(self._as_started[self.leader], sequences)
         return failures(fitted, start, _independent(self.model, sequences) if n_steps <= _MOST_STEPS else None)
 
     def scores(self, data: Sequences) -> dict[str, float]:
@@ -45,7 +46,7 @@ class ChainLearner(Learner):
 
 
 class HMMModule(TransportModule, ChainLearner):
-    """A chain with any emissions."""
+    """Trains an HMM with any emissions."""
 
     @classmethod
     def as_published(cls, problem: ChainProblem, settings: Settings) -> Self:
@@ -75,16 +76,23 @@ class ChoraleHMMModule(TransportModule, ChainLearner):
         return cls([chorale_start(problem)], batches, settings, [backward_map])
 
 
+def _assessed(model: HiddenMarkovModel, sequences: Sequences) -> tuple[float, torch.Tensor]:
+    """The log-likelihood per step, and the expected number of steps in each state."""
+    posterior = smooth(*model.trellis(sequences))
+    total = float(posterior.log_likelihood) + model.log_base(sequences)
+    return total / len(sequences.values), posterior.states.sum(0)
+
+
 def _independent(model: HiddenMarkovModel, sequences: Sequences) -> float | None:
-    """Per step. None where frozen values may rightly keep the chain from doing as well."""
+    """The log-likelihood per step of independent columns. None if frozen values may rightly make the HMM worse."""
     if not all(parameter.requires_grad for _, table in model.emitters() for parameter in table.parameters()):
         return None
     total = 0.0
     for _, emission, values, seen in model.parts(sequences):
-        cells = values.where(seen > 0, torch.nan)
+        entries = values.where(seen > 0, torch.nan)
         if emission.family.support == "labels":
-            cells = cells @ torch.arange(emission.width, dtype=cells.dtype).unsqueeze(1)
-        for column in cells.T:
+            entries = entries @ torch.arange(emission.width, dtype=entries.dtype).unsqueeze(1)
+        for column in entries.T:
             discrete = emission.family.support in ("labels", "bits")
             variable = Variable(range(max(2, emission.width))) if discrete else Variable.of_numbers(column.numpy())
             total += independent_log_likelihood(emission.family, variable, column)
