@@ -92,6 +92,8 @@ def _with_account(estimator: Any, header: dict[str, Any]) -> Any:
     if header.get("history") is not None:
         estimator.converged_ = header["converged"]
         estimator.history_ = pd.DataFrame(header["history"]).set_index("step")
+    if header.get("solver") is not None:
+        estimator.solver_ = header["solver"]
     if header.get("errors") is not None:
         estimator._errors = pd.DataFrame(header["errors"]).set_index(["node", "given", "parameter"])
     if header.get("feature_names") is not None:

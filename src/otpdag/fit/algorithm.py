@@ -21,6 +21,7 @@ from contextlib import nullcontext
 from copy import deepcopy
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -37,6 +38,8 @@ from otpdag.fit.updates import in_strides, natural_rate
 
 class TransportModule(Learner):
     """One step of Algorithm 1, in the order of its lines. Each of the `starts` has a backward map of its own."""
+
+    em_name = "EM"
 
     def __init__(
         self, starts: Sequence[Model], batches: Batches, settings: Settings, backward_maps: Sequence[BackwardMap]
@@ -72,6 +75,14 @@ class TransportModule(Learner):
         if not extrapolation.applies(self):
             return super().has_converged()
         return extrapolation.converged(self) or stopping.em_is_slow(self)
+
+    def first_solver(self) -> str:
+        """With an exact coupling, ε = 1 and no push-forward term, a natural step is a step of EM."""
+        if self.settings.backward != "exact" or not self.update_rule.natural or (history := self.history()).empty:
+            return super().first_solver()
+        balanced = (history["eta"] != 0) & (history["push_forward"] != 0)
+        stages = np.where(balanced | (history["epsilon"] != 1), "entropic transport", self.em_name)
+        return ", then ".join(dict.fromkeys(stages)) + " with Adam" * bool(self.update_rule.optimised(self.model))
 
     def weights(self, start: int) -> Weights:
         return Weights(self.in_force["epsilon"], self.settings_in_force(start)["eta"])

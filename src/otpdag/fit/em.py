@@ -17,6 +17,8 @@ from otpdag.fit.learner import Learner
 class EMModule(Learner):
     """Each step is an E-step by the backward map at ε = 1 and η = 0, and then an M-step of every mechanism."""
 
+    algorithm = "EM"
+
     closed_form = True
 
     def terms(self, start: int, batch: Any) -> dict[str, Tensor]:

@@ -206,7 +206,7 @@ class Estimator(BaseEstimator, ABC):
         if not isinstance(self, getattr(module, "prepared_by", ())):
             raise InputError(f"{type(self).__name__}.adopt takes the module that its `prepare` returned.")
         self._take_from(module)
-        self.n_steps_, self.history_ = module.progress.step, module.history()
+        self.n_steps_, self.history_, self.solver_ = module.progress.step, module.history(), module.solver
         self.converged_ = diagnose(module, self.history_)
         asked = self.epsilon or self._method().choices.get("epsilon")
         if asked and len(self.history_) and not self.history_["information"].any():
@@ -241,6 +241,7 @@ class Estimator(BaseEstimator, ABC):
             "estimator": kind.__name__,
             "params": params,
             "n_steps": getattr(self, "n_steps_", 0),
+            "solver": getattr(self, "solver_", None),
             "converged": getattr(self, "converged_", None),
             "history": None if history is None else history.reset_index().to_dict("list"),
             "errors": None if errors is None else errors.reset_index().to_dict("list"),  # of the last `summary`

@@ -76,6 +76,8 @@ class Baseline(Method):
 class FittedModule(Learner):
     """Holds what a baseline's function returned. It is already converged, so a Trainer takes no step."""
 
+    algorithm = "a baseline of your own"
+
     closed_form = True
     fitted: Any
 

@@ -65,6 +65,7 @@ class Learner(pl.LightningModule, ABC):
 
     closed_form: ClassVar = False  # whether `terms` takes the step itself, with no optimiser
     mixed_precision: ClassVar = False  # whether a Trainer's half precision reaches it
+    algorithm = "J"  # its standard name or, where an optimiser takes the steps, that of what it descends
     replays = False  # whether all that a step changes lies in tensors, so that a CUDA graph can repeat it
     memory: Any = None  # a dataclass of what the method keeps between steps; it is saved with the weights
     race_losses: Tensor
@@ -132,6 +133,17 @@ class Learner(pl.LightningModule, ABC):
     @property
     def finished(self) -> bool:
         return self.progress.converged or self.progress.step >= self.max_steps
+
+    @property
+    def solver(self) -> str:
+        """The standard name of what ran, for `solver_`."""
+        return self.first_solver() + ", then L-BFGS" * self.progress.notes.get("quasi_newton", False)
+
+    def first_solver(self) -> str:
+        if self.closed_form:
+            return self.algorithm
+        optimiser = self.update_rule.optimiser([torch.zeros(1, requires_grad=True)], lr=1.0)
+        return f"{type(optimiser).__name__} on {self.algorithm}"
 
     def history(self) -> pd.DataFrame:
         return history_frame(self.progress.history, self.leader)

@@ -40,7 +40,8 @@ def finish(learner: Any, posteriors: Posteriors) -> None:
     progress, model = learner.progress, learner.model
     collapsed = any(table.collapsed() for table in tables_of(model))
     if learner.on_likelihood() and not collapsed:
-        progress.notes["stationary"] = (progress.converged or progress.step >= LEAST_STEPS) and maximise_likelihood(
+        ran = progress.notes["quasi_newton"] = progress.converged or progress.step >= LEAST_STEPS
+        progress.notes["stationary"] = ran and maximise_likelihood(
             model, posteriors, learner.settings.tolerance, max(learner.max_steps, LEAST_STEPS)
         )
 

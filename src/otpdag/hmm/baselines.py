@@ -20,12 +20,16 @@ _STEPS_BETWEEN_VALIDATIONS, _LEAST_GAIN, _PATIENCE = 10, 1e-3, 3
 class BaumWelchModule(EMModule, ChainLearner):
     """EM, with the same starts, multi-start selection and smoothing as `otp`."""
 
+    algorithm = "Baum–Welch"
+
 
 class MAPModule(ChainLearner):
     """Adam on the exact marginal likelihood plus the paper's priors (Appendix C.2).
 
     With validation sequences, it stops once their likelihood has not risen for 30 steps.
     """
+
+    algorithm = "the log posterior"
 
     @abstractmethod
     def log_prior(self, natural: Tensor, log_transition: Tensor) -> Tensor: ...

@@ -24,6 +24,8 @@ class Autoencoder(nn.Module):
 
 
 class VQVAEModule(ImageLearner):
+    algorithm = "the VQ-VAE loss"
+
     replays = True
 
     def codec(self) -> Codec:

@@ -86,6 +86,9 @@ class FinishedModule(ForwardModule):
         if self.memory.closed and (self.memory.misfit or self._transport_cost() > _WORSE * cost):
             self.refine(stay=True)  # its verdict was on the forward fit
 
+    def first_solver(self) -> str:
+        return f"{super().first_solver()}, then " * bool(self.n_descending) + "Monte Carlo EM"
+
     def _move_to(self, point: Tensor) -> None:
         for parameter, values in zip(self.free, point.split([tensor.numel() for tensor in self.free]), strict=True):
             parameter.data.copy_(values.view_as(parameter))

@@ -43,6 +43,8 @@ class Verdict:
 class ForwardModule(NetworkLearner):
     """There is no backward map. The cost is sliced W₁, and Gauss–Newton steps end the fit, as a simulator's."""
 
+    algorithm = "the sliced Wasserstein distance"
+
     rows: Tensor
     neighbourhoods: Tensor
 
@@ -97,11 +99,17 @@ class ForwardModule(NetworkLearner):
             estimate = drawn.refined(self.batches.seed, stay, self.reaches)
             if not stay:
                 model.load_state_dict(drawn.network.state_dict())
+                self.progress.notes["refined"] = True
             cost = estimate.cost * min(1.0, self.problem.n_effective / len(self.rows))  # repeated rows count once
             self.memory.closed, self.memory.misfit = (
                 True,
                 bool(cost > _PLAIN_MISFIT * np.quantile(estimate.usual, 0.95)),
             )
+
+    def first_solver(self) -> str:
+        return super().first_solver() + ", then Gauss–Newton on simulated quantiles" * self.progress.notes.get(
+            "refined", False
+        )
 
     def has_settled(self) -> bool | None:
         return self.progress.notes.get("stationary", self.memory.closed or None)

@@ -190,11 +190,9 @@ class PyroModel(Estimator):
         return Problem(code, *inspect_program(*code, rows), rows, given[1] and Rows(given[1]), seed)
 
     def _adopt(self, module: ProgramModule) -> None:
-        start, settings = module.model, module.settings
+        start = module.model
         values = {name: value.clone() for name, value in start.values(start.point()).items()}
         self._keep(start.backward_map, to_arrays(values))
-        objective = "J" if settings.eta or settings.epsilon != 1 else "the ELBO"
-        self.solver_ = f"Adam on {objective}" + ", then on a bound on the likelihood" * bool(settings.polish)
 
     def _keep(self, backward: AutomaticMap, values: dict[str, np.ndarray]) -> None:
         self._backward, self._values = deepcopy(backward), values
@@ -207,14 +205,13 @@ class PyroModel(Estimator):
     _borrow = _baseline_arguments  # type: ignore[assignment]
 
     def _stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        code = {"model": None, "guide": self.guide and "guide", "fit": (asdict(self._backward.layout), self.solver_)}
+        code = {"model": None, "guide": self.guide and "guide", "fit": asdict(self._backward.layout)}
         arrays = {f"={name}": value for name, value in self._values.items()}
         return self._arguments() | code, arrays | to_arrays(self._backward.state_dict())
 
     @classmethod
     def _restored(cls, params: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
-        fields, solver = params.pop("fit")
-        layout, make_network = Layout(**fields), NETWORKS.get(params["backward"], params["backward"])
+        layout, make_network = Layout(**params.pop("fit")), NETWORKS.get(params["backward"], params["backward"])
         if not params["model"] or str in (type(params["guide"]), type(make_network)):
             raise InputError("A file holds no code. Give `load` the model=, and any guide= or backward=, of the fit.")
         layout.hidden = {name: Hidden(*site) for name, site in layout.hidden.items()}
@@ -222,5 +219,4 @@ class PyroModel(Estimator):
         with seeded(0):
             (backward := AutomaticMap(layout, make_network)).load_state_dict(to_tensors(arrays))
         (estimator := cls(**params))._keep(backward, values)
-        estimator.solver_ = solver
         return estimator

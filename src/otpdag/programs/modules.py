@@ -109,6 +109,10 @@ class ProgramModule(Learner):
         self.polished = Draws(0 if guide or "relaxed" in layout.kinds else n_particles)
         self.gradient_sums = nn.Buffer(torch.zeros(3, len(first.moves)))
 
+    def first_solver(self) -> str:
+        objective = "J" if self.settings.eta or self.settings.epsilon != 1 else "the ELBO"
+        return f"Adam on {objective}" + ", then on a bound on the likelihood" * bool(self.settings.polish)
+
     def terms(self, start: int, batch: Rows) -> dict[str, Tensor]:
         model, draws = self.start(start), self.polished if _polishing(self.settings, self.progress.step) else Draws()
         weights = Weights(self.in_force["epsilon"], self.in_force["eta"])

@@ -64,8 +64,7 @@ class SimulatorLearner(Learner):
     def point(self) -> np.ndarray:
         return parameters_to_vector(self._free()).detach().double().cpu().numpy()
 
-    @property
-    def solver(self) -> str:
+    def first_solver(self) -> str:
         moments = {"curve": "least squares", "runs": "residual moments", "design": "residual moments"}
         last = f", then Gauss–Newton on {moments.get(self.problem.setting, 'simulated quantiles')}"
         return self.search_name + last * bool(self.memory.account)

@@ -74,6 +74,8 @@ def _entry_products(documents: Documents, proportions: Tensor, word_topic: Tenso
 class BatchEMModule(TopicLearner):
     """Batch variational EM. Every step replaces λ by its optimum for the current E-step."""
 
+    algorithm = "variational EM"
+
     closed_form = True
 
     def rate(self) -> float:
@@ -88,6 +90,8 @@ class BatchEMModule(TopicLearner):
 
 class SVIModule(BatchEMModule):
     """Stochastic variational inference: the same update on minibatches, with a decreasing step size."""
+
+    algorithm = "stochastic variational inference"
 
     def rate(self) -> float:
         return float((_DELAY + self.progress.step + 1) ** -_FORGETTING)

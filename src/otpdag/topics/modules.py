@@ -32,6 +32,8 @@ class TopicLearner(Learner):
 class SyntheticLDAModule(TransportModule, TopicLearner):
     """Section 4.1, parameter estimation: Table 1 and Figures 3 and 4."""
 
+    em_name = "variational EM"
+
     @classmethod
     def as_published(cls, problem: TopicProblem, settings: Settings) -> Self:
         """γ is a parameter, and an LSTM reads each document's tokens."""
@@ -51,6 +53,8 @@ class SyntheticLDAModule(TransportModule, TopicLearner):
 
 class CorpusLDAModule(TransportModule, TopicLearner):
     """Section 4.1, topic evaluation: Table 2."""
+
+    em_name = "variational EM"
 
     @classmethod
     def as_published(cls, problem: TopicProblem, settings: Settings) -> Self:

@@ -54,6 +54,8 @@ def _over_batch(values: Tensor) -> Tensor:
 
 
 class ProdLDAModule(TopicLearner):
+    algorithm = "the ELBO"
+
     replays = True
 
     def read(self, batch: Documents) -> Tensor:

@@ -1,0 +1,29 @@
+"""`solver_` names the algorithm that ran."""
+
+import pytest
+
+import otpdag
+from otpdag.loading import own_code
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "solver"),
+    [
+        ("poisson", {"max_steps": 200}, "entropic transport, then EM, then L-BFGS"),
+        ("poisson", {"eta": 0}, "EM"),
+        ("poisson", {"polish": False}, "entropic transport"),
+        ("poisson", {"method": "map"}, "Adam on the log posterior"),
+        ("chorales", {"method": "batch_em"}, "Baum–Welch"),
+        ("topics", {"eta": 0}, "variational EM"),
+        ("topics", {"method": "svi"}, "stochastic variational inference"),
+        ("bars", {"method": "otp_amortised"}, "Adam on J"),
+        ("images", {"method": "vqvae"}, "Adam on the VQ-VAE loss"),
+        ("network", {"method": "otp_forward"}, "Adam on the sliced Wasserstein distance"),
+        ("simulator", {"max_steps": None}, "CMA-ES, then Gauss–Newton on simulated quantiles"),
+        ("differentiable", {}, "Adam"),
+    ],
+)
+def test_the_solver_is_named_and_saved(tasks, name, options, solver):
+    estimator, data = tasks[name]
+    estimator.set_params(**options).fit(*data).save("model")
+    assert estimator.solver_ == otpdag.load("model", **own_code(estimator)).solver_ == solver
