@@ -9,18 +9,18 @@ from otpdag.loading import own_code
 @pytest.mark.parametrize(
     ("name", "options", "solver"),
     [
-        ("poisson", {"max_steps": 200}, "entropic transport, then EM, then L-BFGS"),
-        ("poisson", {"eta": 0}, "EM"),
+        ("poisson", {"eta": 1}, "entropic transport, then EM, then L-BFGS"),
+        ("poisson", {"eta": 0}, "EM, then L-BFGS"),
         ("poisson", {"polish": False}, "entropic transport"),
         ("poisson", {"method": "map"}, "Adam on the log posterior"),
-        ("chorales", {"method": "batch_em"}, "Baum–Welch"),
+        ("chorales", {"method": "batch_em"}, "Baum–Welch, then L-BFGS"),
         ("topics", {"eta": 0}, "variational EM"),
         ("topics", {"method": "svi"}, "stochastic variational inference"),
         ("bars", {"method": "otp_amortised"}, "Adam on J"),
         ("images", {"method": "vqvae"}, "Adam on the VQ-VAE loss"),
         ("network", {"method": "otp_forward"}, "Adam on the sliced Wasserstein distance"),
-        ("simulator", {"max_steps": None}, "CMA-ES, then Gauss–Newton on simulated quantiles"),
-        ("differentiable", {}, "Adam"),
+        ("simulator", {}, "CMA-ES, then Gauss–Newton on simulated quantiles"),
+        ("differentiable", {"max_steps": 5}, "Adam"),
     ],
 )
 def test_the_solver_is_named_and_saved(tasks, name, options, solver):
