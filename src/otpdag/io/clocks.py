@@ -38,34 +38,55 @@ Readings = dict[str, list[Clock]]  # of each of the clock's columns, coarse firs
 
 def clocks_of(sheet: Sheet, name: str) -> list[Clock]:
     """The ways to read a column that cover most cells; none, unless that is over half."""
-    codes, words = sheet.cells[name].factorize()
-    words = _without_seasons(words)
-    given, present, numbers = sheet.dialect.date_format, ~words.str.lower().isin(MISSING_WORDS), sheet.parsed(words)
-    if not sheet.dialect.thousands and words.str.fullmatch(r"\d{3}").any() and not (numbers < 1).any():
-        numbers[words.str.fullmatch(r"\d\.\d{3}")] = np.nan  # 999, and then 1.000
-    bare = 2 * np.isfinite(numbers).sum() > present.sum()
-    whole = words.where(words.str.len() >= min(10, np.median(words.str.len())), "")  # 2020 is no month, as ISO has it
-    found = [_dates(words, str(given))] if given else [] if bare else [_dates(whole, "ISO8601")]
-    if not given and not (found and np.isfinite(found[0].times[present]).all()):
-        spelled = words.str.replace(".", " ") if bare else _spelled(words)
-        numbers = numbers if bare else sheet.parsed(spelled)
-        cycles = _CYCLES.get(name.casefold(), () if name.casefold() in _MEASURE_NAMES else sum(_CYCLES.values(), ()))
-        found.append(Clock(numbers, min([np.inf, *(each for each in cycles if not (numbers > each).any())]), False))
-        if not bare or name.casefold() not in _MEASURE_NAMES or words.str.match(r"0\d").any():
-            spelled = spelled.str.replace(r"^(?=\d{5}$|\d{7}$)", "0", regex=True)  # a spreadsheet drops that zero
-            sample = [word for word in spelled[:: 1 + len(spelled) // 20] if not re.fullmatch(r"\d{,4}", word)]
-            shapes = {(word.count(" "), word.count(":")) for word in sample}
-            formats = [each for each in _FORMATS if (each.count(" "), each.count(":")) in shapes]
-            found += [
-                _dates(spelled, each) for each in formats if (_dates(pd.Index(sample), each).times < np.inf).any()
-            ]
-    found = [each._replace(times=np.where(np.isfinite(each.times), each.times, np.nan)[codes]) for each in found]
-    counts = [np.isfinite(each.times).sum() for each in found]
-    return [each for each, n in zip(found, counts, strict=True) if n == max(counts) > present[codes].sum() / 2]
+    codes, words = sheet.words(name)
+    if not sheet.dialect.date_format and (clock := _iso_dates(words)):
+        return [clock._replace(times=clock.times[codes])]
+    ways = _ways_to_read(sheet, name, words if sheet.is_numeric(name) else _without_seasons(words))
+    ways = [way._replace(times=np.where(np.isfinite(way.times), way.times, np.nan)[codes]) for way in ways]
+    counts = [np.isfinite(way.times).sum() for way in ways]
+    most, n_present = max(counts), (~words.str.lower().isin(MISSING_WORDS))[codes].sum()
+    return [way for way, count in zip(ways, counts, strict=True) if count == most > n_present / 2]
+
+
+def _ways_to_read(sheet: Sheet, name: str, words: pd.Index) -> list[Clock]:
+    """The distinct words as dates of the given format, as ISO dates, or else as numbers and in every likely format."""
+    if given := sheet.dialect.date_format:
+        return [_dates(words, str(given))]
+    numbers = sheet.parsed(words)
+    present = np.isfinite(numbers)
+    present[~present] = ~words[~present].str.lower().isin(MISSING_WORDS)
+    if not (sheet.dialect.thousands or (numbers < 1).any()) and words[numbers < 1000].str.fullmatch(r"\d{3}").any():
+        numbers[words.str.fullmatch(r"\d\.\d{3}")] = np.nan  # after 999, 1.000 may be a thousand
+    ways, is_measure = [], name.casefold() in _MEASURE_NAMES
+    if not (bare := 2 * np.isfinite(numbers).sum() > present.sum()):
+        lengths = words.str.len()  # ISO 8601 would take 2020 for a month, so a word shorter than most is left out
+        ways.append(_dates(words.where(lengths >= min(10, np.median(lengths)), ""), "ISO8601"))
+        if np.isfinite(ways[0].times[present]).all():
+            return ways
+        words = _spelled(words)
+        numbers = sheet.parsed(words)
+    cycles = _CYCLES.get(name.casefold(), () if is_measure else sum(_CYCLES.values(), ()))
+    ways.append(Clock(numbers, min([np.inf, *(cycle for cycle in cycles if not (numbers > cycle).any())]), False))
+    if bare and is_measure and not words[words < "1"].str.match(r"0\d").any():
+        return ways
+
+    def padded(some: pd.Index) -> pd.Index:  # a spreadsheet drops a date's leading zero
+        return some.str.replace(".", " ").str.replace(r"^(?=\d{5}$|\d{7}$)", "0", regex=True)
+
+    sample = pd.Index(
+        [word for word in padded(words[:: 1 + len(words) // 20]) if not re.fullmatch(r"\d{,4}", word)], object
+    )
+    shapes = {(word.count(" "), word.count(":")) for word in sample}
+    # Where every word is a number, a format can only tie with that reading by fitting them all.
+    needed = max(1, sample.str.contains(r"\d").sum() * np.isfinite(numbers[present]).all())
+    formats = [spelling for spelling in _FORMATS if (spelling.count(" "), spelling.count(":")) in shapes]
+    formats = [spelling for spelling in formats if np.isfinite(_dates(sample, spelling).times).sum() >= needed]
+    words = padded(words) if formats else words
+    return ways + [_dates(words, spelling) for spelling in formats]
 
 
 def check_times(sheet: Sheet, name: str, clock: Clock) -> None:
-    for row, cell in sheet.cells[name][np.isnan(clock.times)].items():
+    for row, cell in sheet.text(name)[np.isnan(clock.times)].items():
         if cell.lower() not in MISSING_WORDS and row not in sheet.dialect.rows("keep_rows"):
             ways = f"Set data.skip_rows=[{row}] if it is no step; or else data.keep_rows, or data.order=file."
             raise sheet.refusal(row, name, f"which is not a time like the others. {number_option(cell) or ways}")
@@ -89,7 +110,7 @@ def time_order(sheet: Sheet, readings: Readings, groups: np.ndarray, named: bool
     spelling = "the spelling, as in data.date_format=%d/%m/%Y"
     for name, found in readings.items():
         if not found:
-            cell = sheet.cells[name].iloc[0]
+            cell = sheet.text(name).iloc[0]
             raise question(
                 f"holds {cell!r}, which cannot be read as a time. {number_option(cell)}".strip(". "), spelling
             )
@@ -116,7 +137,7 @@ def time_order(sheet: Sheet, readings: Readings, groups: np.ndarray, named: bool
         raise question(f"has no time in row {sheet.cells.index[np.isnan(rank)][0]}", "write the time in")
     if not wanted and pd.Series(rank).groupby(groups).nunique().sum() < len(rank):
         raise question("repeats a time", "data.order=sorted. For several series, name data.sequence_column")
-    if not wanted and len(names) > 1 and not sheet.cells[names[-1]].str.contains(":").any():
+    if not wanted and len(names) > 1 and not sheet.text(names[-1]).str.contains(":").any():
         raise question("may count a year that does not start in January")
     return rank
 
@@ -171,6 +192,14 @@ def _ticks(clock: Clock, name: str, falling: bool) -> bool:
 def _ranks(clocks: Sequence[Clock]) -> np.ndarray:
     times = pd.DataFrame(np.column_stack([each.times for each in clocks]))
     return times.groupby([*times]).ngroup().to_numpy(float)
+
+
+def _iso_dates(words: pd.Index) -> Clock | None:
+    """The quick way for the commonest clock: every cell is a whole ISO date, so no other spelling need be tried."""
+    if not re.match(r"\d{4}-\d\d-\d\d", words[0]) or min(map(len, words.to_numpy())) < len("2000-01-01"):
+        return None
+    clock = _dates(words, "ISO8601")
+    return clock if np.isfinite(clock.times).all() else None
 
 
 def _without_seasons(words: pd.Index) -> pd.Index:

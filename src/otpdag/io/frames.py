@@ -20,13 +20,20 @@ def typed_frame(sheet: Sheet, families: Mapping[str, Family]) -> pd.DataFrame:
     def column(name: str, family: Family) -> object:
         if family.support != "labels":
             return sheet.numbers(name, "reals" if family.support == "bounded" else family.support)
-        words = sheet.cells[name].mask(sheet.cells[name] == "")
-        return words.replace(r"^([+-]?\d*),(\d+)$", r"\1.\2", regex=True) if sheet.dialect.decimal == "comma" else words
+        codes, words = sheet.words(name)
+        if sheet.dialect.decimal == "comma":
+            words = words.str.replace(r"^([+-]?\d*),(\d+)$", r"\1.\2", regex=True)
+        return pd.Series(words.where(words != "").to_numpy()[codes], sheet.cells.index, object, copy=False)
 
-    return pd.DataFrame({name: column(name, family) for name, family in families.items()}, sheet.cells.index)
+    return pd.DataFrame(
+        {name: column(name, family) for name, family in families.items()}, sheet.cells.index, copy=False
+    )
 
 
 def family_of_cells(sheet: Sheet, name: str) -> Family:
     """Of an input: numbers if most of its distinct cells are, so that a stray word is named as a fault."""
-    words = sheet.cells[name][~sheet.cells[name].str.lower().isin(MISSING_WORDS)].drop_duplicates()
-    return Normal() if np.isfinite(sheet.parsed(pd.Index(words))).mean() > 0.5 else Categorical()
+    if sheet.is_numeric(name):
+        return Normal()
+    _, words = sheet.words(name)
+    numbers = sheet.parsed(words[~words.str.lower().isin(MISSING_WORDS)])
+    return Normal() if 2 * np.isfinite(numbers).sum() > len(numbers) else Categorical()

@@ -28,7 +28,7 @@ def steps_to_fill(
     rows, none = sheet.cells.index, np.zeros(len(sheet.cells), int)
 
     def row_at(place: int) -> str:
-        return f"row {rows[place]} ({' '.join(sheet.cells[list(clock)].iloc[place])})"
+        return f"row {rows[place]} ({' '.join(sheet.text(name).iloc[place] for name in clock)})"
 
     if gaps not in (None, *_MEANINGS):
         raise unknown("data.gaps", gaps, _MEANINGS)

@@ -2,9 +2,8 @@
 
 import csv
 import re
-import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
@@ -56,6 +55,10 @@ class Dialect:
             if not all(isinstance(each, int) for each in self.rows(name)):
                 raise InputError(f"data.{name} must list row numbers, such as [2,17]; not {getattr(self, name)!r}.")
 
+    @property
+    def decimal_comma(self) -> bool:
+        return self.decimal == "comma" or self.thousands == "point"
+
     def rows(self, option: str) -> list[int]:
         given = getattr(self, option)
         return list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
@@ -67,12 +70,12 @@ def has_value(row: Row) -> bool:
 
 
 def find_layout(
-    path: Path, lines: list[str], dialect: Dialect, names: Sequence[str], is_data: Callable[[Row], bool]
-) -> tuple[str, int, bool]:
-    """The separator, the index of the table's first row, and whether that is a header."""
-    hint = re.fullmatch(r'sep=([^"])\n', lines[0])  # Excel's way to name the separator
+    path: Path, text: str, dialect: Dialect, names: Sequence[str], is_data: Callable[[Row], bool]
+) -> tuple[str, int, bool, int]:
+    """The separator, the index of the table's first row, whether that is a header, and its number of cells."""
+    hint = re.match(r'sep=([^"\n])\n', text)  # Excel's way to name the separator
     given = SEPARATORS.get(dialect.separator or "") or (hint and hint[1])
-    probes = {each: _probe(lines, each, dialect, bool(hint)) for each in given or [*SEPARATORS.values(), _ONE_COLUMN]}
+    probes = {mark: _probe(text, mark, dialect, bool(hint)) for mark in given or [*SEPARATORS.values(), _ONE_COLUMN]}
     separator = given or _separator(probes)
     if not any(map(any, rows := probes[separator])):
         raise InputError(f"{path} is empty, or its first {_PROBED_ROWS} rows are.")
@@ -87,37 +90,21 @@ def find_layout(
         rows, named = probes[separator], True
     else:
         top, named = _top(rows, is_data, dialect.header is None)
-    return _ONE_COLUMN if len(rows[top]) == 1 and named and not given else separator, top, named
+    separator = _ONE_COLUMN if len(rows[top]) == 1 and named and not given else separator
+    return separator, top, named, len(rows[top])
 
 
-def split_rows(path: Path, lines: list[str], separator: str, dialect: Dialect) -> list[Row]:
-    """A cell of several lines must be quoted properly, or else a stray quote has swallowed rows."""
-    reader, rows, start = _reader(lines, separator, dialect), list[Row](), 0
-    for row in reader:
-        if reader.line_num > start + 1:
-            span, advice = lines[start : reader.line_num], "double or remove the quote, or set data.quotes=false."
-            where = f"A quote on line {start + 1} of {path} runs on to line {reader.line_num}"
-            try:
-                next(_reader(span, separator, dialect, strict=True))
-            except csv.Error:
-                raise InputError(f"{where}: {advice}") from None
-            if all(line.count(separator) == len(row) - 1 for line in span) and len(rows) == start:
-                warnings.warn(f"{where}, as one cell. If those lines are rows, {advice}", stacklevel=1)
-        rows.append([*map(str.strip, row)])
-        start = reader.line_num
-    return rows
-
-
-def _reader(lines: list[str], separator: str, dialect: Dialect, strict: bool = False) -> Any:
+def csv_reader(lines: Iterable[str], separator: str, dialect: Dialect, strict: bool = False) -> Iterator[Row]:
     csv.field_size_limit(2**31 - 1)
     trimmed = (f"{line.strip()}\n" for line in lines) if separator == " " else lines
     quoting: Any = csv.QUOTE_NONE if dialect.quotes is False else csv.QUOTE_MINIMAL
     return csv.reader(trimmed, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict)
 
 
-def _probe(lines: list[str], separator: str, dialect: Dialect, hinted: bool) -> list[Row]:
-    skipped = [*dialect.rows("skip_rows"), int(hinted)]
-    rows = enumerate(islice(_reader(lines, separator, dialect), _PROBED_ROWS), 1)
+def _probe(text: str, separator: str, dialect: Dialect, hinted: bool) -> list[Row]:
+    """The first rows, as this separator splits them. Those that are to be skipped are empty."""
+    skipped, lines = [*dialect.rows("skip_rows"), int(hinted)], (line[0] for line in re.finditer(".*\n", text))
+    rows = enumerate(islice(csv_reader(lines, separator, dialect), _PROBED_ROWS), 1)
     return [[] if number in skipped else [*map(str.strip, row)] for number, row in rows]
 
 

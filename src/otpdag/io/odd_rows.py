@@ -30,28 +30,31 @@ def leave_out_odd_rows(
     def misfit(name: str, cell: str) -> bool:
         if np.iterable(labels.get(name)):
             return cell.casefold() not in {str(each).casefold() for each in labels[name]}
-        holds_values = name in numeric or name in clock or (name not in labels and _values(cells[name]) >= 0.5)
+        holds_values = name in numeric or name in clock or (name not in labels and _value_share(cells[name]) >= 0.5)
         return holds_values and not has_value([cell])
 
     def marked(pattern: re.Pattern[str], names: Sequence[str], part: pd.DataFrame) -> list[int]:
-        found = [(row, name) for name in names for row in _matching(part[name], pattern)]
+        found = [(row, name) for name in set(names) for row in _matching(part[name], pattern)]
         return [row for row, name in found if misfit(name, cells[name][row])]
 
-    alike = cells.loc[_matching(cells[first], re.compile(re.escape(first), re.I))]
-    repeats = alike.index[(np.char.lower(alike.to_numpy(str)) == np.char.lower(cells.columns.to_numpy(str))).all(1)]
+    alike = _matching(cells[first], re.compile(re.escape(first), re.I))
+    if sheet.is_numeric(first) and (not first or has_value([first])):
+        alike = cells.index[cells[first].isin(sheet.parsed(pd.Index([first], object)))].tolist()
+    repeats = pd.Index(alike, int)
+    for name in cells:
+        if len(repeats):
+            repeats = repeats[sheet.text(name)[repeats].str.lower() == name.lower()]
     repeats = repeats.difference(cells.index[: int(cells.shape[1] == 1)])  # two like words may both be data
     if len(repeats) and not any(
-        misfit(name, name) or _values(cells[name].drop(repeats)) == 1 for name in cells if name
+        misfit(name, name) or _value_share(cells[name].drop(repeats)) == 1 for name in cells if name
     ):
         _note_kept(sheet, [row for row in repeats if row not in kept], "the same words as the header")
         repeats = repeats[:0]
     survey = max(marked(_SURVEY, [first, *modelled], cells[:2]), default=0)
-    lone = np.logical_and.accumulate((cells.to_numpy()[::-1, 1:] == "").all(1))[::-1]  # at the end, with one cell
-    footnoted = first not in modelled and _values(cells[first][~lone]) > 0.5
     for reason, rows in {
         "a further header": [*repeats, *cells.loc[:survey].index],
         "a total": marked(_TOTAL, [first, *clock], cells) if cells.shape[1] > 1 else [],
-        "a footnote": _matching(cells[first][lone], _NOTE) if footnoted else [],
+        "a footnote": [] if first in modelled else _footnotes(sheet),
     }.items():
         found = sheet.cells.index.intersection(rows).difference(kept).tolist()
         sheet.skip(found, reason, "To keep one, list it in data.keep_rows.")
@@ -65,13 +68,25 @@ def leave_out_odd_rows(
 
 
 def _matching(column: pd.Series, pattern: re.Pattern[str]) -> list[int]:
-    return column.index[column.isin([*filter(pattern.fullmatch, column.unique())])].tolist()
+    """The rows whose cell is this word. A column of numbers has none."""
+    words = [] if column.dtype.kind in "if" else [*filter(pattern.fullmatch, np.asarray(column.unique()))]
+    return column.index[column.isin(words)].tolist() if words else []
 
 
-def _values(column: pd.Series) -> float:
-    """The share of numbers and dates among the first cells."""
-    sample = [cell for cell in column[:200] if cell.lower() not in MISSING_WORDS]
+def _value_share(column: pd.Series) -> float:
+    """The share of numbers and dates among the first cells that are not missing."""
+    sample = [cell for cell in map(str, column[:200]) if cell.lower() not in MISSING_WORDS]
     return sum(has_value([cell]) for cell in sample) / max(1, len(sample))
+
+
+def _footnotes(sheet: Sheet) -> list[int]:
+    """The last rows that hold only words in the first column, if that column otherwise holds numbers or dates."""
+    first, *others = sheet.cells
+    if not all(pd.isna(cell) or cell == "" for cell in sheet.cells.iloc[-1, 1:]):
+        return []
+    blank = np.all([sheet.text(name) == "" for name in others], axis=0)
+    lone = np.logical_and.accumulate(blank[::-1])[::-1]
+    return _matching(sheet.cells[first][lone], _NOTE) if _value_share(sheet.cells[first][~lone]) > 0.5 else []
 
 
 def _note_kept(sheet: Sheet, rows: list[int], what: str) -> None:
@@ -82,7 +97,12 @@ def _note_kept(sheet: Sheet, rows: list[int], what: str) -> None:
 def _check_last_row(sheet: Sheet, numeric: list[str], labels: Mapping[str, Any], clock: Sequence[str]) -> None:
     """A last row that is called a total, or has no time, and that does add up. Only a model's label makes it data."""
     row, last = sheet.cells.index[-1], sheet.cells.iloc[-1]
-    names = [name for name, cell in last.items() if _TOTAL.fullmatch(cell) or (name in clock and not cell)]
+    names = [
+        name
+        for name, cell in last.items()
+        if _TOTAL.fullmatch(str(cell))
+        or (name in clock and (pd.isna(cell) or cell == "") and not sheet.text(name)[row])
+    ]
     if not names or row in sheet.dialect.rows("keep_rows") or len(sheet.cells) < 3:
         return
     subtotals = sheet.cells.index.isin(_matching(sheet.cells[names[0]], _TOTAL))
@@ -97,7 +117,8 @@ def _check_last_row(sheet: Sheet, numeric: list[str], labels: Mapping[str, Any],
 def _may_be_names(sheet: Sheet) -> bool:
     """Whether the first row is unlike the others, and is pandas' 0, 1, 2 or lies far above them, as years would."""
     values = np.column_stack([sheet.lenient(name) for name in sheet.cells])
-    first, rest, cells = values[0], np.nan_to_num(values[1:]), sheet.cells.iloc[0].tolist()
+    first, rest = values[0], np.nan_to_num(values[1:])
+    cells = sheet.row(sheet.cells.index[0]) if first[-1] in (len(first) - 1, len(first) - 2) else ["no count"]
     if len(rest) and cells[cells[0] == "" :] == [*map(str, range(len(cells) - (cells[0] == "")))]:
         apart = ((rest.min(0) > first) & (np.median(rest, 0) > first + 4)) | ((rest % 1 > 0).mean(0) > 0.9)
         return bool(apart.any() or (len(first) > 2 and not (rest == first).all(1).any()))

@@ -80,8 +80,8 @@ def read_steps(
         clock = clock[:-1]
     leave_out_odd_rows(sheet, features, labels, clock)
 
-    groups = np.zeros(len(sheet.cells), int) if sequence is None else sheet.cells[sequence].factorize()[0]
-    if sequence is not None and (blank := sheet.cells[sequence] == "").any():
+    groups = np.zeros(len(sheet.cells), int) if sequence is None else sheet.words(sequence)[0]
+    if sequence is not None and (blank := sheet.text(sequence) == "").any():
         raise sheet.refusal(blank.idxmax(), sequence, "so it is in no sequence. Fill it in, or see data.skip_rows.")
     while len(clock) > 1 and not sheet.cells.duplicated([*clock[:-1], *filter(None, [sequence])]).any():
         clock = clock[:-1]  # the others tell the steps apart without it
@@ -99,7 +99,9 @@ def read_steps(
     if not columns:
         _check_features(sheet, features, clock, times, groups[order])
     roles = {"time": roles["time"] or (clock[0] if len(clock) == len(times) == 1 else None), "sequence": sequence}
-    steps = sheet.cells[[name for name in (sequence, *clock) if name]].copy()
+    steps = pd.DataFrame(
+        {name: sheet.text(name) for name in (sequence, *clock) if name}, sheet.cells.index, dtype=object
+    )
     steps.insert(0, "row", steps.index, allow_duplicates=True)
     spacing = spacing_of(readings, groups, order)
     absent = steps_to_fill(sheet, list(readings), spacing, gaps, fills)

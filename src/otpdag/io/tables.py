@@ -1,6 +1,5 @@
 """Delimited text as people save it: the one reader of every task's tables."""
 
-import io
 import re
 import warnings
 from collections.abc import Callable, Sequence
@@ -13,14 +12,15 @@ import pandas as pd
 
 from otpdag.errors import InputError, unknown
 from otpdag.files import read_text
-from otpdag.io.layout import SEPARATORS, Dialect, Row, find_layout, has_value, split_rows
+from otpdag.io.cells import Body
+from otpdag.io.layout import SEPARATORS, Dialect, Row, find_layout, has_value
 from otpdag.memory import check_memory
 from otpdag.missing import MISSING_WORDS
 
 MAX_BYTES = 2 * 2**30
 MAX_COLUMNS = 20_000
 BITS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
-_BYTES_PER_ROW, _BYTES_PER_CELL = 150, 70
+_BYTES_PER_CELL = 70  # at worst, a cell becomes a Python string of its own
 _MARKS = {"point": ".", "comma": ",", "space": " \u00a0\u202f", "apostrophe": "'’"}
 _GROUPED = r"[+-]?[1-9]\d{{0,2}}([{0}]\d{{2,3}})*[{0}]\d{{3}}([.,]\d*)?"
 _WANTED = {"reals": "numbers", "counts": "non-negative integers", "bits": "0 or 1"}
@@ -30,14 +30,41 @@ Kind = Literal["reals", "counts", "bits"]
 
 @dataclass
 class Sheet:
-    """`cells` holds text, and is indexed by the row's number in the file."""
+    """A table that has been parsed, and the rows that were left out of it.
+
+    `cells` is indexed by the row's number in the file. It holds a column as text, or as numbers if every cell is a
+    number or is missing. `text` gives any column as it was spelled, and `numbers` gives any as numbers.
+    """
 
     path: Path
     cells: pd.DataFrame
     dialect: Dialect
     separator: str
     header_row: int | None
+    body: Body
+    places: dict[str, int]  # of the columns in `body`
     skipped: dict[str, list[int]] = field(default_factory=dict)  # row numbers, by the reason
+    _spelled: dict[int, pd.Series] = field(default_factory=dict)  # numeric columns that were read again as text
+
+    def is_numeric(self, name: str) -> bool:
+        return bool(self.cells[name].dtype.kind in "if")
+
+    def text(self, name: str) -> pd.Series:
+        if not self.is_numeric(name):
+            return self.cells[name]
+        if self.places[name] not in self._spelled:
+            # Each reading passes over the whole file, so the third takes all the columns that could still be wanted.
+            names = [name] if len(self._spelled) < 2 else filter(self.is_numeric, self.cells)
+            self._spelled |= self.body.text([self.places[name] for name in names])
+        return self._spelled[self.places[name]].loc[self.cells.index].rename(name)
+
+    def row(self, number: int) -> Row:
+        return [self.text(name)[number] for name in self.cells]
+
+    def words(self, name: str) -> tuple[np.ndarray, pd.Index]:
+        """For each row the index of its word, and the column's distinct words."""
+        codes, words = self.text(name).factorize()
+        return codes, words.astype(object)
 
     def skip(self, rows: Sequence[int], reason: str, advice: str = "") -> None:
         if len(rows):
@@ -48,17 +75,26 @@ class Sheet:
             raise InputError(f"{self.path} has a header but no rows.")
 
     def refusal(self, row: int, name: str, cause: str) -> InputError:
-        return InputError(f"Row {row} of {self.path} has {self.cells[name][row]!r} in column {name!r}, {cause}")
+        return InputError(f"Row {row} of {self.path} has {self.text(name)[row]!r} in column {name!r}, {cause}")
 
     def lenient(self, name: str) -> np.ndarray:
         """Numbers, and NaN for whatever is not one."""
-        codes, words = self.cells[name].factorize()
-        values = self.parsed(words)
-        return np.where(np.isfinite(values), values, np.nan)[codes]
+        if self.is_numeric(name):
+            values = self.cells[name].to_numpy(float)
+        else:
+            codes, words = self.words(name)
+            values = self.parsed(words)[codes]
+        return np.where(np.isfinite(values), values, np.nan)
 
     def numbers(self, name: str, kind: Kind = "reals", advice: str = "") -> np.ndarray:
         """NaN where missing. Any other cell that is not of this kind is an error, which names it."""
-        codes, words = self.cells[name].factorize()
+        if self.is_numeric(name):
+            column = self.cells[name]
+            # Whether 2.000 is a count depends on its spelling, so only integers are counts without a look at the text.
+            counts = kind == "counts" and column.dtype.kind == "i" and column.min() >= 0
+            if counts or (kind == "reals" and not np.isinf(column).any()):
+                return column.to_numpy(float, copy=True)
+        codes, words = self.words(name)
         values = self.parsed(words)
         unread = np.flatnonzero(np.isnan(values))
         lowered = words[unread].str.lower()
@@ -72,7 +108,7 @@ class Sheet:
             ways = f"Write NA for a missing value, or leave the row out with data.skip_rows=[{row}].{advice}"
             ways += f" If the row is the header, set data.header={row}." if row == self.cells.index.min() else ""
             raise self.refusal(
-                row, name, f"which must hold {_WANTED[kind]}. {number_option(self.cells[name][row]) or ways}"
+                row, name, f"which must hold {_WANTED[kind]}. {number_option(self.text(name)[row]) or ways}"
             )
         return values[codes]
 
@@ -96,7 +132,7 @@ class Sheet:
         if marks := _MARKS.get(self.dialect.thousands or ""):
             grouped = words.str.fullmatch(_GROUPED.format(marks))
             words = words.where(~grouped, words.str.replace(f"[{marks}]", "", regex=True))
-        if self.dialect.decimal == "comma" or self.dialect.thousands == "point":
+        if self.dialect.decimal_comma:
             words = words.str.replace(r"^([+-]?\d*),(\d+([eE][+-]?\d+)?)$", r"\1.\2", regex=True)
         return pd.to_numeric(words, "coerce").to_numpy(float, na_value=np.nan, copy=True)
 
@@ -119,42 +155,37 @@ def read_table(
 ) -> Sheet:
     """`names` are the columns that must be there, in any letter case. In a `series`, a lone blank cell is a step."""
     dialect = dialect or Dialect()
-    text = read_text(path, MAX_BYTES, dialect.encoding)
-    n_lines, n_marks = text.count("\n"), max(map(text.count, ",;\t|")) or text.count(" ")
-    check_memory(f"Reading {path}", 6 * len(text) + _BYTES_PER_ROW * n_lines + _BYTES_PER_CELL * (n_lines + n_marks))
-    lines = io.StringIO(text).readlines() or [""]
-    separator, top, named = find_layout(path, lines, dialect, names, is_data)
-    rows, unwanted = split_rows(path, lines, separator, dialect), set(dialect.rows("skip_rows"))
-    if (width := len(rows[top])) > MAX_COLUMNS:
+    text = read_text(path, MAX_BYTES, dialect.encoding).removesuffix("\n") + "\n"
+    separator, top, named, width = find_layout(path, text, dialect, names, is_data)
+    if width > MAX_COLUMNS:
         raise InputError(f"{path} has {width:,} columns, and the limit is {MAX_COLUMNS:,}.")
-    titles, first = _titles(path, rows[top] if named else [f"column {i + 1}" for i in range(width)], names), top + named
-    check_memory(f"Reading {path}", 16 * len(rows) * width)
-    for number, row in enumerate(rows[first:], first + 1):
-        if len(row) != width:
-            if any(row[width:]) and number not in unwanted:
-                raise InputError(
-                    f"Row {number} of {path} has more cells than the {width} of row {top + 1}, such as "
-                    f"{next(filter(None, row[width:]))!r}. Quote a cell that holds the separator; or see data.header, "
-                    f"data.separator and data.skip_rows=[{number}]."
-                )
-            row[:] = (row + [""] * width)[:width]
-    cells = pd.DataFrame(rows[first:], range(first + 1, len(rows) + 1), titles, object)
-    filled = cells.to_numpy() != ""
-    cells = cells.loc[:, filled.any(0) | ((cells.columns != "") & named) | (np.arange(width) < width - 1) & (not named)]
-    if cells.columns.has_duplicates:
-        raise InputError(f"{path} has two columns called {cells.columns[cells.columns.duplicated()][0]!r}.")
-
-    empty = np.trim_zeros(filled.any(1), "b") == 0
-    sheet = Sheet(path, cells.iloc[: len(empty)], dialect, separator, top + 1 if named else None)
-    if title := [number for number, row in enumerate(rows[:top], 1) if any(row) and number not in unwanted]:
+    check_memory(f"Reading {path}", 4 * len(text) + _BYTES_PER_CELL * text.count("\n") * width)
+    body, unwanted = Body(path, text, separator, dialect, top + named + 1, width), dialect.rows("skip_rows")
+    del text  # as large as the file
+    titles = _titles(path, body.above[top] if named else [f"column {i + 1}" for i in range(width)], names)
+    if body.too_long:
+        number, extra = body.too_long
+        raise InputError(
+            f"Row {number} of {path} has more cells than the {width} of row {top + 1}, such as {extra!r}. Quote a cell "
+            f"that holds the separator; or see data.header, data.separator and data.skip_rows=[{number}]."
+        )
+    cells, places = body.cells(), dict[str, int]()
+    for place, name in enumerate(titles):
+        kept = (name if named else place < width - 1) or (cells[place] != "").any()  # or else a spare separator made it
+        if kept and places.setdefault(name, place) != place:
+            raise InputError(f"{path} has two columns called {name!r}.")
+    empty = np.trim_zeros(~cells.index.isin(body.empty), "b") == 0
+    cells = cells[list(places.values())].set_axis(list(places), axis=1).iloc[: len(empty)]
+    sheet = Sheet(path, cells, dialect, separator, top + 1 if named else None, body, places)
+    if title := [number for number, row in enumerate(body.above[:top], 1) if any(row) and number not in unwanted]:
         warnings.warn(f"Skipped {listed(title)} of {path}: a title. If not, set data.header.", stacklevel=1)
-    blank = [row for row in sheet.cells.index[empty] if row not in {*unwanted, *dialect.rows("keep_rows")}]
+    blank = cells.index[empty].difference([*unwanted, *dialect.rows("keep_rows")]).tolist()
     double_spaced = len(empty) > 5 and empty[1 - named :: 2].all()
     if blank and series and cells.shape[1] == 1 and not double_spaced:
         warnings.warn(f"A step is missing in {listed(blank)} of {path}. If not, see data.skip_rows.", stacklevel=1)
     else:
         sheet.skip(blank, "empty", "To keep a row as missing, write NA.")
-    sheet.skip(dialect.rows("skip_rows"), "data.skip_rows")
+    sheet.skip(unwanted, "data.skip_rows")
     return sheet
 
 
