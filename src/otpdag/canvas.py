@@ -35,8 +35,8 @@ def canvas(rows: int, columns: int, width: float, height: float, **options: Any)
     """A figure of `width` × `height` inches, within what a viewer can open, and its (rows, columns) array of axes."""
     figure = Figure((min(width, _MOST_INCHES), min(height, _MOST_INCHES)), dpi=_DPI, layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False, **options)
-    for each in axes.flat:
-        each.spines[["top", "right"]].set_visible(False)
+    for panel in axes.flat:
+        panel.spines[["top", "right"]].set_visible(False)
     return figure, axes
 
 
@@ -58,7 +58,9 @@ def save(figure: Figure, path: Path) -> None:
 def write(figure: Figure, stream: BinaryIO, form: str) -> set[int]:
     """Returns the characters that no font has. Whatever reaches beyond the figure lowers its resolution."""
     texts = figure.findobj(Text)
-    families, lacking = _fonts_for({ord(each) for text in texts for each in text.get_text() if ord(each) > 0x24F})
+    families, lacking = _fonts_for(
+        {ord(character) for text in texts for character in text.get_text() if ord(character) > 0x24F}
+    )
     for text in texts if families else ():
         text.set_fontfamily([*text.get_fontfamily(), *families])
     with warnings.catch_warnings(), rc_context({"pdf.fonttype": 42}):  # publishers refuse Type 3 fonts
@@ -76,7 +78,7 @@ def _fonts_for(characters: set[int]) -> tuple[list[str], set[int]]:
     for file in sorted(font_manager.findSystemFonts()) if lacking else ():
         with suppress(RuntimeError, OSError, NotImplementedError):  # such as a font of bitmaps
             font = font_manager.get_font(file)
-            if found := lacking & font.get_charmap().keys():
+            if covered := lacking & font.get_charmap().keys():
                 font_manager.fontManager.addfont(file)  # it may be newer than matplotlib's list
-                lacking, families = lacking - found, [*families, font.family_name]
+                lacking, families = lacking - covered, [*families, font.family_name]
     return families, lacking

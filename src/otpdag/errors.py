@@ -25,7 +25,7 @@ class MissingExtraError(ImportError):
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:
     """The error for a name that is not among `known`, with the likely spelling."""
-    names = [str(each) for each in known]
+    names = [str(choice) for choice in known]
     close = get_close_matches(str(name), names, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")

@@ -21,7 +21,7 @@ _LATEX = {
     "*": "{*}",
     **{"–": "--", "†": r"\dag{}", "−": "$-$", "±": r"$\pm$", "×": r"$\times$", "\N{EM SPACE}": r"\quad{}"},
     **{"↑": r"$\uparrow$", "↓": r"$\downarrow$", "λ": r"$\lambda$"},
-    **{each: f"$\\{unicodedata.name(each).split()[-1].lower()}$" for each in "αβγδεζηθικμνξπρστυφχψω"},
+    **{letter: f"$\\{unicodedata.name(letter).split()[-1].lower()}$" for letter in "αβγδεζηθικμνξπρστυφχψω"},
 }
 
 

@@ -18,11 +18,11 @@ def _room_in_cgroups() -> Iterator[int]:
     """A limit may lie on any cgroup above the process's own: Slurm's is on the job, and a container's on the root."""
     for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
         _, controller, path = line.split(":", 2)
-        own = Path(path.lstrip("/"))
-        for group in (own, *own.parents) if controller in _LIMITS else ():
+        cgroup = Path(path.lstrip("/"))
+        for group in (cgroup, *cgroup.parents) if controller in _LIMITS else ():
             folder, (limit, used) = _CGROUPS / controller / group, _LIMITS[controller]
             with suppress(OSError, ValueError, KeyError):  # no such file, or "max"
-                use = dict(each.split() for each in (folder / "memory.stat").read_text().splitlines())
+                use = dict(entry.split() for entry in (folder / "memory.stat").read_text().splitlines())
                 yield int((folder / limit).read_text()) - int(use[used])
 
 
@@ -39,5 +39,5 @@ def available_bytes() -> int:
 
 def check_memory(what: str, n_bytes: float) -> None:
     if n_bytes > 2**24 and n_bytes > (room := available_bytes()):
-        needed, free = (tqdm.format_sizeof(each, "B") for each in (n_bytes, room))
+        needed, free = (tqdm.format_sizeof(size, "B") for size in (n_bytes, room))
         raise InputError(f"{what} needs about {needed} of memory, and {free} are free.")

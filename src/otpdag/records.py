@@ -63,7 +63,7 @@ class Record:
     @property
     def fit_key(self) -> str:
         """As `key`, but for the trained model, which a revised metric leaves as it was."""
-        return self._hash({name: each for name, each in self.revisions.items() if name == "method"})
+        return self._hash({name: number for name, number in self.revisions.items() if name == "method"})
 
     @property
     def method_revision(self) -> int:
@@ -127,9 +127,9 @@ def as_stored(record: Record, given: dict[str, Any], results: Path) -> Record:
         "task": dict.fromkeys(_FORMAT_2_TASKS.get(task["name"], given["task"])) | task,
         "data": (_FORMAT_2_FILE if data["name"] == "file" else given["data"] if "_target_" in data else {}) | data,
     }
-    for each in (record, replace(record, hashed_config=record.config | nulls)):
-        if each.path(results).exists() or (results / each.folder).exists():
-            return each
+    for candidate in (record, replace(record, hashed_config=record.config | nulls)):
+        if candidate.path(results).exists() or (results / candidate.folder).exists():
+            return candidate
     return record
 
 

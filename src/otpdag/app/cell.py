@@ -46,8 +46,8 @@ def build_cell(config: dict[str, Any], in_sweep: bool = False) -> Cell:
     revisions = METRIC_REVISIONS.get(config["task"]["name"], {})
     parameters, trainer = estimator.get_params(deep=False), config["trainer"]
     if isinstance(method := estimator.method, Method):
-        own = {key: value for key, value in named["method"].items() if key == "_target_"}
-        summary = method.summary(estimator._recipe(), estimator._settings()) | own
+        target = {key: value for key, value in named["method"].items() if key == "_target_"}
+        summary = method.summary(estimator._recipe(), estimator._settings()) | target
         revision = method.revision_for(config["task"]["name"], config["data"]["name"])
         revisions = revisions | ({"method": revision} if revision > 1 else {})
     else:
@@ -110,7 +110,7 @@ def _without(node: Node, keys: Collection[str]) -> Node:
 
 
 def _lacking(task: Task, given: Node, config: dict[str, Any]) -> list[str]:
-    settings = [each.name for each in fields(Settings) if each.name in given]
+    settings = [field.name for field in fields(Settings) if field.name in given]
     recipe = _estimator(task, _without(given, settings), config)._recipe()
     defaults, always = recipe.under(given.get("reading")), ("max_steps", "epochs", *recipe.automatic)
     return [name for name in settings if getattr(defaults, name) is None and name not in always]
@@ -122,5 +122,5 @@ def _estimator(task: Task, given: Node, config: dict[str, Any]) -> Estimator:
     if not isinstance(method, Method):
         raise InputError(f"method={given['name']} must make a method. Wrap a function in otpdag.methods.Baseline.")
     tuning = budgeted(config, method) | {name: built(given[name]) for name in TUNABLE if name in given}
-    own = {name: value for name, value in task.parameters().items() if value is not None}
-    return task.estimator(method=method, random_state=config["seed"], **own, **tuning)
+    task_arguments = {name: value for name, value in task.parameters().items() if value is not None}
+    return task.estimator(method=method, random_state=config["seed"], **task_arguments, **tuning)

@@ -48,8 +48,8 @@ def job(config: DictConfig) -> str:
     in_sweep = HydraConfig.get().mode == RunMode.MULTIRUN
     # A user's code may lie beside the YAML files that name it, or where the command is run.
     sources = HydraConfig.get().runtime.config_sources
-    folders = [*(each.path for each in sources if each.provider == "command-line"), os.getcwd()]
-    sys.path += [each for each in folders if each not in sys.path]
+    folders = [*(source.path for source in sources if source.provider == "command-line"), os.getcwd()]
+    sys.path += [folder for folder in folders if folder not in sys.path]
     if config.verbose is None:
         config.verbose = not in_sweep and sys.stdout.isatty()
     try:
@@ -78,7 +78,7 @@ def _quoted(argument: str) -> str:
     key, value = match.groups()
     if key.endswith(("columns", "hidden", "covariates", "stop_words")) and value[0] + value[-1] == "[]":
         plain = not re.search(r"['\"]|\],", value)  # quotes of the user's, or a sweep over lists
-        return f"{key}=[{','.join(_as_text(each.strip()) for each in value[1:-1].split(','))}]" if plain else argument
+        return f"{key}=[{','.join(_as_text(name.strip()) for name in value[1:-1].split(','))}]" if plain else argument
     return f"{key}={_as_text(value)}"
 
 

@@ -44,12 +44,14 @@ def publish(name: str, results: Path, budget: str | None, logger: Mapping[str, A
 
 def _swept_numbers(records: Sequence[Record]) -> dict[str, list[float]]:
     """The settings that the commands set and that took several numbers, with those in order."""
-    keys = {each.lstrip("+").split("=")[0] for record in records for each in record.environment.get("overrides", ())}
+    keys = {
+        override.lstrip("+").split("=")[0] for record in records for override in record.environment.get("overrides", ())
+    }
     swept = {}
     for key in sorted(keys):
         part, _, name = key.partition(".")
         values = (record.config[part].get(name) for record in records if name)
-        if len(numbers := sorted({each for each in values if type(each) in (int, float)})) > 1:
+        if len(numbers := sorted({value for value in values if type(value) in (int, float)})) > 1:
             swept[key] = numbers
     return swept
 
@@ -59,13 +61,13 @@ def workspace(entity: str, project: str, records: Sequence[Record]) -> Any:
 
     A line, a bar or a point is the mean over seeds of one method with one setting on one data set.
     """
-    spaces, panels = (import_extra(f"wandb_workspaces.{each}", "wandb") for each in ("workspaces", "reports.v2"))
+    spaces, panels = (import_extra(f"wandb_workspaces.{module}", "wandb") for module in ("workspaces", "reports.v2"))
     averaged = {"groupby_aggfunc": "mean", "groupby_rangefunc": "stddev", "max_runs_to_show": _MOST_LINES}
     names = [record.experiment for record in records[:1]]
     tasks = sorted({record.task["name"] for record in records}) or _LOGGED_BY_TASK
     logged = dict.fromkeys(key for task in tasks for key in _LOGGED_BY_TASK.get(task, ()))
     scores = dict.fromkeys(
-        f"scores/{name}" for each in records for name in each.metrics if each.metrics[name] is not None
+        f"scores/{name}" for record in records for name in record.metrics if record.metrics[name] is not None
     )
     sections = {
         "tables": [
@@ -93,7 +95,7 @@ def workspace(entity: str, project: str, records: Sequence[Record]) -> Any:
         name=": ".join(["otpdag", *names]),
         entity=entity,
         project=project,
-        sections=[spaces.Section(name=name, panels=each, is_open=True) for name, each in sections.items() if each],
+        sections=[spaces.Section(name=name, panels=shown, is_open=True) for name, shown in sections.items() if shown],
         settings=spaces.WorkspaceSettings(x_axis=_STEP, max_runs=_MOST_LINES),
         runset_settings=spaces.RunsetSettings(
             filters=f"Metric('Group') == {names[0]!r}" if names else "",

@@ -72,13 +72,13 @@ def _cluster(trainer: dict[str, Any]) -> ClusterEnvironment | None:
     if started == 1 and (trainer["num_nodes"] == 1 or "NODE_RANK" in os.environ):
         return None
     by_node = os.environ.get("SLURM_STEP_TASKS_PER_NODE", str(trainer["devices"]))  # such as 2(x3),1
-    if started == n_processes(trainer) and {int(each.split("(")[0]) for each in by_node.split(",")} == {
+    if started == n_processes(trainer) and {int(count.split("(")[0]) for count in by_node.split(",")} == {
         trainer["devices"]
     }:
         return _SrunEnvironment()
-    found = f"srun started {started} tasks" if started > 1 else "Only this process was started"
+    cause = f"srun started {started} tasks" if started > 1 else "Only this process was started"
     raise InputError(
-        f"{found}, but the run needs {trainer['devices']} (trainer.devices) on each of {trainer['num_nodes']} nodes "
+        f"{cause}, but the run needs {trainer['devices']} (trainer.devices) on each of {trainer['num_nodes']} nodes "
         f"(trainer.num_nodes). Use: {_launch_command(trainer)}"
     )
 

@@ -27,8 +27,10 @@ class SweepProgress(Callback):
         preset = [f"{key}={values}" for key, values in (config.hydra.sweeper.params or {}).items()]
         overrides = OverridesParser.create().parse_overrides([*preset, *config.hydra.overrides.task])
         sizes = {
-            each.get_key_element(): len(list(each.sweep_string_iterator())) if each.is_sweep_override() else 1
-            for each in overrides
+            override.get_key_element(): len(list(override.sweep_string_iterator()))
+            if override.is_sweep_override()
+            else 1
+            for override in overrides
         }
         log = _log(config)
         log.parent.mkdir(parents=True, exist_ok=True)
@@ -41,7 +43,7 @@ class SweepProgress(Callback):
         with _log(config).open("a") as stream:
             stream.write(f"{outcome}\n")
         head, *outcomes = _log(config).read_text().splitlines()
-        sweep, worked = json.loads(head), sum(each != "skipped" for each in outcomes)
+        sweep, worked = json.loads(head), sum(result != "skipped" for result in outcomes)
         left = (time.time() - sweep["began"]) / max(1, worked) * (sweep["total"] - len(outcomes))
         estimate = f", about {timedelta(seconds=round(left))} left" if worked else ""
         print(
@@ -66,7 +68,7 @@ def _compare_sizes() -> None:
     """A sweep of the user's over the number of states, classes or topics ends with their comparison."""
     for config in _started:
         noted = Path(config.hydra.sweep.dir) / _RECORDS
-        keys = {each.partition("=")[0] for each in config.hydra.overrides.task}
+        keys = {override.partition("=")[0] for override in config.hydra.overrides.task}
         if noted.exists() and "task.n_components" in keys and "experiment" not in keys:
             from otpdag.report.cli import write_selection
 

@@ -48,7 +48,7 @@ def run(source: DictConfig, in_sweep: bool = False, overrides: Sequence[str] = (
     """The run's record, and whether it was there already. A failure is recorded, and then raised."""
     config = _resolved(source)
     results, unresolved = Path(config["results"]), unresolved_record(config)
-    swept = {"overrides": [each for each in overrides if _SETTING.match(each)]}
+    swept = {"overrides": [override for override in overrides if _SETTING.match(override)]}
     unresolved.environment = swept
     keys = given_keys(overrides, OmegaConf.to_yaml(source))
     check_known(keys, config)
@@ -63,7 +63,9 @@ def run(source: DictConfig, in_sweep: bool = False, overrides: Sequence[str] = (
         raise
     job, record = Job(cell, source), cell.record
     unused = tuple(f"method{joint}{name}=" for name in cell.lacking for joint in "./")
-    record.environment = {"overrides": [each for each in swept["overrides"] if not each.lstrip("+").startswith(unused)]}
+    record.environment = {
+        "overrides": [override for override in swept["overrides"] if not override.lstrip("+").startswith(unused)]
+    }
     if not hardware.is_first_rank(config["trainer"]):
         if _finished(record, results, config["rescore"]) is None:
             job.train_only()
@@ -75,10 +77,10 @@ def run(source: DictConfig, in_sweep: bool = False, overrides: Sequence[str] = (
     unresolved.path(results).unlink(missing_ok=True)
     mark_last_run(results, record)
     with job.lock():  # another sweep may be on the same cell
-        found = _finished(record, results, config["rescore"])
-        if found and (not (cell.task.own_data or cell.task.always_writes) or job.is_whole(found)):
-            again = config["rescore"] and found.status == "complete"
-            record = job.rescore(found) if again else found
+        finished = _finished(record, results, config["rescore"])
+        if finished and (not (cell.task.own_data or cell.task.always_writes) or job.is_whole(finished)):
+            again = config["rescore"] and finished.status == "complete"
+            record = job.rescore(finished) if again else finished
             upload(job.config["logger"], record, results, again)
         else:
             for other in under_other_code(record, results):
@@ -87,7 +89,7 @@ def run(source: DictConfig, in_sweep: bool = False, overrides: Sequence[str] = (
             job.execute()
     if record.status == "not_applicable" and not in_sweep:
         raise NotApplicableError(record.error)
-    return record, record is found
+    return record, record is finished
 
 
 def _resolved(source: DictConfig, folder: Path | None = None, name: str = "main") -> dict[str, Any]:
@@ -136,8 +138,8 @@ class Job:
         """Whether every file that the run wrote is still as it was."""
         folder = self.results / record.folder
         return (folder / self.model_file.name).is_file() and all(
-            (folder / name).is_file() and digest(folder / name) == each
-            for name, each in record.environment.get("files", {}).items()
+            (folder / name).is_file() and digest(folder / name) == checksum
+            for name, checksum in record.environment.get("files", {}).items()
         )
 
     def execute(self) -> None:
@@ -154,9 +156,9 @@ class Job:
                 if record.status == "failed":
                     raise
 
-    def rescore(self, found: Record) -> Record:
+    def rescore(self, finished: Record) -> Record:
         """Score a finished run's saved model again. Until that has worked, its record stays as it is."""
-        model_file = self.results / found.folder / self.model_file.name
+        model_file = self.results / finished.folder / self.model_file.name
         if not model_file.is_file():
             raise InputError(f"rescore needs the run's model, {model_file}. Delete its record to train it again.")
         task, fitted = self.cell.task, load(model_file, **own_code(self.cell.estimator))
@@ -165,16 +167,18 @@ class Job:
             scores = _checked(task.evaluate(fitted.set_params(device=device)))
         # Only the main model is saved, so what a task takes from its others is kept.
         kept = {
-            name: each for name, each in found.metrics.items() if name in _OF_THE_FIT or len(task.training_sets()) > 1
+            name: value
+            for name, value in finished.metrics.items()
+            if name in _OF_THE_FIT or len(task.training_sets()) > 1
         }
-        record = replace(found, metrics=kept | scores)
-        if found.key == self.cell.record.key:
+        record = replace(finished, metrics=kept | scores)
+        if finished.key == self.cell.record.key:
             record.write(self.results)
             return record
         record = replace(record, config=self.cell.record.config, hashed_config=None)  # it moves to the present code
         shutil.copytree(model_file.parent, self.folder, ignore=shutil.ignore_patterns(".lock"), dirs_exist_ok=True)
         record.write(self.results)
-        found.path(self.results).unlink()
+        finished.path(self.results).unlink()
         shutil.rmtree(model_file.parent)
         return record
 
@@ -192,10 +196,10 @@ class Job:
             estimator = copy(estimator).set_params(journal=self.folder / _JOURNAL)
         module, _ = estimator.prepare(*task.training_sets()[name], validation=validation, **task.training_options(name))
         made = map(built, filter(None, _resolved(self.source, self.folder, name)["callbacks"].values()))
-        callbacks = [each(task, estimator) if isinstance(each, partial) else each for each in made]
+        callbacks = [callback(task, estimator) if isinstance(callback, partial) else callback for callback in made]
         options = {
             "callbacks": callbacks,
-            "enable_checkpointing": any(isinstance(each, Checkpoint) for each in callbacks),
+            "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
             "enable_progress_bar": self.config["verbose"],
             **options,
             **hardware.strategy(trainer),
@@ -254,7 +258,7 @@ class Job:
         """How the fit went, and the graph that it was on."""
         progress, eta = module.progress, fitted.history_.get("eta")
         details = {**progress.notes, "converged": fitted.converged_, "idle": bool(progress.idle)}
-        if any(each.collapsed() for each in tables_of(module.model)):
+        if any(table.collapsed() for table in tables_of(module.model)):
             details["collapsed"] = True
         if progress.step < module.usual_steps and not progress.converged:
             by_budget = "max_steps" in budgeted(self.config, fitted.method)
@@ -274,7 +278,7 @@ class Job:
         """Returns the names of the files."""
         task, files = self.cell.task, dict[str, Any]()
         if task.own_data or task.always_writes:
-            files = task.outputs(fitted) | {f"{name}.png": each for name, each in task.pictures(fitted).items()}
+            files = task.outputs(fitted) | {f"{name}.png": figure for name, figure in task.pictures(fitted).items()}
         if task.account:
             files["what_was_read.txt"] = "".join(f"{line}\n" for line in task.account)
         for name, content in files.items():

@@ -97,7 +97,7 @@ def tracked(node: dict[str, Any], record: Record, results: Path) -> Iterator[Log
 def _finish(logger: Logger, node: Mapping[str, Any], record: Record, results: Path) -> None:
     run, cut_short = isinstance(logger, WandbLogger) and logger.experiment, bool(record.details.get("cut_short"))
     try:
-        scores = {f"scores/{name}": each for name, each in record.metrics.items() if each is not None}
+        scores = {f"scores/{name}": value for name, value in record.metrics.items() if value is not None}
         logger.log_metrics(scores, int(record.metrics.get("steps") or 0))
         logger.finalize("failed" if record.status == "failed" else "success")
         if run:

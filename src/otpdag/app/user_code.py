@@ -92,10 +92,10 @@ def _is_library(spec: ModuleSpec) -> bool:
 @cache
 def _installed_from_source() -> set[str]:
     """The top-level names that pip installed from a folder or a repository (PEP 610). conda says so of any package."""
-    own = (
+    from_source = (
         package
         for package in distributions()
         if {"dir_info", "vcs_info"} & json.loads(package.read_text("direct_url.json") or "{}").keys()
         and "conda" not in (package.read_text("INSTALLER") or "")
     )
-    return {file.parts[0] for package in own for file in package.files or ()}
+    return {file.parts[0] for package in from_source for file in package.files or ()}

@@ -36,7 +36,7 @@ class Watcher(pl.Callback):
         notes, began = module.progress.notes, time.process_time()
         with harmless("score a point of the learning curve"), seeded(0):
             scores = self.task.curve_point(self.estimator._so_far(module))
-            point = {name: float(each) for name, each in scores.items() if each is not None and math.isfinite(each)}
+            point = {name: float(value) for name, value in scores.items() if value is not None and math.isfinite(value)}
             if point:
                 notes.setdefault("learning_curve", []).append({"step": module.progress.step, **point})
         notes["curve_cpu_seconds"] = notes.get("curve_cpu_seconds", 0) + time.process_time() - began

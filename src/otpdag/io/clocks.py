@@ -108,19 +108,19 @@ def time_order(sheet: Sheet, readings: Readings, groups: np.ndarray, named: bool
         )
 
     spelling = "the spelling, as in data.date_format=%d/%m/%Y"
-    for name, found in readings.items():
-        if not found:
+    for name, ways in readings.items():
+        if not ways:
             cell = sheet.text(name).iloc[0]
             raise question(
                 f"holds {cell!r}, which cannot be read as a time. {number_option(cell)}".strip(". "), spelling
             )
-        check_times(sheet, name, found[0])
+        check_times(sheet, name, ways[0])
     ranks = [_ranks(parts) for parts in product(*columns)]
-    rising = [(steps_of(each, groups) >= 0).all() for each in ranks]
-    falling = [(steps_of(each, groups) < 0).all() for each in ranks]
-    if all(rising) or (not wanted and any(_runs_on(each, groups, first) for each in columns[0])):
+    rising = [(steps_of(ranking, groups) >= 0).all() for ranking in ranks]
+    falling = [(steps_of(ranking, groups) < 0).all() for ranking in ranks]
+    if all(rising) or (not wanted and any(_runs_on(way, groups, first) for way in columns[0])):
         return as_given
-    if len({np.lexsort((each, groups)).tobytes() for each in ranks}) > 1:
+    if len({np.lexsort((ranking, groups)).tobytes() for ranking in ranks}) > 1:
         if any(rising) and not any(falling):
             return as_given
         if any(rising) or not any(falling) or len(groups) < 5:  # so few rows could fall by chance
@@ -129,7 +129,7 @@ def time_order(sheet: Sheet, readings: Readings, groups: np.ndarray, named: bool
     in_doubt = not named and len(names) == 1 and (not clock.dated or clock.cycle == 1)
     if not wanted and in_doubt and not _ticks(clock, first, any(falling)):
         raise question("may hold measurements", f"data.time_column={first!r}. To model it, list it in data.columns")
-    if not wanted and any(_may_wrap(each, groups) for each in columns[0]):
+    if not wanted and any(_may_wrap(way, groups) for way in columns[0]):
         raise question("may start again, as weeks do each year")
     if any(falling):
         return -as_given
@@ -190,7 +190,7 @@ def _ticks(clock: Clock, name: str, falling: bool) -> bool:
 
 
 def _ranks(clocks: Sequence[Clock]) -> np.ndarray:
-    times = pd.DataFrame(np.column_stack([each.times for each in clocks]))
+    times = pd.DataFrame(np.column_stack([clock.times for clock in clocks]))
     return times.groupby([*times]).ngroup().to_numpy(float)
 
 
@@ -215,9 +215,9 @@ def _spelled(words: pd.Index) -> pd.Index:
     words = words.map(lambda word: str(_WEEKDAYS.find(word) // 4 + 1) if re.fullmatch(_WEEKDAYS, word) else word)
     parts = words.str.findall(r"[\d:]+|[^\W\d_]+")
     shares = pd.Series(parts[:200]).explode().value_counts() / len(parts[:200])
-    shared = {each for each in shares.index[shares > 0.5] if each.isalpha()} - {*_MONTHS.split("|"), "am", "pm"}
+    shared = {part for part in shares.index[shares > 0.5] if part.isalpha()} - {*_MONTHS.split("|"), "am", "pm"}
     idle = {*shared, *_WEEKDAYS.split("|"), "st", "nd", "rd", "th"}
-    return pd.Index([" ".join(part for part in each if part not in idle) for each in parts], object)
+    return pd.Index([" ".join(part for part in word_parts if part not in idle) for word_parts in parts], object)
 
 
 def _dates(words: pd.Index, spelling: str) -> Clock:

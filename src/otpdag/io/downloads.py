@@ -69,8 +69,8 @@ class Download:
 
     def fetch(self) -> Path:
         """The local file. A read-only `$OTPDAG_DATA` is searched, and downloads go to the user's cache."""
-        if found := find(self.relative):
-            return found
+        if local := find(self.relative):
+            return local
         root = next((root for root in _roots() if not root.exists() or os.access(root, os.W_OK)), _roots()[-1])
         path = root / self.relative
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -102,6 +102,6 @@ class Download:
 
 def fetch_all(label: str, *downloads: Download) -> tuple[list[Path], Source]:
     """A file that the user put there is used even if it is not the official one, and is labelled so."""
-    paths = [each.fetch() for each in downloads]
-    official = all(each.matches(path.read_bytes()) for each, path in zip(downloads, paths, strict=True))
+    paths = [download.fetch() for download in downloads]
+    official = all(download.matches(path.read_bytes()) for download, path in zip(downloads, paths, strict=True))
     return paths, Source.of_files(label if official else f"{label} (not the official file)", *paths)

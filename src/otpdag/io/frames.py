@@ -13,7 +13,9 @@ from otpdag.missing import MISSING_WORDS
 
 def label_columns(families: Mapping[str, Family]) -> dict[str, Any]:
     """The columns that hold labels, with the categories that each declares."""
-    return {name: getattr(each, "categories", None) for name, each in families.items() if each.support == "labels"}
+    return {
+        name: getattr(family, "categories", None) for name, family in families.items() if family.support == "labels"
+    }
 
 
 def typed_frame(sheet: Sheet, families: Mapping[str, Family]) -> pd.DataFrame:

@@ -49,7 +49,7 @@ def read_images(path: Path, size: int | list[int] | None, channels: int | None =
         )
         if (*shape, channels) != images.shape[1:]:
             _check_total(path, len(images) * channels, shape)
-            pictures = (Image.fromarray(each.squeeze(-1) if each.shape[-1] == 1 else each) for each in images)
+            pictures = (Image.fromarray(image.squeeze(-1) if image.shape[-1] == 1 else image) for image in images)
             images = np.stack([_fitted(picture, shape, channels) for picture in pictures])
     return Images(
         images, images[:0], Source.of_bytes(path.name, repr((names, images.shape)).encode() + images.tobytes()), names
@@ -103,12 +103,14 @@ def _read_array(path: Path) -> np.ndarray:
         with zipfile.ZipFile(path) as archive:
             _check_total(path, sum(member.file_size for member in archive.infolist()))
         with np.load(path) as content:
-            found = [content["images"]] if "images" in content else [each for each in content.values() if each.ndim > 2]
+            arrays = (
+                [content["images"]] if "images" in content else [array for array in content.values() if array.ndim > 2]
+            )
     except (zipfile.BadZipFile, ValueError, MemoryError) as error:
         raise InputError(f"{path} must be a folder of images or an .npz of plain arrays: {error}") from error
-    if len(found) != 1:
-        raise InputError(f"{path} must hold one array of images, or one called 'images'; it holds {len(found)}.")
-    images = found[0][..., None] if found[0].ndim == 3 else found[0]
+    if len(arrays) != 1:
+        raise InputError(f"{path} must hold one array of images, or one called 'images'; it holds {len(arrays)}.")
+    images = arrays[0][..., None] if arrays[0].ndim == 3 else arrays[0]
     if images.dtype != np.uint8 or images.ndim != 4 or images.shape[-1] > 4 or not images.size:
         raise InputError(f"The images in {path} must be uint8 (N, H, W, C), not {images.dtype} {images.shape}.")
     return images

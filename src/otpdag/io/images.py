@@ -57,7 +57,7 @@ def cifar10() -> Images:
         }
     test = batches.pop("test_batch")
     train = np.concatenate([batches[name] for name in sorted(batches)])
-    train, test = (each.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1).copy() for each in (train, test))
+    train, test = (split.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1).copy() for split in (train, test))
     return Images(train, test, source)
 
 

@@ -52,7 +52,7 @@ class Dialect:
         if self.decimal and self.thousands == self.decimal:
             raise InputError("data.decimal and data.thousands must differ.")
         for name in ("skip_rows", "keep_rows"):
-            if not all(isinstance(each, int) for each in self.rows(name)):
+            if not all(isinstance(number, int) for number in self.rows(name)):
                 raise InputError(f"data.{name} must list row numbers, such as [2,17]; not {getattr(self, name)!r}.")
 
     @property
@@ -85,7 +85,7 @@ def find_layout(
             raise InputError(f"data.header={top + 1}: that row of {path} is empty, or beyond row {_PROBED_ROWS}.")
     elif dialect.header is None and not all(re.fullmatch(r"column \d+", name) for name in names):
         wanted = {name.casefold() for name in names}
-        places = [(each, index) for each in (separator, *probes) for index, row in enumerate(probes[each]) if any(row)]
+        places = [(mark, index) for mark in (separator, *probes) for index, row in enumerate(probes[mark]) if any(row)]
         separator, top = max(places, key=lambda at: len(wanted & set(map(str.casefold, probes[at[0]][at[1]]))))
         rows, named = probes[separator], True
     else:
@@ -111,21 +111,21 @@ def _probe(text: str, separator: str, dialect: Dialect, hinted: bool) -> list[Ro
 def _width(rows: list[Row]) -> int:
     """That of most rows with a value in them or, in a table of words, of most rows."""
     filled = [row for row in rows if has_value(row)] or [row for row in rows if any(row)]
-    return max(Counter(map(len, filled)).items(), key=lambda each: each[::-1], default=(1, 0))[0]
+    return max(Counter(map(len, filled)).items(), key=lambda pair: pair[::-1], default=(1, 0))[0]
 
 
 def _separator(probes: dict[str, list[Row]]) -> str:
     """The one that gives most rows the same width, unless it stands within the numbers of one column."""
-    widths = {each: _width(rows) for each, rows in probes.items()}
-    even = {each: sum(len(row) == widths[each] for row in probes[each]) for each in probes if widths[each] > 1}
-    best = max(even, key=lambda each: (each != " ", even[each]), default=",")
+    widths = {mark: _width(rows) for mark, rows in probes.items()}
+    even = {mark: sum(len(row) == widths[mark] for row in probes[mark]) for mark in probes if widths[mark] > 1}
+    best = max(even, key=lambda mark: (mark != " ", even[mark]), default=",")
     data = [row for row in probes[best] if has_value(row)]
     lines, heads = [*map(",".join, data)], {len(row) for row in probes[best] if any(row) and not has_value(row)}
     thousands = all(map(_THOUSANDS.fullmatch, lines)) and any(len(row) > 1 and len(row[0]) < 3 for row in data)
     if best == " ":
         within = thousands or not data or not all(len(row) == widths[best] and has_value(row[-1:]) for row in data)
     else:
-        numbers = all(re.fullmatch(r"[+-]?[\d. ]+(,\d+)*", each) for each in lines)
+        numbers = all(re.fullmatch(r"[+-]?[\d. ]+(,\d+)*", line) for line in lines)
         within = best in even and best == "," and (numbers and heads == {1} if heads else thousands)
     return _ONE_COLUMN if within else best
 

@@ -109,12 +109,14 @@ def factor() -> Benchmark:
     dag = DAG().hidden("z", Normal())
     for name in names:
         dag.observed(name, Normal(), ["z"])
-    law = multivariate_normal(means, np.outer(loadings, loadings) + np.diag(noise**2))
+    marginal = multivariate_normal(means, np.outer(loadings, loadings) + np.diag(noise**2))
 
     def draw(n_rows: int, rng: np.random.Generator) -> pd.DataFrame:
         return pd.DataFrame(rng.normal(means + rng.normal(size=(n_rows, 1)) * loadings, noise), columns=names)
 
-    return Benchmark(dag, draw, _generated("linear factor model"), log_density=lambda frame: law.logpdf(frame[names]))
+    return Benchmark(
+        dag, draw, _generated("linear factor model"), log_density=lambda frame: marginal.logpdf(frame[names])
+    )
 
 
 def mixed() -> Benchmark:
@@ -138,7 +140,7 @@ def standard_network(name: str) -> Benchmark:
     hidden, checksum = _STANDARD[name]
     download = Download(f"networks/{name}.bif", f"{_BNLEARN}/{name}.bif.gz", f"sha256:{checksum}", gzipped=True)
     (path,), source = fetch_all(f"{name} ({', '.join(hidden)} hidden)", download)
-    return _discrete({node: {**each, "hidden": node in hidden} for node, each in read_bif(path).items()}, source)
+    return _discrete({node: {**spec, "hidden": node in hidden} for node, spec in read_bif(path).items()}, source)
 
 
 BENCHMARKS: dict[str, Callable[[], Benchmark]] = {

@@ -29,13 +29,13 @@ def leave_out_odd_rows(
 
     def misfit(name: str, cell: str) -> bool:
         if np.iterable(labels.get(name)):
-            return cell.casefold() not in {str(each).casefold() for each in labels[name]}
+            return cell.casefold() not in {str(label).casefold() for label in labels[name]}
         holds_values = name in numeric or name in clock or (name not in labels and _value_share(cells[name]) >= 0.5)
         return holds_values and not has_value([cell])
 
     def marked(pattern: re.Pattern[str], names: Sequence[str], part: pd.DataFrame) -> list[int]:
-        found = [(row, name) for name in set(names) for row in _matching(part[name], pattern)]
-        return [row for row, name in found if misfit(name, cells[name][row])]
+        matches = [(row, name) for name in set(names) for row in _matching(part[name], pattern)]
+        return [row for row, name in matches if misfit(name, cells[name][row])]
 
     alike = _matching(cells[first], re.compile(re.escape(first), re.I))
     if sheet.is_numeric(first) and (not first or has_value([first])):
@@ -56,8 +56,8 @@ def leave_out_odd_rows(
         "a total": marked(_TOTAL, [first, *clock], cells) if cells.shape[1] > 1 else [],
         "a footnote": [] if first in modelled else _footnotes(sheet),
     }.items():
-        found = sheet.cells.index.intersection(rows).difference(kept).tolist()
-        sheet.skip(found, reason, "To keep one, list it in data.keep_rows.")
+        skipped = sheet.cells.index.intersection(rows).difference(kept).tolist()
+        sheet.skip(skipped, reason, "To keep one, list it in data.keep_rows.")
     _check_last_row(sheet, numeric, labels, clock)
     if sheet.header_row is None and sheet.dialect.header is None and _may_be_names(sheet):
         row = sheet.cells.index[0]
@@ -107,7 +107,7 @@ def _check_last_row(sheet: Sheet, numeric: list[str], labels: Mapping[str, Any],
         return
     subtotals = sheet.cells.index.isin(_matching(sheet.cells[names[0]], _TOTAL))
     columns = [values for values in map(sheet.lenient, numeric) if not np.isnan(values[-1])]
-    if columns and all(np.isclose(np.nansum(each[:-1][~subtotals[:-1]]), each[-1]) for each in columns):
+    if columns and all(np.isclose(np.nansum(values[:-1][~subtotals[:-1]]), values[-1]) for values in columns):
         if names[0] not in labels:
             choice = f"List it in data.skip_rows=[{row}] if it is a total, or else in data.keep_rows."
             raise sheet.refusal(row, names[0], f"and is the sum of the others. {choice}")

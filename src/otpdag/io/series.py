@@ -109,7 +109,7 @@ def read_piano_rolls(
     try:
         content = json.loads(text)
         content = (
-            {"train": content} if isinstance(content, list) else {key.lower(): each for key, each in content.items()}
+            {"train": content} if isinstance(content, list) else {key.lower(): split for key, split in content.items()}
         )
         pieces = {
             "valid" if key.startswith("val") else key: [[_notes(step) for step in piece] for piece in split if piece]

@@ -129,15 +129,15 @@ def _other_clock(sheet: Sheet, names: list[str], groups: np.ndarray) -> Readings
     """
     dated: Readings = {}
     for name in names[:20]:
-        found = clocks_of(sheet, name)
-        dated = dated or ({name: found} if any(clock.dated for clock in found) else {})
+        ways = clocks_of(sheet, name)
+        dated = dated or ({name: ways} if any(clock.dated for clock in ways) else {})
         if sheet.dialect.order is not None:
             continue
-        if found and found[0].dated and name == sheet.cells.columns[0]:
-            check_times(sheet, name, found[0])
-        moves = [steps_of(each.times, groups) for each in found]
-        falls = any(len(each) and np.mean(each > 0) < np.mean(each < 0) / 3 for each in moves)
-        ticks = falls and (found[-1].dated or (len(moves[0]) > 1 and np.ptp(moves[0]) == 0))
+        if ways and ways[0].dated and name == sheet.cells.columns[0]:
+            check_times(sheet, name, ways[0])
+        moves = [steps_of(way.times, groups) for way in ways]
+        falls = any(len(move) and np.mean(move > 0) < np.mean(move < 0) / 3 for move in moves)
+        ticks = falls and (ways[-1].dated or (len(moves[0]) > 1 and np.ptp(moves[0]) == 0))
         if ticks:
             raise InputError(
                 f"Column {name!r} of {sheet.path} runs backwards. If it is the clock, set data.time_column={name!r}; "

@@ -116,7 +116,7 @@ class Sheet:
         """What was read, in a few lines."""
         used = {role: [name for name in names if name is not None] for role, names in roles.items()}
         taken = set(modelled).union(*used.values())
-        separator = {each: name for name, each in SEPARATORS.items()}.get(self.separator, self.separator)
+        separator = {mark: name for name, mark in SEPARATORS.items()}.get(self.separator, self.separator)
         header = f"the header is row {self.header_row}" if self.header_row else "there is no header"
         skipped = "; ".join(f"{listed(rows)} ({reason})" for reason, rows in self.skipped.items())
         return [

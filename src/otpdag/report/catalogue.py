@@ -83,8 +83,8 @@ def item_named(name: str, metrics: Sequence[str] = ()) -> Item:
     if name in ITEMS and metrics:
         raise InputError(f"--metrics chooses the scores of your own experiments; those of {name} are fixed.")
     command = "otpdag -m ..." if name == "sweep" else f"otpdag -m experiment_name={name} ..."
-    own = Item(command, name, partial(sweep, metrics=metrics), [(name, partial(sweep_figures, metrics=metrics))])
-    return ITEMS.get(name, own)
+    users_item = Item(command, name, partial(sweep, metrics=metrics), [(name, partial(sweep_figures, metrics=metrics))])
+    return ITEMS.get(name, users_item)
 
 
 def _groups(results: Path, experiment: str, budget: str, reference: Path | None) -> list[Group]:
@@ -93,7 +93,7 @@ def _groups(results: Path, experiment: str, budget: str, reference: Path | None)
     if budget == "cpu" and experiment in _WITH_PAPER:
         records += [record for record in read_records(results, experiment, "paper") if record.method in METHOD_NAMES]
     elif budget in ("cpu", "paper") and experiment == "presence":
-        records = [record for each in ("cpu", "paper") for record in read_records(results, experiment, each)]
+        records = [record for name in ("cpu", "paper") for record in read_records(results, experiment, name)]
     groups, sources = group_records(records), [experiment] if experiment in ITEMS else [*_WITH_PAPER, "uneven"]
     return sorted(groups + comparable(groups, reference, sources), key=order) if reference else groups
 
@@ -111,7 +111,7 @@ def render(
         table.advice += _advice(item, groups, budget)
         if reference and not any(group.reference for group in groups):
             table.advice.append(f"No run in {reference} has the same data, task settings and budget as these.")
-    return table, {title: each for name, draw in item.figures for title, each in draw(experiments[name]).items()}
+    return table, {title: figure for name, draw in item.figures for title, figure in draw(experiments[name]).items()}
 
 
 def _notes(groups: list[Group]) -> Iterator[str]:
@@ -146,6 +146,6 @@ def _advice(item: Item, groups: list[Group], budget: str) -> Iterator[str]:
     if any(group.first.outdated_metrics for group in groups):
         yield f"To measure those marked † again: {item.command}"
     failed = [record for group in groups for record in group.records if record.status == "failed"]
-    yield from (f"Failed: {each.data}, {each.method}, seed {each.seed}: {each.error}" for each in failed)
+    yield from (f"Failed: {record.data}, {record.method}, seed {record.seed}: {record.error}" for record in failed)
     if failed:
         yield f"To forget the failed runs: otpdag-report {item.experiment} --clear-failed"

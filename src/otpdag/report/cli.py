@@ -58,7 +58,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _write(name: str, options: argparse.Namespace, reference: Path | None) -> None:
     results, budget = options.results, options.budget
-    item = item_named(name, [each.strip() for each in options.metrics.split(",") if each.strip()])
+    item = item_named(name, [metric.strip() for metric in options.metrics.split(",") if metric.strip()])
     cleared = _clear_failed(results / "records" / item.experiment, budget) if options.clear_failed else 0
     table, figures = (verdicts(results), {}) if name == "verdicts" else render(item, results, budget, reference)
     if not (table or figures or cleared):
@@ -69,7 +69,7 @@ def _write(name: str, options: argparse.Namespace, reference: Path | None) -> No
 
 def _clear_failed(folder: Path, budget: str | None) -> int:
     records = {path: read_record(path) for path in folder.glob("*.json")}
-    failed = [path for path, each in records.items() if each.status == "failed" and budget in (None, each.budget)]
+    failed = [path for path, record in records.items() if record.status == "failed" and budget in (None, record.budget)]
     for path in failed:
         path.unlink()
     print(f"Failed runs cleared from {folder}: {len(failed)}.")

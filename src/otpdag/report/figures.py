@@ -105,12 +105,12 @@ def figure4(groups: list[Group]) -> Figures:
 
 def figure5a(groups: list[Group]) -> Figures:
     """Each configuration's median seed by L1; of an even number, the worse of the middle two."""
-    shown = [each for each in _having(groups, "backward") if each.first.task.get("stay_probability") == 0.95]
+    shown = [group for group in _having(groups, "backward") if group.first.task.get("stay_probability") == 0.95]
     shown = [group for group in shown if group.method in _AMORTISED and group.first.data == shown[0].first.data]
     panels, remarks = {}, []
     for name, group in zip(_names(shown), shown, strict=True):
         held = [record for record in group.complete if "backward" in record.details]
-        record = sorted(held, key=lambda each: each.metrics.get("l1") or 0)[len(held) // 2]
+        record = sorted(held, key=lambda run: run.metrics.get("l1") or 0)[len(held) // 2]
         successes = f"{sum(group.values('found')):.0f} of {len(group.complete)} seeds find every rate"
         length = epochs_text(group.mean("epochs"))
         remarks.append(
@@ -138,8 +138,8 @@ def figure5b(groups: list[Group]) -> Figures:
     }
     for axes, (title, values) in zip(panels, scores.items(), strict=True):
         for label, style in plots.styles(labels).items():
-            own = [(size, group) for size, group, name in zip(sizes, groups, labels, strict=True) if name == label]
-            line = plots.summarised((size, value) for size, group in own for value in values(group))
+            runs = [(size, group) for size, group, name in zip(sizes, groups, labels, strict=True) if name == label]
+            line = plots.summarised((size, value) for size, group in runs for value in values(group))
             axes.errorbar(line.index, line["mean"], line["sd"], fmt="o-", markersize=4, capsize=3, alpha=0.8, **style)
         axes.set(xscale="log", yscale="log" if "seconds" in title else "linear", xlabel="states K", ylabel=title)
         axes.set_xticks(sorted(set(sizes)), sorted(set(sizes)))
@@ -171,8 +171,12 @@ def image_figures(groups: list[Group]) -> Figures:
     for block in split(shown, lambda group: group.first.data_label):
         data, records = block[0].first.data_label, _labelled(block, "copies")
         strips[data.replace(" (", "\n(")] = images.from_text(_holder(block[0], "originals").details["originals"])
-        strips |= {f"{each.data}: {name}": images.from_text(each.details["copies"]) for name, each in records.items()}
-        usage[data] = {n: np.array(r.details["usage"]) for n, r in zip(names(block), records.values(), strict=True)}
+        strips |= {
+            f"{record.data}: {name}": images.from_text(record.details["copies"]) for name, record in records.items()
+        }
+        usage[data] = {
+            name: np.array(record.details["usage"]) for name, record in zip(names(block), records.values(), strict=True)
+        }
     if not shown:
         return {}
     return {
@@ -190,7 +194,10 @@ def learning_curves(score: str, groups: list[Group]) -> Figures:
     blocks = split(zip(labels, shown, strict=True), lambda pair: pair[1].first.data)
     styles, (figure, panels) = plots.styles(labels), plots.panels(len(blocks))
     for axes, block in zip(panels, blocks, strict=True):
-        curves = {label: sorted(p for each in group.complete for p in _curve(each, score)) for label, group in block}
+        curves = {
+            label: sorted(point for record in group.complete for point in _curve(record, score))
+            for label, group in block
+        }
         plots.scale(axes, (step for points in curves.values() for step, _ in points))
         for label, points in curves.items():
             plots.band(axes, points, marker=".", markersize=3, **styles[label])

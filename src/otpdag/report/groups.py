@@ -136,7 +136,7 @@ def identity(record: Record) -> str:
 
 
 def group_records(records: Iterable[Record]) -> list[Group]:
-    by_seed = sorted(records, key=lambda each: each.seed)
+    by_seed = sorted(records, key=lambda record: record.seed)
     return sorted(map(Group, split(by_seed, identity)), key=order)
 
 
@@ -183,10 +183,10 @@ def varied(groups: Sequence[Group]) -> list[str]:
         if key == "code":  # a digest of the user's code, worth naming only where nothing else tells two runs apart
             without_code = split(settings, lambda values: sorted((values | {key: None}).items()))
             return len(without_code) < len(split(settings, dict))
-        values = [each.get(key) for each, known in zip(settings, resolved, strict=True) if known or key in each]
+        values = [flat.get(key) for flat, known in zip(settings, resolved, strict=True) if known or key in flat]
         return key in parts or len(set(map(repr, values))) > 1
 
-    return list(filter(differs, dict.fromkeys(key for each in settings for key in each)))
+    return list(filter(differs, dict.fromkeys(key for flat in settings for key in flat)))
 
 
 def epochs_text(epochs: float) -> str:

@@ -23,7 +23,7 @@ def _matters(key: str) -> bool:
 
 def typed(group: Group) -> dict[str, Any]:
     """The settings that the user's command gave."""
-    overrides = (each.lstrip("+").partition("=") for each in group.first.environment.get("overrides") or ())
+    overrides = (override.lstrip("+").partition("=") for override in group.first.environment.get("overrides") or ())
     keys = {key.replace("/", ".") for key, _, value in overrides if value != "null"}
     return {key: value for key, value in group.settings().items() if key in keys and _matters(key)}
 
@@ -31,7 +31,7 @@ def typed(group: Group) -> dict[str, Any]:
 def typed_for_all(groups: Sequence[Group]) -> dict[str, Any]:
     settings = [group.settings() for group in groups]
     given = {key: value for group in groups for key, value in typed(group).items()}
-    return {key: value for key, value in given.items() if all(each.get(key) == value for each in settings)}
+    return {key: value for key, value in given.items() if all(flat.get(key) == value for flat in settings)}
 
 
 def distinctions(
@@ -44,7 +44,9 @@ def distinctions(
     it; unless it is `shown` elsewhere.
     """
     indices, common = range(len(groups)), typed_for_all(groups)
-    places = [(each.first.task["name"], each.first.data, cells and cells[index]) for index, each in enumerate(groups)]
+    places = [
+        (group.first.task["name"], group.first.data, cells and cells[index]) for index, group in enumerate(groups)
+    ]
     keys = [
         {*typed(group).keys() - common.keys(), *group.parts, *["revision"] * group.first.outdated} for group in groups
     ]
@@ -55,18 +57,18 @@ def distinctions(
             keys[index] |= {key for key in changing if key.startswith(("method.", "trainer.", "model"))}
     for neighbours in split(indices, places.__getitem__):
         problems = [problem(groups[index]) for index in neighbours]
-        for key in {key for each in problems for key in each}:
-            values = [repr(each.get(key)) for each in problems]
+        for key in {key for given in problems for key in given}:
+            values = [repr(given.get(key)) for given in problems]
             ((usual, _),) = Counter(values).most_common(1)
             for index, value in zip(neighbours, values, strict=True):
                 keys[index] |= {key} if value != usual or ("None" in values and usual != "None") else set()
-    for group, own in zip(groups, keys, strict=True):
-        own -= {*shown, *(_LENGTH if group.shortened else ())}  # a shortened run is marked with its length
+    for group, wanted in zip(groups, keys, strict=True):
+        wanted -= {*shown, *(_LENGTH if group.shortened else ())}  # a shortened run is marked with its length
     for twins in split(indices, lambda index: (places[index], groups[index].method)):
         differing = varied([groups[index] for index in twins]) if len(twins) > 1 else []
         for index in twins:
             keys[index] |= set(differing)
-    return [_named(group, own) for group, own in zip(groups, keys, strict=True)]
+    return [_named(group, wanted) for group, wanted in zip(groups, keys, strict=True)]
 
 
 def _recipe(group: Group) -> tuple[Any, ...]:
@@ -98,8 +100,10 @@ def in_papers_words(label: str) -> str:
 
 def budgets(groups: Sequence[Group]) -> str:
     """Such as "cpu, and paper for otp_paper"."""
-    most, *others = sorted(split(groups, lambda group: group.first.budget), key=lambda each: each[0].first.budget)
-    methods = (f"{each[0].first.budget} for {', '.join(dict.fromkeys(g.method for g in each))}" for each in others)
+    most, *others = sorted(split(groups, lambda group: group.first.budget), key=lambda runs: runs[0].first.budget)
+    methods = (
+        f"{runs[0].first.budget} for {', '.join(dict.fromkeys(group.method for group in runs))}" for runs in others
+    )
     return ", and ".join([most[0].first.budget, *methods])
 
 

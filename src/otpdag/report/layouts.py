@@ -56,15 +56,15 @@ def log(
     missing: str = "not measured",
 ) -> Panel:
     """A row for each group, and the published rows under each cell's. Rows say how they differ."""
-    headings, scores = ([each for each in columns if each.heading == wanted] for wanted in (True, False))
-    by, rows = [each for each in headings if each not in (DATA, METHOD)], []
+    headings, scores = ([column for column in columns if column.heading == wanted] for wanted in (True, False))
+    by, rows = [column for column in headings if column not in (DATA, METHOD)], []
     named = zip(groups, _variants(groups, by), strict=True)
-    for _, cell in groupby(named, lambda pair: [pair[0].first.data, *(each.value(pair[0]) for each in by)]):
+    for _, cell in groupby(named, lambda pair: [pair[0].first.data, *(column.value(pair[0]) for column in by)]):
         for group, variant in cell:
-            row = {each.key: each.value(group) for each in (*columns, REMARK)}
+            row = {column.key: column.value(group) for column in (*columns, REMARK)}
             row |= {key: missing for key in group.first.metrics if row.get(key, "") is None}
             rows.append({**row, "variant": variant or None, "budget": group.first.budget})
-        place = {each.key: each.value(group) for each in by} | {"data": f"{group.first.data}, as in the paper"}
+        place = {column.key: column.value(group) for column in by} | {"data": f"{group.first.data}, as in the paper"}
         for method, numbers in published(group).items():
             rows.append({**place, "method": f"{method} (published)", **_stats(numbers)})
     return Panel(title, [*headings, Column("variant", "differs in", heading=True), *scores, REMARK], rows, note)
@@ -85,22 +85,30 @@ def comparison(
     by = [_SHORT_DATA, *by] if len({group.first.data for group in groups}) > 1 else by
     rows, configurations = list[Row](), list[str]()
     length = [] if any(score.key == "epochs" for score in scores) else [EPOCHS]
-    for cell in split(zip(labels, groups, strict=True), lambda pair: [each.value(pair[1]) for each in by]):
+    for cell in split(zip(labels, groups, strict=True), lambda pair: [column.value(pair[1]) for column in by]):
         runs, first = dict(cell), cell[0][1]
         theirs = {_OUR_NAMES[name]: _stats(numbers) for name, numbers in published(first).items()}
         shown = [*scores, *length] if any(group.shortened for group in runs.values()) else scores
         block = {score: _entries(score, runs, theirs) for score in shown}
-        place, compared = {each.key: each.value(first) for each in by}, _ordered([*theirs, *runs], bool(theirs))
+        place, compared = {column.key: column.value(first) for column in by}, _ordered([*theirs, *runs], bool(theirs))
         configurations += compared
         if sideways:
             rows += [{**place, "metric": score.title, **entries} for score, entries in block.items() if entries]
         else:
-            rows += [{**place, between.key: name, **{s.key: block[s].get(name) for s in block}} for name in compared]
+            rows += [
+                {**place, between.key: name, **{score.key: block[score].get(name) for score in block}}
+                for name in compared
+            ]
     columns = [between, *scores, *length]
     if sideways:
         leading = any(map(published, groups))
-        columns = [Column("metric", "metric", heading=True), *(Column(n, n) for n in _ordered(configurations, leading))]
-    lengths = {f"{each.method} on {_SHORT_DATA.value(each)} at {each.length()}": 0 for each in groups if each.shortened}
+        columns = [
+            Column("metric", "metric", heading=True),
+            *(Column(name, name) for name in _ordered(configurations, leading)),
+        ]
+    lengths = {
+        f"{group.method} on {_SHORT_DATA.value(group)} at {group.length()}": 0 for group in groups if group.shortened
+    }
     return Panel("", [*by, *columns], rows, f"*Cut short: {', '.join(lengths)}. " * bool(lengths) + note)
 
 
@@ -120,7 +128,7 @@ def papers_then_ours(
 
 
 def _labels(groups: Sequence[Group], by: Sequence[Column], between: Column, scores: Sequence[Column]) -> list[str]:
-    methods = {between.value(each[0]): {group.method for group in each} for each in split(groups, between.value)}
+    methods = {between.value(side[0]): {group.method for group in side} for side in split(groups, between.value)}
     variants = _variants(groups, by if between is METHOD else [*by, between], scores)
     return [
         " ".join(filter(None, [name := between.value(group), f"({group.method})" * (len(methods[name]) > 1), variant]))
@@ -136,13 +144,13 @@ def _ordered(labels: Sequence[str], papers_first: bool) -> list[str]:
 def _entries(score: Column, runs: Mapping[str, Group], theirs: Mapping[str, Mapping[str, Stat]]) -> Row:
     """One score of each configuration. Those that tie for the best, as printed, are all marked."""
     ours = {name: score.value(group) for name, group in runs.items()}
-    means = {name: float(Stat(each.mean).text(score.digits)) for name, each in ours.items() if isinstance(each, Stat)}
+    means = {name: float(Stat(stat.mean).text(score.digits)) for name, stat in ours.items() if isinstance(stat, Stat)}
     best = score.best(means.values()) if score.best and len(means) > 1 else None
-    printed = {name: each.get(score.key) for name, each in theirs.items()}
+    printed = {name: numbers.get(score.key) for name, numbers in theirs.items()}
     entries: Row = {name: Entry(None, printed.get(name), score.digits) for name in (*theirs, *runs)}
     for name, group in runs.items():
         if name in means:
             entries[name] = Entry(ours[name], printed.get(name), score.digits, means[name] == best)
         elif ours[name] is not None or not (group.complete or printed.get(name)):
             entries[name] = group.first.status.replace("_", " ") if ours[name] is None else ours[name]
-    return entries if any(each is not None for each in (*ours.values(), *printed.values())) else {}
+    return entries if any(value is not None for value in (*ours.values(), *printed.values())) else {}

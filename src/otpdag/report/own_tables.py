@@ -31,8 +31,10 @@ def measured(groups: Sequence[Group]) -> list[str]:
 
 
 def _main_scores(groups: Sequence[Group], most: int = 3) -> list[Column]:
-    scores = (_MAIN_SCORES.get(each[0].first.task["name"], dict.fromkeys(measured(each))) for each in by_task(groups))
-    return [Column(key, key, None, best) for each in scores for key, best in list(each.items())[:most]]
+    scores = (
+        _MAIN_SCORES.get(block[0].first.task["name"], dict.fromkeys(measured(block))) for block in by_task(groups)
+    )
+    return [Column(key, key, None, best) for directions in scores for key, best in list(directions.items())[:most]]
 
 
 def _logs(groups: Sequence[Group], *headings: Column) -> list[Panel]:
@@ -86,8 +88,8 @@ def ladder(groups: list[Group]) -> Report:
     rung = heading("rung", "rung", _rung, "method.rung")
     groups = sorted(groups, key=lambda group: (group.first.data, _rung(group)))
     briefs = [
-        comparison(each, [*_main_scores(each, 1), SEEDS], f"On {each[0].first.data}.", between=rung, sideways=False)
-        for each in split(groups, lambda group: group.first.data)
+        comparison(block, [*_main_scores(block, 1), SEEDS], f"On {block[0].first.data}.", between=rung, sideways=False)
+        for block in split(groups, lambda group: group.first.data)
     ]
     note = "Each rung adds one repair to the one above it. The last is otp_amortised; other divergences keep its η."
     return Report("From otp_paper to otp_amortised", _logs(groups, rung), [note], briefs)
@@ -97,7 +99,7 @@ def transport(groups: list[Group]) -> Report:
     eta = heading("eta", "η", lambda group: group.settings().get("method.eta"), "method.eta")
     stay = heading("p", "p", lambda group: group.first.task.get("stay_probability"), "task.stay_probability")
     side = replace(eta, of=lambda group: "η > 0" if eta.value(group) else "η = 0")
-    scores = [eta, *(each for each in _main_scores(groups) if each.key not in ("recovered", "found"))]
+    scores = [eta, *(column for column in _main_scores(groups) if column.key not in ("recovered", "found"))]
     brief = comparison(groups, scores, by=[stay], between=side)
     return Report("What the push-forward term adds to otp_amortised", _logs(groups, stay, eta), brief=brief)
 
@@ -133,7 +135,7 @@ def _clock(group: Group) -> str:
 def _cells(block: list[Group], digits: int = 4) -> dict[str, str]:
     """Each side's score, and its seconds."""
     quality, named = block[0].first.details["quality"], zip(names(block), block, strict=True)
-    return {name: f"{each.mean(quality):.{digits}g} ({each.mean(_clock(each)):.1f})" for name, each in named}
+    return {name: f"{group.mean(quality):.{digits}g} ({group.mean(_clock(group)):.1f})" for name, group in named}
 
 
 def _by_side(groups: list[Group], title: str, *notes: str) -> Report:

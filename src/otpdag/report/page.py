@@ -57,11 +57,13 @@ def _section(name: str, results: Path, budget: str | None, reference: Path | Non
 
 
 def page(results: Path, budget: str | None, reference: Path | None = None) -> str:
-    own = {folder.name for folder in results.glob("records/*")} - {item.experiment for item in ITEMS.values()}
+    users_experiments = {folder.name for folder in results.glob("records/*")} - {
+        item.experiment for item in ITEMS.values()
+    }
     names = {
         "The paper's tables and figures": contents.PAPER,
         "Our own studies": contents.STUDIES,
-        "Your runs": sorted(own),
+        "Your runs": sorted(users_experiments),
     }
     chapters, missing = {}, list[Section]()
     for chapter, members in names.items():
@@ -83,7 +85,7 @@ def page(results: Path, budget: str | None, reference: Path | None = None) -> st
             authors=authors_panel(results),
             colours=_COLOURS,
             chapters=chapters,
-            in_full=contents.PAPER.keys() | own,
+            in_full=contents.PAPER.keys() | users_experiments,
             missing=missing,
             published=published.FIGURES,
         )

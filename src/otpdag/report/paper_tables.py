@@ -66,7 +66,10 @@ def table1(groups: list[Group]) -> Report:
     for block in split(groups, lambda group: group.first.data_label):
         scored = max(block, key=lambda group: len(group.complete)).complete
         for name in scored[0].details.get("controls", ()) if scored else ():
-            means = {c.key: Stat(np.mean([r.details["controls"][name][c.key] for r in scored])) for c in _RELEASED}
+            means = {
+                column.key: Stat(np.mean([record.details["controls"][name][column.key] for record in scored]))
+                for column in _RELEASED
+            }
             released.rows.append({"data": scored[0].data_label, "method": f"control: {name}", **means})
     note = (
         "KL, JS and HL are the paper's scores, which reward blur. Matched KL measures recovery. A pattern is found if "
@@ -152,7 +155,11 @@ def _with_successes(group: Group) -> Stat | None:
 def table3(groups: list[Group]) -> Report:
     """The paper's two methods give their rates, and the others their error and their successes."""
     stay = heading("p", "p", lambda group: "learned" if _stay(group) is None else _stay(group), "task.stay_probability")
-    truths = {g.first.data_label: g.first.details["true_rates"] for g in groups if g.first.details.get("true_rates")}
+    truths = {
+        group.first.data_label: group.first.details["true_rates"]
+        for group in groups
+        if group.first.details.get("true_rates")
+    }
     notes = [f"Reference rates for {name}: {', '.join(f'{x:.5g}' for x in rates)}." for name, rates in truths.items()]
     notes.append("L1 is the mean absolute error of the matched rates. A seed finds them if all are within 10%.")
     whole = log(groups, (DATA, stay, METHOD, *_RATES, _L1, _FOUND, *RUNS), published=_published_rates)

@@ -38,7 +38,7 @@ def stamped(figure: Figure, groups: Sequence[Group], what: str, spread: str = ""
     sentences = [
         what,
         f"Budget: {budgets(groups)}",
-        f"Data: {'; '.join(dict.fromkeys(g.first.data_label for g in groups))}",
+        f"Data: {'; '.join(dict.fromkeys(group.first.data_label for group in groups))}",
     ]
     if common := typed_for_all(groups):
         sentences.append(f"Every run has {spelled(common)}")

@@ -26,7 +26,9 @@ def comparable(groups: Sequence[Group], reference: Path, experiments: Sequence[s
     """The reference's whole runs with the budget, the task and the very data of one of these groups."""
     wanted = [(group.first.budget, problem(group)) for group in groups]
     budgets = {budget for budget, _ in wanted}
-    shipped = group_records(r for name in experiments for each in budgets for r in read_records(reference, name, each))
+    shipped = group_records(
+        record for name in experiments for budget in budgets for record in read_records(reference, name, budget)
+    )
     return [
         Group(group.records, reference=True)
         for group in shipped

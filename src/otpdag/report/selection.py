@@ -31,14 +31,14 @@ def selection(groups: Iterable[Group]) -> Report:
 
     size, last = heading("K", "K", _size, _SIZE), (SEEDS, Column("folder", "folder, under the results", of=folder))
     sweeps = _sweeps(groups)
-    panels = [log(each, (size, *_scores(each), *last), title, _choice(each)[1]) for title, each in sweeps.items()]
+    panels = [log(sweep, (size, *_scores(sweep), *last), title, _choice(sweep)[1]) for title, sweep in sweeps.items()]
     return Report("Choosing K", panels)
 
 
 def selection_figures(groups: Iterable[Group]) -> plots.Figures:
     figures = {}
     for index, (title, sweep) in enumerate(_sweeps(groups).items(), 1):
-        scores = [each for each in _scores(sweep) if each.key not in ("n_parameters", "total_log_likelihood")]
+        scores = [score for score in _scores(sweep) if score.key not in ("n_parameters", "total_log_likelihood")]
         (figure, panels), chosen = plots.panels(len(scores)), _choice(sweep)[0]
         for axes, score in zip(panels, scores, strict=True):
             points = [(_size(group), value) for group in sweep for value in group.values(score.key)]
@@ -56,9 +56,9 @@ def _sweeps(groups: Iterable[Group]) -> dict[str, list[Group]]:
     scored = [group for group in groups if group.values("bic") or group.values("stability")]
     sized = [group for group in scored if isinstance(group.settings().get(_SIZE), int)]
     alike = split(sized, lambda group: (group.reference, sorted((group.settings() | {_SIZE: 0}).items())))
-    sweeps = [sorted(each, key=_size) for each in alike if len(each) > 1]
-    named = zip(names([each[0] for each in sweeps], shown=[_SIZE]), sweeps, strict=True)
-    return {f"{each[0].first.data_label}, {name}": each for name, each in named}
+    sweeps = [sorted(sweep, key=_size) for sweep in alike if len(sweep) > 1]
+    named = zip(names([sweep[0] for sweep in sweeps], shown=[_SIZE]), sweeps, strict=True)
+    return {f"{sweep[0].first.data_label}, {name}": sweep for name, sweep in named}
 
 
 def _size(group: Group) -> int:
@@ -66,7 +66,7 @@ def _size(group: Group) -> int:
 
 
 def _scores(sweep: list[Group]) -> list[Column]:
-    return [each for each in (*_CRITERIA, *_TOPIC_SCORES) if all(group.values(each.key) for group in sweep)]
+    return [score for score in (*_CRITERIA, *_TOPIC_SCORES) if all(group.values(score.key) for group in sweep)]
 
 
 def _choice(sweep: list[Group]) -> tuple[int, str]:
@@ -76,7 +76,9 @@ def _choice(sweep: list[Group]) -> tuple[int, str]:
         reason = "it has the lowest BIC" + (", of those whose variances did not collapse" if sound != sweep else "")
     else:
         stability = [group.mean("stability") for group in sweep]
-        best = [group for group, each in zip(sweep, stability, strict=True) if each >= max(stability) - _AS_STABLE][-1]
+        best = [group for group, value in zip(sweep, stability, strict=True) if value >= max(stability) - _AS_STABLE][
+            -1
+        ]
         reason = (
             f"it is the largest K whose topics a second fit finds again (stability within {_AS_STABLE} of the best)"
         )

@@ -37,12 +37,12 @@ def sweep(groups: list[Group], metrics: Sequence[str] = ()) -> Report:
 
 
 def _every_score(groups: list[Group], metrics: Sequence[str]) -> Panel:
-    keys = dict.fromkeys(key for each in distinctions(groups) for key in each)
+    keys = dict.fromkeys(key for named in distinctions(groups) for key in named)
     settings = (heading(key, key, partial(_text, key=key), key) for key in keys)
     scores = (Column(key, key, None) for key in (*measured(groups), *metrics))
-    columns = {each.key: each for each in (DATA, METHOD, *settings, *scores, plain("steps", "steps"), *RUNS)}
+    columns = {column.key: column for column in (DATA, METHOD, *settings, *scores, plain("steps", "steps"), *RUNS)}
     remarks = (group.first.details.get("remarks", {}).items() for group in groups if not group.reference)
-    note = " ".join({key: text for each in remarks for key, text in each if key in keys}.values())
+    note = " ".join({key: text for by_key in remarks for key, text in by_key if key in keys}.values())
     groups = sorted(groups, key=lambda group: (group.first.data, group.reference, group.method))
     return log(groups, [*columns.values()], groups[0].first.task["name"], note)
 
@@ -53,8 +53,8 @@ def _text(group: Group, key: str) -> str:
 
 def _brief(panel: Panel, scores: Sequence[str], chosen: bool) -> Panel:
     """The chosen scores, or else as many as fit on the screen. The one data set is named above the table."""
-    columns, several = {each.key: each for each in panel.columns}, len({row["data"] for row in panel.rows}) > 1
-    headings = [each for each in panel.columns if each.heading and (several or each is not DATA)]
+    columns, several = {column.key: column for column in panel.columns}, len({row["data"] for row in panel.rows}) > 1
+    headings = [column for column in panel.columns if column.heading and (several or column is not DATA)]
     scores = [key for key in scores if key in columns]
     for count in range(len(scores), -1, -1):
         brief = replace(panel, columns=[*headings, *(columns[key] for key in scores[:count]), SEEDS, REMARK])
@@ -71,7 +71,9 @@ def sweep_figures(groups: list[Group], metrics: Sequence[str] = ()) -> plots.Fig
         if scores and len(block) > 1:
             drawn += _figures(block, scores if metrics else scores[:_MOST_DRAWN])
     name = groups[0].first.experiment if groups else ""
-    return {name + f"_{index}" * (index > 1): each for index, each in enumerate(drawn, 1)} | selection_figures(groups)
+    return {name + f"_{index}" * (index > 1): figure for index, figure in enumerate(drawn, 1)} | selection_figures(
+        groups
+    )
 
 
 def _figures(groups: list[Group], scores: Sequence[str]) -> Iterator[Figure]:
@@ -80,8 +82,8 @@ def _figures(groups: list[Group], scores: Sequence[str]) -> Iterator[Figure]:
     levels = [group for axes, runs in methods if not axes for group in runs]
     if len(levels) == len(groups):
         yield _lines(groups, "method", scores, [])
-    for alike in split((each for each in methods if each[0]), lambda each: each[0]):
-        axes, runs = alike[0][0], [group for _, each in alike for group in each]
+    for alike in split((method for method in methods if method[0]), lambda method: method[0]):
+        axes, runs = alike[0][0], [group for _, method_runs in alike for group in method_runs]
         if len(axes) == 1:
             yield _lines(runs, axes[0], scores, levels)
             continue
@@ -97,7 +99,7 @@ def _axes(runs: list[Group]) -> list[str]:
     """The one or two numbers that were swept, or else another setting. What only follows from them is no axis."""
     given, keys, count = {key for group in runs for key in typed(group)}, list[str](), 1
     for key in sorted(varied(runs), key=lambda key: (key not in given, not _is_numeric(runs, key))):
-        if (finer := len({tuple(_text(group, each) for each in (*keys, key)) for group in runs})) > count:
+        if (finer := len({tuple(_text(group, chosen) for chosen in (*keys, key)) for group in runs})) > count:
             keys, count = [*keys, key], finer
     return [key for key in keys if _is_numeric(runs, key) and not key.startswith("revision")][:2] or keys[:1]
 
@@ -106,17 +108,20 @@ def _series(groups: Sequence[Group], axes: Sequence[str]) -> list[str]:
     """Names that leave the axes out."""
     named = distinctions(groups, [[_text(group, key) for key in axes] for group in groups], axes)
     # What differs only along the axes follows from them.
-    own = [set(varied(each)) for each in split(groups, lambda group: [group.method, *(_text(group, k) for k in axes)])]
-    keys = set().union(*own, *map(typed, groups))
+    differing = [
+        set(varied(alike))
+        for alike in split(groups, lambda group: [group.method, *(_text(group, key) for key in axes)])
+    ]
+    keys = set().union(*differing, *map(typed, groups))
     return [
-        f"{group.method} {spelled({key: value for key, value in each.items() if key in keys})}".strip()
-        for group, each in zip(groups, named, strict=True)
+        f"{group.method} {spelled({key: value for key, value in settings.items() if key in keys})}".strip()
+        for group, settings in zip(groups, named, strict=True)
     ]
 
 
 def _data(groups: Sequence[Group]) -> str:
     """A label would be wrong for some of the runs where a setting of the data is what varied."""
-    return groups[0].first.data if len({each.first.data_label for each in groups}) > 1 else groups[0].first.data_label
+    return groups[0].first.data if len({group.first.data_label for group in groups}) > 1 else groups[0].first.data_label
 
 
 def _lengths(groups: Sequence[Group]) -> str:
@@ -130,7 +135,10 @@ def _lines(groups: list[Group], key: str, scores: Sequence[str], levels: list[Gr
         groups, levels = groups + levels, []
     numeric, labels = _is_numeric(groups, key), _series(groups, [key]) if key != "method" else names(groups)
     named = sorted(zip(labels, groups, strict=True), key=lambda pair: sortable(pair[1].settings().get(key)))
-    lines = {each[0][0] + _lengths([g for _, g in each]): [g for _, g in each] for each in split(named, lambda p: p[0])}
+    lines = {
+        line[0][0] + _lengths([group for _, group in line]): [group for _, group in line]
+        for line in split(named, lambda pair: pair[0])
+    }
     flat = {name + _lengths([group]): group for name, group in zip(names(levels), levels, strict=True)}
     styles, (figure, panels) = plots.styles([*lines, *flat]), plots.panels(len(scores))
 
@@ -163,7 +171,7 @@ def _heat_maps(groups: list[Group], keys: Sequence[str], scores: Sequence[str], 
     figure, panels = plots.panels(len(scores), 2 + 0.6 * min(len(ticks[0]), _MOST_WRITTEN))
     for axes, score in zip(panels, scores, strict=True):
         stats = {
-            tuple(each.index(group.settings()[key]) for each, key in zip(ticks, keys, strict=True)): stat
+            tuple(along.index(group.settings()[key]) for along, key in zip(ticks, keys, strict=True)): stat
             for group in groups
             if (stat := group.stat(score))
         }
@@ -176,6 +184,6 @@ def _heat_maps(groups: list[Group], keys: Sequence[str], scores: Sequence[str], 
             ink = "white" if image.norm(stat.mean) > 0.55 else "black"
             axes.text(*place, stat.text(None).replace(" ±", "\n±"), ha="center", va="center", fontsize=7, color=ink)
         for axis, key, values in zip((axes.xaxis, axes.yaxis), keys, ticks, strict=True):
-            axis.set(ticks=range(len(values)), ticklabels=[f"{each:g}" for each in values], label_text=literal(key))
+            axis.set(ticks=range(len(values)), ticklabels=[f"{value:g}" for value in values], label_text=literal(key))
         axes.set_title(literal(score), fontsize=10)
     return plots.stamped(figure, groups, f"{_data(groups)}; {label}{_lengths(groups)}", "mean ± sd")

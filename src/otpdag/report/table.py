@@ -41,7 +41,7 @@ class Entry:
     best: bool = False
 
     def __str__(self) -> str:
-        ours, theirs = (each and replace(each, sd=None).text(self.digits) for each in (self.measured, self.published))
+        ours, theirs = (stat and replace(stat, sd=None).text(self.digits) for stat in (self.measured, self.published))
         return (ours or "–") + (f" [{theirs}]" if theirs else "")
 
 
@@ -54,7 +54,7 @@ class Panel:
     average: str = "Mean"  # what an entry is, over seeds
 
     def __post_init__(self) -> None:
-        self.columns = [each for each in self.columns if any(row.get(each.key) is not None for row in self.rows)]
+        self.columns = [column for column in self.columns if any(row.get(column.key) is not None for row in self.rows)]
 
     @property
     def entries(self) -> list[Entry]:
@@ -83,7 +83,7 @@ class Panel:
         headings = list(range(self.n_headings))
         pieces = [[*headings]]
         for index in range(self.n_headings, len(widths)):
-            if pieces[-1] != headings and sum(widths[each] + gap for each in pieces[-1]) + widths[index] > most:
+            if pieces[-1] != headings and sum(widths[place] + gap for place in pieces[-1]) + widths[index] > most:
                 pieces.append([*headings])
             pieces[-1].append(index)
         return pieces
@@ -96,7 +96,7 @@ class Panel:
     def to_screen(self) -> str:
         widths, (head, *body) = self.widths(), self.cells()
         lines = [head, ["-" * min(width, SCREEN_WIDTH * 2 // 3) for width in widths], *body]
-        gap = min(("  ", " "), key=lambda each: len(self.pieces(widths, SCREEN_WIDTH, len(each))))
+        gap = min(("  ", " "), key=lambda spaces: len(self.pieces(widths, SCREEN_WIDTH, len(spaces))))
         grids = (
             "\n".join(_folded(gap.join(line[index].ljust(widths[index]) for index in piece), 4) for line in lines)
             for piece in self.pieces(widths, SCREEN_WIDTH, len(gap))
@@ -121,7 +121,7 @@ class Report:
 
     @property
     def briefs(self) -> list[Panel]:
-        return [each for each in ([self.brief] if isinstance(self.brief, Panel) else self.brief or ()) if each.rows]
+        return [panel for panel in ([self.brief] if isinstance(self.brief, Panel) else self.brief or ()) if panel.rows]
 
     def to_markdown(self) -> str:
         panels = map(Panel.to_markdown, self.briefs + self.panels)
@@ -138,6 +138,6 @@ class Report:
             for row in panel.rows:
                 lines.append({"panel": panel.title, "budget": row.get("budget")})
                 for key in (column.key for column in panel.columns):
-                    each = row.get(key)
-                    lines[-1] |= {key: each.mean, f"{key}_sd": each.sd} if isinstance(each, Stat) else {key: each}
+                    value = row.get(key)
+                    lines[-1] |= {key: value.mean, f"{key}_sd": value.sd} if isinstance(value, Stat) else {key: value}
         return pd.DataFrame(lines).dropna(axis=1, how="all")

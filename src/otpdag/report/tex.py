@@ -19,7 +19,7 @@ def to_latex(report: Report, name: str) -> str:
         for page, tabulars in enumerate(_pages(panel)):
             title = ". ".join(filter(None, [report.title.removeprefix(f"Table {name[-1]}: "), panel.title]))
             caption = f"{title}, continued." if page else " ".join([f"{title}.", *report.notes, _legend(panel)])
-            label = "".join(each if each.isascii() and each.isalnum() else "-" for each in name)
+            label = "".join(character if character.isascii() and character.isalnum() else "-" for character in name)
             label += f"-{len(floats) + 1}" if floats else ""
             floats.append(
                 f"\\begin{{table}}[htbp]\n\\caption{{{latex(caption.strip())}}}\n\\label{{tab:{label}}}\n"
@@ -32,9 +32,9 @@ def to_latex(report: Report, name: str) -> str:
 
 def _legend(panel: Panel) -> str:
     legend = "Mean ± sd over seeds" if panel.average == "Mean" else f"{panel.average} over seeds"
-    legend += "; the best measured value is bold" * any(each.best for each in panel.entries)
-    legend += "; rows marked published are the paper's" * any(each.published for each in panel.entries)
-    legend += "; –: not measured" * any(not each.measured for each in panel.entries)
+    legend += "; the best measured value is bold" * any(entry.best for entry in panel.entries)
+    legend += "; rows marked published are the paper's" * any(entry.published for entry in panel.entries)
+    legend += "; –: not measured" * any(not entry.measured for entry in panel.entries)
     return f"{legend}. {panel.note}" if panel.entries else panel.note
 
 
@@ -62,7 +62,7 @@ def _pages(panel: Panel) -> list[list[str]]:
     widths = [max(map(_width, cells)) for cells in zip(head, *rows, strict=True)]
     for piece in panel.pieces(widths, _PAGE_WIDTH):
         header, *body = ([row[index] for index in piece] for row in (head, *rows))
-        for position, row in enumerate(each for each in body if any(lines for lines, _ in each[headings:])):
+        for position, row in enumerate(line for line in body if any(lines for lines, _ in line[headings:])):
             height = max(len(lines) for lines, _ in row)
             if turn := used + height + (0 if position else min(len(panel.rows), _PAGE_LINES) + 2) > _PAGE_LINES:
                 pages, used = [*pages, []], 0
@@ -71,7 +71,7 @@ def _pages(panel: Panel) -> list[list[str]]:
                 used += 2
             pages[-1][-1].append(row)
             used += height
-    return [[_tabular(each, headings) for each in page] for page in pages]
+    return [[_tabular(tabular, headings) for tabular in page] for page in pages]
 
 
 def _width(cell: Typeset) -> int:
@@ -80,10 +80,10 @@ def _width(cell: Typeset) -> int:
 
 def _tabular(lines: list[list[Typeset]], n_headings: int) -> str:
     """Rows that share the first of several headings name it once, under a rule."""
-    frame = pd.DataFrame([[_cell(*each) for each in line] for line in lines[1:]])
+    frame = pd.DataFrame([[_cell(*cell) for cell in line] for line in lines[1:]])
     if n_headings > 1 and (repeated := frame[0] == frame[0].shift()).any():
         frame[0] = (r"\midrule " + frame[0]).mask(frame.index == 0, frame[0]).mask(repeated, "")
-    frame.columns = [_cell(*each, anchor="b") for each in lines[0]]
+    frame.columns = [_cell(*cell, anchor="b") for cell in lines[0]]
     alignment = "l" * n_headings + "c" * (frame.shape[1] - n_headings)
     return frame.style.hide(axis="index").to_latex(hrules=True, column_format=alignment)
 

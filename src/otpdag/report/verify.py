@@ -43,12 +43,12 @@ def _differences(fresh: Group, expected: Group) -> Iterator[str]:
     if counts[0][0] or counts[1][0]:
         fresh, expected = (parts[0] for parts in split)
     for metric in expected.first.metrics if fresh.records and expected.records else ():
-        found, known = fresh.stat(metric), expected.stat(metric)
-        if found is None or known is None or any(word in metric for word in _UNCOMPARED):
+        measured, known = fresh.stat(metric), expected.stat(metric)
+        if measured is None or known is None or any(word in metric for word in _UNCOMPARED):
             continue
-        spread = max(found.sd or 0, known.sd or 0)
-        if abs(found.mean - known.mean) > _SDS * spread + _RELATIVE * abs(known.mean) + _ABSOLUTE:
-            yield f"{metric} is {found.text(4)}; the reference has {known.text(4)}"
+        spread = max(measured.sd or 0, known.sd or 0)
+        if abs(measured.mean - known.mean) > _SDS * spread + _RELATIVE * abs(known.mean) + _ABSOLUTE:
+            yield f"{metric} is {measured.text(4)}; the reference has {known.text(4)}"
 
 
 def verify(results: Path, reference: Path) -> tuple[int, int, list[str]]:

@@ -30,8 +30,8 @@ class AnyChain(ChainTask):
         given = self.saved.regressors if self.saved else self.options.get("regressors")
         if not isinstance(given, dict | None):
             raise InputError("Write +task.regressors={COLUMN:[COLUMN,...]}, such as +task.regressors={rate:[lag]}.")
-        self.regressors = {str(name): [*map(str, np.atleast_1d(each))] for name, each in (given or {}).items()}
-        inputs = [*self.covariates, *(name for each in self.regressors.values() for name in each)]
+        self.regressors = {str(name): [*map(str, np.atleast_1d(names))] for name, names in (given or {}).items()}
+        inputs = [*self.covariates, *(name for names in self.regressors.values() for name in names)]
         if self.regressors and self.options.get("forecast"):
             raise InputError(
                 "task.forecast needs the regressors' future values. In Python: forecast(X, covariates=...)."
@@ -81,8 +81,8 @@ def _families(given: Any) -> dict[str, Any]:
         raise InputError(
             "Write task.emissions={COLUMN:FAMILY,...}, such as task.emissions={rt:normal,corr:categorical}."
         )
-    nodes = {str(name): each if isinstance(each, dict) else {"family": each} for name, each in (given or {}).items()}
-    return {name: each.family for name, each in DAG.from_nodes(nodes).given.items()} if nodes else {}
+    nodes = {str(name): node if isinstance(node, dict) else {"family": node} for name, node in (given or {}).items()}
+    return {name: node.family for name, node in DAG.from_nodes(nodes).given.items()} if nodes else {}
 
 
 def _columns(emissions: dict[str, Any]) -> dict[str, Any]:

@@ -123,7 +123,7 @@ class Task(ABC):
 
     def columns(self) -> list[str] | None:
         given = self.data["columns"] or self.data["column"]
-        return None if given is None else [str(each) for each in np.atleast_1d(given)]
+        return None if given is None else [str(name) for name in np.atleast_1d(given)]
 
     def held_out(self, n_items: int, last: bool = False) -> np.ndarray:
         """Which items `data.holdout` keeps from training: the same ones for every seed and method."""

@@ -45,8 +45,8 @@ class ChainTask(Task, ABC):
             check_whole("task.forecast", steps)
             given = getattr(self.saved, "n_components", self.options.get("n_components"))
             n_states, n_columns = given if isinstance(given, int) else 2, self.whole[0].shape[1]
-            each = _BYTES_PER_FORECAST_STEP + 24 * n_states * (n_states + n_columns)
-            check_memory(f"task.forecast={steps}", steps * each)
+            bytes_per_step = _BYTES_PER_FORECAST_STEP + 24 * n_states * (n_states + n_columns)
+            check_memory(f"task.forecast={steps}", steps * bytes_per_step)
 
     def parameters(self) -> dict[str, Any]:
         return {name: self.options.get(name) for name in ("n_components", "smoothing")}
@@ -64,7 +64,9 @@ class ChainTask(Task, ABC):
     def outputs(self, fitted: Any) -> dict[str, Any]:
         states = pd.DataFrame({"state": fitted.predict(*self.whole)}, self.steps.index)
         probabilities = {"smoothed": fitted.predict_proba(*self.whole), "filtered": fitted.filter(*self.whole)}
-        columns = [pd.DataFrame(each, self.steps.index).add_prefix(f"{name}: ") for name, each in probabilities.items()]
+        columns = [
+            pd.DataFrame(values, self.steps.index).add_prefix(f"{name}: ") for name, values in probabilities.items()
+        ]
         files = {
             "transitions.csv": pd.DataFrame(fitted.transmat_).add_prefix("to ").reset_index(names="state"),
             "states.csv": pd.concat([self.steps, states], axis=1).sort_index(),

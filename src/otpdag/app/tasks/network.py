@@ -50,7 +50,7 @@ class NetworkTask(Task):
         if self.saved:
             self.dag = self.saved.dag
         else:
-            graph, hidden = self.path("graph"), [str(each) for each in np.atleast_1d(self.data["hidden"])]
+            graph, hidden = self.path("graph"), [str(name) for name in np.atleast_1d(self.data["hidden"])]
             files.append(graph)
             if graph.suffix.lower() == ".bif":
                 self.dag = DAG.from_bif(graph, hidden)
@@ -61,7 +61,7 @@ class NetworkTask(Task):
         self.dag, weight = self._resized(self.dag), self.column("weight_column")
         families = {name: self.dag.declared[name].family for name in self.dag.graph().observed}
         sheet = read_table(path, [*families, *filter(None, [weight])], self.dialect())
-        open_inputs = [name for name, each in families.items() if isinstance(each, AsInData)]
+        open_inputs = [name for name, family in families.items() if isinstance(family, AsInData)]
         families |= {name: family_of_cells(sheet, name) for name in open_inputs}
         self.dag = self.dag.with_families({name: families[name] for name in open_inputs})
         leave_out_odd_rows(sheet, [*families, *filter(None, [weight])], label_columns(families))
@@ -76,7 +76,7 @@ class NetworkTask(Task):
         if self.options.get("n_components") is None or self.saved:
             return dag
         nodes = dag.to_nodes()
-        classes = [name for name, each in nodes.items() if each["hidden"] and each["family"] == "categorical"]
+        classes = [name for name, node in nodes.items() if node["hidden"] and node["family"] == "categorical"]
         if len(classes) != 1:
             raise InputError(f"task.n_components needs one hidden categorical node, and the graph has {len(classes)}.")
         nodes[classes[0]]["categories"] = self.options["n_components"]
@@ -138,7 +138,7 @@ class NetworkTask(Task):
         if fitted.robust and not self.saved:
             files["outliers.csv"] = self.train[fitted.outliers_].reset_index(names="row", allow_duplicates=True)
         if hasattr(self, "check"):
-            worst = "; ".join(" with ".join(np.atleast_1d(each)) for each in self.check.worst)
+            worst = "; ".join(" with ".join(np.atleast_1d(nodes)) for nodes in self.check.worst)
             files["check.txt"] = f"p = {self.check.p_value:.3g}. Worst fitted: {worst}.\n"
         work = len(self.train) * len(self.frame.columns) // 5
         return files | summary_file(fitted, self.options.get("summary"), work, fitted.score_is_exact(self.train))

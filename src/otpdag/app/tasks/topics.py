@@ -111,12 +111,12 @@ class Topics(TopicTask):
         if self.encoder is None or not str(self.encoder).endswith(".npy"):
             return self.encoder and embed(self.documents, self.encoder, getattr(self, "device", "cpu"))
         try:
-            found = np.load(Path(self.encoder).expanduser())
+            embeddings = np.load(Path(self.encoder).expanduser())
         except (ValueError, EOFError) as error:
             raise InputError(f"{self.encoder} must hold one array of numbers: {error}") from error
-        if found.shape[:1] != self.empty.shape:
-            raise InputError(f"{self.encoder} has shape {found.shape}, and there are {len(self.empty)} documents.")
-        return found
+        if embeddings.shape[:1] != self.empty.shape:
+            raise InputError(f"{self.encoder} has shape {embeddings.shape}, and there are {len(self.empty)} documents.")
+        return embeddings
 
     def parameters(self) -> dict[str, Any]:
         encoder = None if str(self.encoder).endswith(".npy") else self.encoder
