@@ -21,8 +21,8 @@ import torch
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
-from otpdag.app.cell import Cell, build_cell
 from otpdag.app.config import CONF
+from otpdag.app.preparation import PreparedRun, prepare_run
 from otpdag.errors import InputError, NotApplicableError
 from otpdag.fit.loop import device_options, torch_device, train
 from otpdag.fit.replay import CAPTURE_FAILED
@@ -71,7 +71,7 @@ def _cells(table: str, overrides: Sequence[str]) -> Iterator[tuple[str, dict[str
         yield " ".join(chosen), cast(dict[str, Any], OmegaConf.to_container(parts, resolve=True))
 
 
-def _try(cell: Cell, device: str, replay: bool = True) -> _Trial:
+def _try(cell: PreparedRun, device: str, replay: bool = True) -> _Trial:
     estimator: Any = cell.estimator
     module, _ = estimator.prepare(*cell.task.training_data())
     module.replays &= replay
@@ -84,7 +84,7 @@ def _try(cell: Cell, device: str, replay: bool = True) -> _Trial:
     return _Trial(losses, seconds, seconds * steps * len(cell.task.training_sets()), watch.replayed, watch.obstacle)
 
 
-def _check_cell(cell: Cell, device: str) -> tuple[bool, float, str]:
+def _check_cell(cell: PreparedRun, device: str) -> tuple[bool, float, str]:
     """Whether all is well, the seconds of one seed, and what was seen."""
     expected, trial = _try(cell, "cpu").losses.mean(), _try(cell, device)
     ok = math.isclose(trial.losses.mean(), expected, rel_tol=_TOLERANCE)
@@ -106,7 +106,7 @@ def check_cells(tables: Sequence[str], devices: Sequence[str], overrides: Sequen
             seeds = config["budget"]["images"]["seeds"] if table == "table4" else config["budget"]["seeds"]
             row: dict[str, Any] = {"table": table, "hours": 0.0, "ok": True}
             try:
-                ok, seconds, outcome = _check_cell(build_cell(config), next(turns))
+                ok, seconds, outcome = _check_cell(prepare_run(config), next(turns))
                 row.update(ok=ok, hours=seconds * seeds / 3600)
             except Exception as error:  # the other cells are still worth trying
                 row["ok"], outcome = isinstance(error, NotApplicableError), f"{type(error).__name__}: {error}"

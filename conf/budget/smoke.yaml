@@ -1,4 +1,4 @@
-# Seconds a run: shows that everything works, and nothing about the methods.
+# Each run takes seconds. This shows that everything works, and says nothing about the methods.
 name: smoke
 seeds: 1
 transport: otp,otp_amortised,otp_paper

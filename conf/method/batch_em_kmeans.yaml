@@ -1,4 +1,4 @@
-# batch_em on topics, from the starts of otp.
+# batch_em on topics, initialised as otp is.
 name: batch_em_kmeans
 _target_: otpdag.methods.ByName
 recipe: batch_em_kmeans

@@ -1,3 +1,4 @@
-# The entropic coupling itself, a log-likelihood cost, KL to even use, and natural steps.
+# Computes the backward map exactly, as an entropic coupling, and takes natural-gradient steps on a log-likelihood cost.
+# Its divergence is a KL that favours using the hidden values equally.
 name: otp
 _target_: otpdag.methods.OTP

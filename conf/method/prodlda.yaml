@@ -1,5 +1,5 @@
 # @package _global_
-# ProdLDA, a neural topic model.
+# ProdLDA (Srivastava and Sutton, 2017), a neural topic model.
 method:
   name: prodlda
   _target_: otpdag.methods.ByName

@@ -11,7 +11,7 @@ task:
   bounds: null  # {name: [low, high]}, for a function
   inputs: null  # for a design, the columns that are its conditions
   series: null  # true: the rows are the steps of one series
-  robust: null  # null: leave out only far rows that would move an estimate; true: all that it cannot supply; false: none
+  robust: null  # which outliers to leave out. null: those that would move an estimate; true: all; false: none
   max_calls: null
   n_jobs: null  # processes that call the function
   n_rows: 500  # of built-in data

@@ -1,4 +1,4 @@
-"""Figures that need no display, and that print users' words as they are."""
+"""Create and save Matplotlib figures without a display, and print users' words in them unchanged."""
 
 import warnings
 from contextlib import suppress
@@ -22,11 +22,15 @@ METHOD_COLOURS = {
     "vqvae": "#009E73",
     "vqvae_ema": "#56B4E9",
 }
+# Together these cap a picture at 4,400 pixels a side. A higher resolution is sharper, and makes larger reports.
 _DPI, _MOST_INCHES = 110, 40
 
 
 def literal(text: object, most: int = 120) -> str:
-    """At most `most` characters, from both ends. Matplotlib would read text between dollar signs as a formula."""
+    """Text that is safe to draw, shortened in the middle to `most` characters.
+
+    Matplotlib would otherwise read what lies between two dollar signs as a formula.
+    """
     whole = str(text)
     return (whole if len(whole) <= most else f"{whole[: most // 2]}…{whole[1 - most // 2 :]}").replace("$", r"\$")
 
@@ -41,13 +45,13 @@ def canvas(rows: int, columns: int, width: float, height: float, **options: Any)
 
 
 def frameless(axes: Any) -> None:
-    """Unlike `axis("off")`, this keeps the labels."""
+    """Hide the ticks and the frame. Unlike `axis("off")`, this keeps the labels."""
     axes.set(xticks=[], yticks=[])
     axes.spines[:].set_visible(False)
 
 
 def save(figure: Figure, path: Path) -> None:
-    """In the format of the path's suffix."""
+    """Write a figure in the format of the path's suffix, and warn of characters that no font can draw."""
     with atomic_write(path) as stream:
         lacking = write(figure, stream, path.suffix[1:])
     if lacking:
@@ -56,7 +60,10 @@ def save(figure: Figure, path: Path) -> None:
 
 
 def write(figure: Figure, stream: BinaryIO, form: str) -> set[int]:
-    """Returns the characters that no font has. Whatever reaches beyond the figure lowers its resolution."""
+    """Write a figure to a stream, and return the characters that no font has.
+
+    If labels reach far beyond the figure, the resolution is lowered to keep the picture within its size limit.
+    """
     texts = figure.findobj(Text)
     families, lacking = _fonts_for(
         {ord(character) for text in texts for character in text.get_text() if ord(character) > 0x24F}

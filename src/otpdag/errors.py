@@ -1,4 +1,4 @@
-"""Errors that a user can mend. The command line prints them without a traceback."""
+"""Errors that a user can correct, and checks that raise them. The command line prints them without a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -12,7 +12,7 @@ class InputError(ValueError):
 
 
 class InputTypeError(InputError, TypeError):
-    """One that scikit-learn's conventions call a TypeError."""
+    """An input error for which scikit-learn's conventions require a TypeError."""
 
 
 class NotApplicableError(InputError):

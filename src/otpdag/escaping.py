@@ -1,4 +1,4 @@
-"""Keeping users' words as text in CSV, Markdown and LaTeX."""
+"""Escape users' words so that they stay plain text in CSV, Markdown and LaTeX."""
 
 import re
 import unicodedata
@@ -26,7 +26,7 @@ _LATEX = {
 
 
 def spreadsheet_text(cell: Any) -> Any:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe leads it."""
+    """Put an apostrophe before a cell that starts like a formula, so that a spreadsheet does not run it."""
     formula = isinstance(cell, str) and re.match(r"\s*[=+\-@]|[\t\r]", cell) and not re.fullmatch(r"-[\d.]+", cell)
     return f"'{cell}" if formula else cell
 
@@ -37,7 +37,7 @@ def write_csv(path: Path, frame: pd.DataFrame) -> None:
 
 
 def markdown(text: str) -> str:
-    """An underscore inside a word is no markup, so `otp_paper` stays as it is."""
+    """Escape Markdown's special characters. An underscore inside a word, as in `otp_paper`, needs no escape."""
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.splitlines()))
 
 
@@ -46,7 +46,7 @@ def latex(text: str) -> str:
 
 
 def _latex_character(character: str) -> str:
-    """pdfLaTeX stops at most characters beyond Western letters, so it alone gets their code points."""
+    """Escape one character. pdfLaTeX stops at most non-Western ones, so under it they print as code points."""
     western = ord(character) < 0x100 and unicodedata.normalize("NFD", character)[0].isascii()
     if character in _LATEX or (western and character.isprintable()):
         return _LATEX.get(character, character)

@@ -1,7 +1,9 @@
-"""Reading files within limits, and writing them so that a kill or a full disk never leaves half of one."""
+"""Read files within size limits, and write them atomically, so that a kill or a full disk never leaves half a file."""
 
 import hashlib
+import io
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -35,9 +37,15 @@ def write_text(path: Path, text: str) -> None:
         stream.write(text.encode())
 
 
-def digest(path: Path, algorithm: str = "sha256") -> str:
+def print_any_text() -> None:
+    """Make stdout escape the characters that its encoding lacks, as stderr does. A pipe on Windows has no λ."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def digest(path: Path) -> str:
     with path.open("rb") as stream:
-        return hashlib.file_digest(stream, algorithm).hexdigest()
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def check_file(path: Path, max_bytes: int) -> None:

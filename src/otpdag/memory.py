@@ -1,4 +1,4 @@
-"""Refusing work that cannot fit, before anything is allocated for it."""
+"""Refuse work that would not fit in memory, before anything is allocated for it."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,12 +10,15 @@ from tqdm import tqdm
 from otpdag.errors import InputError
 
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
-# By controller, for cgroups 2 and 1: the file with the limit, and the use that cannot be reclaimed.
+# For cgroups 2 and 1, by controller: the file that holds the limit, and the statistic for unreclaimable memory.
 _LIMITS = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
 
 
 def _room_in_cgroups() -> Iterator[int]:
-    """A limit may lie on any cgroup above the process's own: Slurm's is on the job, and a container's on the root."""
+    """The bytes left under each limit, in the process's cgroup and all those above it.
+
+    Slurm puts its limit on the job's cgroup, and a container on the root.
+    """
     for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
         _, controller, path = line.split(":", 2)
         cgroup = Path(path.lstrip("/"))
@@ -38,6 +41,7 @@ def available_bytes() -> int:
 
 
 def check_memory(what: str, n_bytes: float) -> None:
+    """Raise an `InputError` if `n_bytes` are not free. Requests under 16 MiB are not worth the time to check."""
     if n_bytes > 2**24 and n_bytes > (room := available_bytes()):
         needed, free = (tqdm.format_sizeof(size, "B") for size in (n_bytes, room))
         raise InputError(f"{what} needs about {needed} of memory, and {free} are free.")

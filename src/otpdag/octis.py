@@ -1,4 +1,4 @@
-"""`TopicModel` as a model that OCTIS can evaluate and optimise."""
+"""Wrap `TopicModel` as a model that OCTIS (Terragni et al., 2021) can evaluate and optimise."""
 
 from typing import Any
 
@@ -16,7 +16,27 @@ except ImportError as error:
 
 
 class OTPDAG(AbstractModel):
-    """Hyperparameters are `num_topics` and any other argument of `TopicModel`."""
+    """`TopicModel` behind the interface of an OCTIS model.
+
+    Parameters
+    ----------
+    num_topics : int, default=10
+        The number of topics.
+    use_partitions : bool, default=True
+        Whether to train on the data set's training split, and also infer the topics of its test split.
+    **settings
+        Any other argument of `TopicModel`.
+
+    Attributes
+    ----------
+    hyperparameters : dict
+        `num_topics` and the other arguments of `TopicModel`. OCTIS can search over any of them.
+
+    Examples
+    --------
+    >>> OTPDAG(num_topics=5, random_state=0).hyperparameters["num_topics"]
+    5
+    """
 
     def __init__(self, num_topics: int = 10, use_partitions: bool = True, **settings: Any) -> None:
         super().__init__()

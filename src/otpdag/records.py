@@ -1,4 +1,4 @@
-"""Run records: one JSON file per run, and the only thing that reports read."""
+"""Read and write run records. Each run has one JSON file, and reports read nothing else."""
 
 import hashlib
 import json
@@ -10,6 +10,7 @@ from otpdag.errors import InputError
 from otpdag.files import write_text
 from otpdag.revisions import METRIC_REVISIONS, method_revision
 
+# Raise this when a record's layout changes, and teach `read_record` to read the earlier one.
 FORMAT_VERSION = 3
 _LAST_BUDGET = "last_budget"
 # Formats 1 and 2 hashed these keys even where they were not set, and all keys of a user's own task or data.
@@ -33,9 +34,10 @@ class _Options(dict[str, Any]):
 
 @dataclass
 class Record:
-    """`config` is all that determines the result, the seed, the data's checksum and the `revisions` aside.
+    """The configuration, scores and environment of one run.
 
-    A task's or data's key whose value is null is no part of it, so a new option leaves every record as it was.
+    The result is determined by `config`, the seed, the data's checksum and `revisions`. Keys of the task or the data
+    whose value is null are dropped from `config`, so that adding an option leaves the keys of old records unchanged.
     """
 
     experiment: str
@@ -54,15 +56,16 @@ class Record:
     hashed_config: dict[str, Any] | None = None  # what names the files of a run begun under format 1 or 2
 
     def __post_init__(self) -> None:
-        self.config = self.config | {part: _set_keys(self.config[part]) for part in ("task", "data")}
+        self.config = self.config | {part: without_nulls(self.config[part]) for part in ("task", "data")}
 
     @property
     def key(self) -> str:
+        """A hash of everything that determines the scores. It names the record's file."""
         return self._hash(self.revisions)
 
     @property
     def fit_key(self) -> str:
-        """As `key`, but for the trained model, which a revised metric leaves as it was."""
+        """A hash of everything that determines the trained model. Unlike `key`, it ignores revisions of metrics."""
         return self._hash({name: number for name, number in self.revisions.items() if name == "method"})
 
     @property
@@ -71,7 +74,7 @@ class Record:
 
     @property
     def outdated(self) -> bool:
-        """Whether the method has changed since."""
+        """Whether the method has been revised since this run."""
         return self.method_revision < method_revision(self.method, self.task["name"], self.data)
 
     @property
@@ -89,12 +92,12 @@ class Record:
 
     @property
     def task(self) -> dict[str, Any]:
-        """A key that is not set reads as None."""
+        """The task's options. A key that is not set reads as None."""
         return _Options(self.config["task"])
 
     @property
     def folder(self) -> Path:
-        """Of the run's files, within the results."""
+        """The folder of the run's files, relative to the results."""
         revision = f"r{self.method_revision}-" if self.method_revision > 1 else ""
         return Path("runs", f"{self.data}-{self.method}-{revision}{self.fit_key}")
 
@@ -116,12 +119,15 @@ class Record:
         return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _set_keys(node: dict[str, Any]) -> dict[str, Any]:
+def without_nulls(node: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in node.items() if value is not None}
 
 
 def as_stored(record: Record, given: dict[str, Any], results: Path) -> Record:
-    """The record under its name of formats 1 and 2, if its run began there. `given` is its config with the nulls."""
+    """The record under the key that formats 1 and 2 gave it, if the run was begun under that key.
+
+    `given` is the record's config with its null values.
+    """
     task, data = record.config["task"], record.config["data"]
     nulls = {
         "task": dict.fromkeys(_FORMAT_2_TASKS.get(task["name"], given["task"])) | task,
@@ -134,7 +140,7 @@ def as_stored(record: Record, given: dict[str, Any], results: Path) -> Record:
 
 
 def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 differs only by lacking `revisions`. Both wrote a null `data.decimal` as "point"."""
+    """Migrate a record of format 1 or 2. Both wrote a null `data.decimal` as "point"."""
     config, overrides = content["config"], content["environment"].get("overrides", ())
     unset = config["data"].get("decimal") == "point" and "data.decimal=point" not in overrides
     migrated = config | {"data": config["data"] | {"decimal": None}} if unset else config
@@ -177,4 +183,5 @@ def under_other_code(record: Record, results: Path) -> list[Record]:
 
 
 def mark_last_run(results: Path, record: Record) -> None:
+    """Note the record's budget, which reports on its experiment will then show by default."""
     write_text(record.path(results).with_name(_LAST_BUDGET), record.budget)

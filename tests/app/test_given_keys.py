@@ -90,14 +90,14 @@ def test_a_task_reads_each_of_its_keys_that_is_not_refused(command, otpdag_cli, 
 
     Path("a.txt").write_text("red green blue\ngreen blue\nred red blue\nblue green green\n")
     Path("a.yaml").write_text("nodes:\n  n: {family: poisson}\n")
-    cells = []
+    seen = []
     monkeypatch.setattr(Task, "__setattr__", tracked)
-    monkeypatch.setattr(runner, "check_used", lambda keys, cell, config, in_sweep: cells.append((cell, config)))
+    monkeypatch.setattr(runner, "check_used", lambda keys, prepared, config, in_sweep: seen.append((prepared, config)))
     otpdag_cli(command, "budget=smoke" * ("budget" not in command))
-    ((cell, config),) = cells
-    unread = built_in("task")[config["task"]["name"]].keys() - cell.task.options.read - {"name", "_target_"}
+    ((prepared, config),) = seen
+    unread = built_in("task")[config["task"]["name"]].keys() - prepared.task.options.read - {"name", "_target_"}
     if not config["task"].get("perceptual", True):
         unread -= {"weights", "dino_seeds"}  # they serve the perceptual scores
     for key in unread:
         with pytest.raises(ValueError, match=f"task.{key} has no effect"):
-            given.check_used([("task", key)], cell, config | {"task": config["task"] | {key: 1}}, False)
+            given.check_used([("task", key)], prepared, config | {"task": config["task"] | {key: 1}}, False)

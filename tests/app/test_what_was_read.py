@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from otpdag.app import cli
+from otpdag.app.tasks.program import PyroProgram
 from otpdag.fit.estimator import Estimator
 
 QUICK = "task.n_components=2 method.n_init=1 method.max_steps=15"
@@ -135,3 +136,24 @@ def test_covariates_are_neither_invented_nor_labels(run):
         run(f"{command} task.covariates=[dose] data.gaps=zero")
     with pytest.raises(SystemExit, match="'site' holds labels.*column of 0 and 1"):
         run(f"{command} task.covariates=[site] data.gaps=keep")
+
+
+def test_a_run_names_its_solver_if_the_model_has_one(otpdag_cli, records, capsys, monkeypatch):
+    pd.DataFrame({"estimate": [0.1, 0.9, -0.4, 0.5], "error": 0.3}).to_csv("a.csv", index=False)
+    monkeypatch.setattr(PyroProgram, "pictures", lambda *_: {})  # its check is slow
+    command = "task=program data.path=a.csv task.model._target_=examples.programs.meta_analysis.model budget=smoke"
+    for _ in ("trained", "already run"):
+        otpdag_cli(command)
+        (record,) = records()
+        assert "Adam" in record.details["solver"] and f"solver: {record.details['solver']}\n" in capsys.readouterr().out
+
+    evaluate = PyroProgram.evaluate
+
+    def without_a_solver(task, fitted):
+        del fitted.solver_
+        return evaluate(task, fitted)
+
+    monkeypatch.setattr(PyroProgram, "evaluate", without_a_solver)
+    monkeypatch.setattr(PyroProgram.estimator, "save", lambda _, path: path.touch())
+    otpdag_cli(command, "results=other")
+    assert "solver" not in records("other")[0].details and "solver:" not in capsys.readouterr().out

@@ -1,1 +1,1 @@
-"""The Hydra application: one config in, one run record out."""
+"""The Hydra application, which turns one config into one run record."""

@@ -1,7 +1,6 @@
-"""The `otpdag` command."""
+"""The `otpdag` command: run Hydra, print the result, and show a user's errors without a traceback."""
 
 import argparse
-import io
 import os
 import re
 import sys
@@ -17,11 +16,12 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from otpdag.app.config import CONF
-from otpdag.app.progress import closing_table, note_record
+from otpdag.app.progress import comparison_after_sweep, note_record
 from otpdag.app.user_code import read_module
 from otpdag.errors import InputError, MissingExtraError
+from otpdag.files import print_any_text
 
-_MENDABLE = (
+_USER_ERRORS = (
     InputError,
     MissingExtraError,
     OSError,
@@ -30,21 +30,15 @@ _MENDABLE = (
     HydraException,
     OmegaConfBaseException,
 )
-_USERS_TEXT = re.compile(
+_FREE_TEXT_OVERRIDE = re.compile(
     r"(data\.(?:path|graph|\w*column|stop_words|columns|hidden)|model|results|experiment_name|task\.(?:weights|covariates|encoder))=([^'\"].*)"
 )
-
-
-def _print_any_text() -> None:
-    """A pipe on Windows has no λ. It is written as an escape there, as on stderr."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def job(config: DictConfig) -> str:
     from otpdag.app.runner import run  # seconds to import, which --help need not wait for
 
-    _print_any_text()  # a launcher's process has not been through `main`
+    print_any_text()  # a launcher's process has not been through `main`
     in_sweep = HydraConfig.get().mode == RunMode.MULTIRUN
     # A user's code may lie beside the YAML files that name it, or where the command is run.
     sources = HydraConfig.get().runtime.config_sources
@@ -63,6 +57,8 @@ def job(config: DictConfig) -> str:
     if not in_sweep and record.status == "complete":
         for name, value in record.metrics.items():
             print(f"{name}: {'not measured' if value is None else format(value, '.6g')}")
+        if solver := record.details.get("solver"):
+            print(f"solver: {solver}")
         if "method.eta" in record.details.get("remarks", {}) and config.method.eta is not None:
             print(f"note: {record.details['remarks']['method.eta']}", file=sys.stderr)
         print(f"{'Already run. ' if skipped else ''}Files are in {Path(config.results) / record.folder}")
@@ -72,8 +68,8 @@ def job(config: DictConfig) -> str:
 
 
 def _quoted(argument: str) -> str:
-    """Hydra's grammar refuses accents and brackets in a bare value, and reads 2024.10 as a number."""
-    if not (match := _USERS_TEXT.fullmatch(argument)):
+    """Quote a free-text value. Hydra's grammar refuses bare accents and brackets, and reads 2024.10 as a number."""
+    if not (match := _FREE_TEXT_OVERRIDE.fullmatch(argument)):
         return argument
     key, value = match.groups()
     if key.endswith(("columns", "hidden", "covariates", "stop_words")) and value[0] + value[-1] == "[]":
@@ -95,7 +91,7 @@ def _message(error: Exception) -> str:
 
 
 def main() -> None:
-    _print_any_text()
+    print_any_text()
     read_module.cache_clear()
     show_traceback = os.environ.get("HYDRA_FULL_ERROR") == "1"
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise errors for us to print
@@ -106,9 +102,12 @@ def main() -> None:
     sys.argv[1:] = [*([f"--config-dir={given.config_dir}"] if given.config_dir else []), *map(_quoted, rest)]
     try:
         # Python 3.14 checks that each option's help is text, and one of Hydra's is not.
-        with patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None, create=True), closing_table():
+        with (
+            patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None, create=True),
+            comparison_after_sweep(),
+        ):
             hydra.main(str(CONF), "config", version_base="1.3")(job)()
-    except _MENDABLE as error:
+    except _USER_ERRORS as error:
         if show_traceback:
             raise
         sys.exit(f"error: {_message(error)}")

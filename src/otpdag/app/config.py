@@ -1,5 +1,6 @@
-"""From the nodes of a config to the objects that they name."""
+"""Turn the nodes of a Hydra config into the objects that they name."""
 
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ Node = dict[str, Any]
 
 
 class TrackedNode(Node):
-    """Remembers which of its keys have been asked for."""
+    """A node that remembers which of its keys have been read, so that unused keys can be reported."""
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -33,7 +34,7 @@ class TrackedNode(Node):
 
 @cache
 def top_level_keys() -> list[str]:
-    """Those that a user may set, and the groups."""
+    """The top-level keys and groups that a user may set."""
     keys = {*yaml.safe_load((CONF / "config.yaml").read_bytes()), *(path.name for path in CONF.glob("*/"))}
     return sorted(keys - {"defaults", "fit"})
 
@@ -46,7 +47,10 @@ def built_in(group: str) -> dict[str, Node]:
 
 
 def recorded(group: str, node: Node) -> Node:
-    """What identifies an option. A built-in one goes by its name wherever its code moves, so no other may take it."""
+    """The part of an option's node that goes into the record.
+
+    A built-in option is recorded by its name alone, so that its code can move. No other option may take that name.
+    """
     name, shipped = node.get("name"), built_in(group)
     if name not in shipped:
         if name is None or "_target_" not in node:
@@ -60,14 +64,18 @@ def recorded(group: str, node: Node) -> Node:
     return arguments(node)
 
 
+def without(node: Node, keys: Collection[str]) -> Node:
+    return {key: value for key, value in node.items() if key not in keys}
+
+
 def arguments(node: Node) -> Node:
-    return {key: value for key, value in node.items() if key not in ("_target_", "_args_", "_recursive_")}
+    """The node's keys, less those that tell Hydra what to call."""
+    return without(node, ("_target_", "_args_", "_recursive_"))
 
 
-def factory(node: Node, *without: str) -> Any:
+def factory(node: Node, *left_out: str) -> Any:
     """The node's target with its arguments, not yet called: Hydra would wrap whatever the call raises."""
-    kept = {key: value for key, value in node.items() if key not in without}
-    return instantiate(kept, _partial_=True, _convert_="all") if "_target_" in node else None
+    return instantiate(without(node, left_out), _partial_=True, _convert_="all") if "_target_" in node else None
 
 
 def built(value: Any) -> Any:

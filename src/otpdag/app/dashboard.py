@@ -1,4 +1,4 @@
-"""Finished tables and figures in W&B, and a view of each experiment."""
+"""Publish finished tables and figures to W&B, and build a workspace view for each experiment."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,9 @@ _LOGGED_BY_TASK = {
     "network": ("training/log_likelihood", "pictures/graph"),
 }
 _TERMS = ("loss", "reconstruction", "information", "push_forward", "eta")
-_WITH_A_SECOND_PANEL = ("table1", "table4")  # which is where their published values are
+# These tables have their published values in a second panel.
+_WITH_A_SECOND_PANEL = ("table1", "table4")
+# More lines would show more runs in one panel, and make it slower to draw.
 _MOST_LINES, _STEP = 200, "trainer/global_step"
 
 
@@ -43,7 +45,7 @@ def publish(name: str, results: Path, budget: str | None, logger: Mapping[str, A
 
 
 def _swept_numbers(records: Sequence[Record]) -> dict[str, list[float]]:
-    """The settings that the commands set and that took several numbers, with those in order."""
+    """For each overridden setting that took several numeric values, those values in order."""
     keys = {
         override.lstrip("+").split("=")[0] for record in records for override in record.environment.get("overrides", ())
     }

@@ -1,4 +1,4 @@
-"""What a record says of the code and the machine that made it."""
+"""Describe, for a run's record, the code and the machine that made it."""
 
 import subprocess
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""A key on the command line is used, or else refused by name."""
+"""Check that every key on the command line has an effect, and refuse by name any that has none."""
 
 import inspect
 import re
@@ -10,18 +10,22 @@ import pytorch_lightning as pl
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from otpdag.app import hardware
-from otpdag.app.cell import Cell
 from otpdag.app.config import Node, TrackedNode, built_in, top_level_keys
+from otpdag.app.preparation import PreparedRun
 from otpdag.errors import InputError, unknown
 
-# Keys of the built-in tasks that need one kind of run. Those of a file need no list: its reader shows which it takes.
+# Keys of the built-in tasks that apply to one kind of run only. The keys of `data=file` need no such list, since
+# `TrackedNode` shows which of them were read.
 _FOR_A_FILE = ("summary", "forecast")
 _FOR_BUILT_IN_DATA = ("n_rows", "perplexity", "perceptual", "dino_seeds", "weights")
 _FOR_TRAINING = ("n_components", "stay_probability", "binarised", "stability", "perplexity")
 
 
 def given_keys(overrides: Sequence[str], unresolved: str) -> list[tuple[str, str]]:
-    """As (group, key), with "" for the top level. Those that are null, or that another key refers to, are left out."""
+    """The overridden keys as (group, key), where the top level's group is "".
+
+    Keys that are null, or that another key refers to, are left out.
+    """
     paths = []
     for override in OverridesParser.create().parse_overrides(list(overrides)):
         path, value = override.key_or_group.replace("/", "."), override.value()
@@ -31,7 +35,7 @@ def given_keys(overrides: Sequence[str], unresolved: str) -> list[tuple[str, str
 
 
 def check_known(keys: Sequence[tuple[str, str]], config: Node) -> None:
-    """Hydra lets `+key=value` add any key at all. A task of the user's own takes what it likes."""
+    """Refuse unknown keys, which Hydra accepts in the form `+key=value`. A user's own task may take any key."""
     known: dict[str, Any] = {"budget": _shipped_keys("budget")}
     if config["task"]["name"] in built_in("task"):
         known["task"] = _shipped_keys("task")
@@ -47,13 +51,17 @@ def check_known(keys: Sequence[tuple[str, str]], config: Node) -> None:
             raise unknown(f"{group} key", name, known[group])
 
 
-def check_used(keys: Sequence[tuple[str, str]], cell: Cell, config: Node, in_sweep: bool) -> None:
-    """A key of a sweep may be for its other runs, and one beside `model=` may be left from the command that made it."""
+def check_used(keys: Sequence[tuple[str, str]], prepared: PreparedRun, config: Node, in_sweep: bool) -> None:
+    """Refuse keys that have no effect on this run.
+
+    In a sweep this only warns, since the key may be meant for other runs. It also only warns beside `model=`, since the
+    key may be left over from the command that trained the model.
+    """
     for group, key in keys:
         name = f"{group}.{key}".lstrip(".")
-        reasons = _unused_by_saved_model(group, key, cell, config) if cell.task.saved else iter(())
-        if reason := next(reasons, None) or next(_unused(group, key, cell, config, in_sweep), None):
-            if not (in_sweep or cell.task.saved):
+        reasons = _unused_by_saved_model(group, key, prepared, config) if prepared.task.saved else iter(())
+        if reason := next(reasons, None) or next(_unused(group, key, prepared, config, in_sweep), None):
+            if not (in_sweep or prepared.task.saved):
                 raise InputError(f"{name} has no effect {reason}. Leave it out.")
             warnings.warn(f"{name} has no effect {reason}.", stacklevel=1)
 
@@ -62,19 +70,19 @@ def _shipped_keys(group: str) -> list[str]:
     return sorted({key for option in built_in(group).values() for key in option})
 
 
-def _unused(group: str, path: str, cell: Cell, config: Node, in_sweep: bool) -> Iterator[str]:
-    """The reasons, each to follow "has no effect"."""
+def _unused(group: str, path: str, prepared: PreparedRun, config: Node, in_sweep: bool) -> Iterator[str]:
+    """The reasons why a key is unused. Each completes the phrase "has no effect"."""
     key, task, trainer = path.partition(".")[0], config["task"]["name"], config["trainer"]
-    shipped, data = built_in("task").get(task), cell.task.data
+    shipped, data = built_in("task").get(task), prepared.task.data
     if group == "task" and shipped:
         if key not in shipped:
             yield f"under task={task}"
-        if config["task"][key] and key in (_FOR_BUILT_IN_DATA if cell.task.own_data else _FOR_A_FILE):
-            yield f"{'with' if cell.task.own_data else 'without'} data=file"
+        if config["task"][key] and key in (_FOR_BUILT_IN_DATA if prepared.task.own_data else _FOR_A_FILE):
+            yield f"{'with' if prepared.task.own_data else 'without'} data=file"
     if group == "data" and shipped and isinstance(data, TrackedNode) and key not in data.read:
-        yield "on a saved model" if cell.task.saved else f"on this file under task={task}"
+        yield "on a saved model" if prepared.task.saved else f"on this file under task={task}"
     if group == "budget" and key == "tasks":
-        method = getattr(cell.estimator.method, "built_in", None)
+        method = getattr(prepared.estimator.method, "built_in", None)
         if not f"tasks.{task}.{method}.".startswith(".".join(path.split(".")[:3]) + "."):
             yield f"on {method} under task={task}"
     if group == "budget" and key not in ("name", "every_run", "tasks") and not in_sweep:  # a sweep's axes refer to them
@@ -90,11 +98,11 @@ def _unused(group: str, path: str, cell: Cell, config: Node, in_sweep: bool) -> 
             yield f"under task={task}"
 
 
-def _unused_by_saved_model(group: str, path: str, cell: Cell, config: Node) -> Iterator[str]:
-    """A setting that the model was trained with needs no remark, and one that contradicts it is always refused."""
-    key, parameters = path.partition(".")[0], cell.estimator.get_params(deep=False)
+def _unused_by_saved_model(group: str, path: str, prepared: PreparedRun, config: Node) -> Iterator[str]:
+    """As `_unused`, under a saved model. A value that contradicts the model's own is always an error."""
+    key, parameters = path.partition(".")[0], prepared.estimator.get_params(deep=False)
     if (group, key) == ("", "method"):
-        name, value, trained = key, config["method"]["name"], str(cell.estimator.method)
+        name, value, trained = key, config["method"]["name"], str(prepared.estimator.method)
     elif group == "method" or (group == "task" and (key in _FOR_TRAINING or key in parameters)):
         name, value, trained = f"{group}.{key}", config[group][key], parameters.get(key)
     else:

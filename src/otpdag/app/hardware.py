@@ -1,4 +1,4 @@
-"""From the `trainer` config to devices: a GPU or a share of one, or several processes for one run."""
+"""Choose devices from the `trainer` config: a GPU, a share of one, or several processes for one run."""
 
 import os
 import signal
@@ -21,10 +21,12 @@ from pytorch_lightning.plugins.environments import (
 )
 from pytorch_lightning.strategies import DDPStrategy
 
+from otpdag.app.config import without
 from otpdag.errors import InputError, check_whole, unknown
 from otpdag.fit.loop import device_options, torch_device
 
 _PRECISIONS = ("32-true", "bf16-mixed")
+# The most runs that can share a GPU. More would allow finer shares, at the cost of more lock files.
 _LOCKS_PER_GPU = 16
 OWN_KEYS = {
     *("_target_", "accelerator", "devices", "num_nodes", "precision", "max_gpus", "runs_per_gpu"),
@@ -40,11 +42,11 @@ def n_processes(trainer: dict[str, Any]) -> int:
 
 def added(trainer: dict[str, Any]) -> dict[str, Any]:
     """The Trainer's arguments that the user has added, such as +trainer.gradient_clip_val=1."""
-    return {name: value for name, value in trainer.items() if name not in OWN_KEYS}
+    return without(trainer, OWN_KEYS)
 
 
 class _SrunEnvironment(SLURMEnvironment):
-    """Lightning's reading of srun's ranks. Its checks are of the allocation, and `_cluster` has checked the step."""
+    """Lightning's Slurm environment without its checks of the allocation. `_cluster` checks the step."""
 
     def __init__(self) -> None:
         self.auto_requeue, self.requeue_signal = False, signal.SIGUSR1  # a repeated command resumes by itself
@@ -62,9 +64,9 @@ def _launch_command(trainer: dict[str, Any]) -> str:
 
 
 def _cluster(trainer: dict[str, Any]) -> ClusterEnvironment | None:
-    """What has started every rank; None if this process is to start those of its node.
+    """The launcher that has started every rank, or None if this process must start those of its node.
 
-    Only a step's variables tell that srun ran. An allocation's, such as SLURM_NTASKS, are set without it too.
+    Only the variables of a Slurm step show that srun ran. An allocation's, such as SLURM_NTASKS, are set without it.
     """
     if "LOCAL_RANK" in os.environ:
         return TorchElasticEnvironment() if TorchElasticEnvironment.detect() else LightningEnvironment()
@@ -84,7 +86,7 @@ def _cluster(trainer: dict[str, Any]) -> ClusterEnvironment | None:
 
 
 def is_first_rank(trainer: dict[str, Any]) -> bool:
-    """Only this process scores the model and writes, so no test row is counted twice."""
+    """Whether this is the one process that scores the model and writes, so that no test row is counted twice."""
     if n_processes(trainer) == 1:
         return True
     cluster = _cluster(trainer) or LightningEnvironment()
@@ -92,7 +94,7 @@ def is_first_rank(trainer: dict[str, Any]) -> bool:
 
 
 def strategy(trainer: dict[str, Any]) -> dict[str, Any]:
-    """A strategy serves one Trainer, so each fit asks for its own."""
+    """The Trainer's arguments for distributed training. A strategy serves one Trainer, so each fit needs a new one."""
     if n_processes(trainer) == 1:
         return {}
     # Lightning's default launcher would run the command again, and so replay a whole sweep.
@@ -103,9 +105,10 @@ def strategy(trainer: dict[str, Any]) -> dict[str, Any]:
 
 @contextmanager
 def claim_slot(names: Sequence[str], folder: Path, slots: int = 1) -> Iterator[int]:
-    """The index of a GPU of which this process holds one of `slots` equal shares, waiting for one if need be.
+    """Wait for one of `slots` equal shares of a GPU, and yield that GPU's index.
 
-    A share is a run of the GPU's locks, so sweeps that divide it differently never overbook it. A kill frees it.
+    A share is a range of the GPU's lock files, so sweeps that divide it differently never overbook it. The locks are
+    freed if the process is killed.
     """
     folder.mkdir(parents=True, exist_ok=True)
     while True:
@@ -123,7 +126,7 @@ def claim_slot(names: Sequence[str], folder: Path, slots: int = 1) -> Iterator[i
 
 @contextmanager
 def claim(trainer: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The device to score on, and the Trainer's arguments."""
+    """Hold the run's devices, and yield the device to score on and the Trainer's arguments."""
     if trainer["precision"] not in _PRECISIONS:
         raise unknown("trainer.precision", trainer["precision"], _PRECISIONS)
     check_whole("trainer.runs_per_gpu", trainer["runs_per_gpu"])

@@ -1,4 +1,4 @@
-"""A sweep's progress and time left. Jobs may run in other processes, so they count through a file."""
+"""Print a sweep's progress and the time left. Jobs may run in other processes, so they are counted in a file."""
 
 import json
 import math
@@ -53,8 +53,8 @@ class SweepProgress(Callback):
 
 
 @contextmanager
-def closing_table() -> Iterator[None]:
-    """Hydra calls no callback at the end of a sweep in which a run has failed."""
+def comparison_after_sweep() -> Iterator[None]:
+    """Print the comparison of sizes even if a run has failed, in which case Hydra calls no callback."""
     _started.clear()
     try:
         yield
@@ -65,7 +65,7 @@ def closing_table() -> Iterator[None]:
 
 
 def _compare_sizes() -> None:
-    """A sweep of the user's over the number of states, classes or topics ends with their comparison."""
+    """After a user's sweep over the number of states, classes or topics, print which number to choose."""
     for config in _started:
         noted = Path(config.hydra.sweep.dir) / _RECORDS
         keys = {override.partition("=")[0] for override in config.hydra.overrides.task}

@@ -1,4 +1,4 @@
-"""One run: skip it if its record exists, or else train from the last checkpoint, score and record."""
+"""Carry out one run. If its record exists it is skipped; otherwise it trains from its last checkpoint and is scored."""
 
 import math
 import re
@@ -22,10 +22,10 @@ from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.loggers import Logger
 
 from otpdag.app import hardware
-from otpdag.app.cell import Cell, budgeted, build_cell, unresolved_record
 from otpdag.app.config import built
 from otpdag.app.environment import describe_environment
 from otpdag.app.given import check_known, check_used, given_keys
+from otpdag.app.preparation import PreparedRun, budgeted, prepare_run, unresolved_record
 from otpdag.app.tracking import tracked, upload
 from otpdag.canvas import save
 from otpdag.core.families.table import tables_of
@@ -38,9 +38,11 @@ from otpdag.fit.method import Method
 from otpdag.loading import load, own_code
 from otpdag.records import Record, as_stored, mark_last_run, read_record, under_other_code
 
+# How many times a fit logs, and validates, by default. More points give finer curves and a slower fit.
 _LOG_POINTS, _VALIDATION_POINTS = 100, 5
-_JOURNAL = "calls"  # of a simulator, until its run is complete
-_OF_THE_FIT = ("steps", "epochs", "seconds")
+# The folder that keeps a simulator's calls until its run is complete.
+_JOURNAL = "calls"
+_TRAINING_METRICS = ("steps", "epochs", "seconds")
 _SETTING = re.compile(r"\+*(ablation=|(task|data|method)[./]|trainer\.precision)")  # overrides that tell runs apart
 
 
@@ -53,16 +55,16 @@ def run(source: DictConfig, in_sweep: bool = False, overrides: Sequence[str] = (
     keys = given_keys(overrides, OmegaConf.to_yaml(source))
     check_known(keys, config)
     try:
-        cell = build_cell(config, in_sweep)
-        check_used(keys, cell, config, in_sweep)
+        prepared = prepare_run(config, in_sweep)
+        check_used(keys, prepared, config, in_sweep)
     except Exception as error:
         if in_sweep:
             with tracked(_resolved(source, results / unresolved.folder)["logger"], unresolved, results):
                 _record_error(unresolved, error, results)
                 mark_last_run(results, unresolved)
         raise
-    job, record = Job(cell, source), cell.record
-    unused = tuple(f"method{joint}{name}=" for name in cell.lacking for joint in "./")
+    job, record = Job(prepared, source), prepared.record
+    unused = tuple(f"method{joint}{name}=" for name in prepared.lacking for joint in "./")
     record.environment = {
         "overrides": [override for override in swept["overrides"] if not override.lstrip("+").startswith(unused)]
     }
@@ -70,21 +72,23 @@ def run(source: DictConfig, in_sweep: bool = False, overrides: Sequence[str] = (
         if _finished(record, results, config["rescore"]) is None:
             job.train_only()
         return record, False
-    if cell.lacking:
-        warnings.warn(f"{record.method} has no {' or '.join(cell.lacking)}, so it runs once, without.", stacklevel=1)
-    if cell.task.account:
-        print(*cell.task.account, sep="\n", flush=True)
+    if prepared.lacking:
+        warnings.warn(
+            f"{record.method} has no {' or '.join(prepared.lacking)}, so it runs once, without.", stacklevel=1
+        )
+    if prepared.task.account:
+        print(*prepared.task.account, sep="\n", flush=True)
     unresolved.path(results).unlink(missing_ok=True)
     mark_last_run(results, record)
-    with job.lock():  # another sweep may be on the same cell
+    with job.lock():  # another sweep may be on the same run
         finished = _finished(record, results, config["rescore"])
-        if finished and (not (cell.task.own_data or cell.task.always_writes) or job.is_whole(finished)):
+        if finished and (not (prepared.task.own_data or prepared.task.always_writes) or job.files_are_intact(finished)):
             again = config["rescore"] and finished.status == "complete"
             record = job.rescore(finished) if again else finished
             upload(job.config["logger"], record, results, again)
         else:
             for other in under_other_code(record, results):
-                if other.status == "failed":  # the edit may have mended it
+                if other.status == "failed":  # the edit may have fixed it
                     other.path(results).unlink(missing_ok=True)
             job.execute()
     if record.status == "not_applicable" and not in_sweep:
@@ -98,7 +102,11 @@ def _resolved(source: DictConfig, folder: Path | None = None, name: str = "main"
 
 
 def _finished(record: Record, results: Path, rescore: bool) -> Record | None:
-    """To rescore is to say that an edit of one's code has changed the scores alone, so its earlier fit will do."""
+    """The stored record of this run, unless it failed.
+
+    With `rescore`, a run under an earlier version of the user's code also counts. By rescoring, the user says that
+    their edit changed only the scores.
+    """
     earlier = [other for other in under_other_code(record, results) if other.status == "complete"] if rescore else []
     stored = read_record(record.path(results)) if record.path(results).exists() else None
     return stored if stored and stored.status != "failed" else next(iter(earlier), None)
@@ -119,11 +127,11 @@ def _checked(metrics: dict[str, Any]) -> dict[str, float | None]:
 
 
 class Job:
-    """The work of one cell, in its own folder."""
+    """The work of one run, in its own folder."""
 
-    def __init__(self, cell: Cell, source: DictConfig) -> None:
-        self.cell, self.source, self.results = cell, source, Path(source.results)
-        self.folder = self.results / cell.record.folder
+    def __init__(self, prepared: PreparedRun, source: DictConfig) -> None:
+        self.prepared, self.source, self.results = prepared, source, Path(source.results)
+        self.folder = self.results / prepared.record.folder
         self.config = _resolved(source, self.folder)
         self.model_file = self.folder / "model.otpdag"
 
@@ -134,7 +142,7 @@ class Job:
         except OSError as error:
             raise InputError(f"Cannot write checkpoints to the folder {self.folder}: {error.strerror}.") from error
 
-    def is_whole(self, record: Record) -> bool:
+    def files_are_intact(self, record: Record) -> bool:
         """Whether every file that the run wrote is still as it was."""
         folder = self.results / record.folder
         return (folder / self.model_file.name).is_file() and all(
@@ -143,11 +151,11 @@ class Job:
         )
 
     def execute(self) -> None:
-        record = self.cell.record
+        record = self.prepared.record
         with tracked(self.config["logger"], record, self.results) as logger:
             try:
                 with hardware.claim(self.config["trainer"]) as (device, options):
-                    self._measure(device, options, logger)
+                    self._train_and_score(device, options, logger)
                 record.status = "complete"
                 record.write(self.results)
                 shutil.rmtree(self.folder / _JOURNAL, ignore_errors=True)
@@ -161,7 +169,7 @@ class Job:
         model_file = self.results / finished.folder / self.model_file.name
         if not model_file.is_file():
             raise InputError(f"rescore needs the run's model, {model_file}. Delete its record to train it again.")
-        task, fitted = self.cell.task, load(model_file, **own_code(self.cell.estimator))
+        task, fitted = self.prepared.task, load(model_file, **own_code(self.prepared.estimator))
         with hardware.claim(self.config["trainer"]) as (device, _):
             task.announce(device)
             scores = _checked(task.evaluate(fitted.set_params(device=device)))
@@ -169,13 +177,13 @@ class Job:
         kept = {
             name: value
             for name, value in finished.metrics.items()
-            if name in _OF_THE_FIT or len(task.training_sets()) > 1
+            if name in _TRAINING_METRICS or len(task.training_sets()) > 1
         }
         record = replace(finished, metrics=kept | scores)
-        if finished.key == self.cell.record.key:
+        if finished.key == self.prepared.record.key:
             record.write(self.results)
             return record
-        record = replace(record, config=self.cell.record.config, hashed_config=None)  # it moves to the present code
+        record = replace(record, config=self.prepared.record.config, hashed_config=None)  # it moves to the present code
         shutil.copytree(model_file.parent, self.folder, ignore=shutil.ignore_patterns(".lock"), dirs_exist_ok=True)
         record.write(self.results)
         finished.path(self.results).unlink()
@@ -185,11 +193,11 @@ class Job:
     def train_only(self) -> None:
         """The part of a distributed run that the other ranks share."""
         with hardware.claim(self.config["trainer"]) as (_, options), suppress(NotApplicableError):
-            for name in self.cell.task.training_sets():
+            for name in self.prepared.task.training_sets():
                 self._train(name, options, None)
 
     def _train(self, name: str, options: dict[str, Any], logger: Logger | None) -> Learner:
-        task, estimator, trainer = self.cell.task, cast(Any, self.cell.estimator), self.config["trainer"]
+        task, estimator, trainer = self.prepared.task, cast(Any, self.prepared.estimator), self.config["trainer"]
         validation = task.validation_data() if name == "main" else None
         estimator = task.adapted(name, estimator)
         if hasattr(estimator, "journal"):
@@ -217,7 +225,8 @@ class Job:
         return module
 
     def _checkpoint(self, name: str) -> Path | None:
-        path, record = self.folder / f"{name}.ckpt", self.cell.record
+        """The checkpoint to resume from, if there is one for the present revision of the method."""
+        path, record = self.folder / f"{name}.ckpt", self.prepared.record
         if path.exists():
             print(f"Resuming {path}.", flush=True)
             return path
@@ -227,9 +236,9 @@ class Job:
                 print(f"Starting afresh: {record.method} has been revised since {other}, which is kept.", flush=True)
         return None
 
-    def _measure(self, device: str, options: dict[str, Any], logger: Logger | None) -> None:
-        began, task, record = time.perf_counter(), self.cell.task, self.cell.record
-        fitted = self.cell.estimator.set_params(device=device)
+    def _train_and_score(self, device: str, options: dict[str, Any], logger: Logger | None) -> None:
+        began, task, record = time.perf_counter(), self.prepared.task, self.prepared.record
+        fitted = self.prepared.estimator.set_params(device=device)
         task.announce(device)
         if task.own_data and isinstance(fitted.method, Method):
             fitted.method.caution()
@@ -241,9 +250,13 @@ class Job:
         models = {name: copy(fitted).adopt(module) for name, module in modules.items()}
         fitted, module = models.pop("main", fitted), modules.get("main")
         metrics, record.details = task.evaluate(fitted, **models), task.details(fitted, module)
+        if solver := getattr(fitted, "solver_", None):  # an external baseline or an older model file has none
+            record.details["solver"] = solver
         if module is not None:
             metrics.update(steps=module.progress.step, epochs=module.progress.epochs, seconds=module.progress.seconds)
-            record.details.update(self._account(module, fitted), cpu_seconds=None if resumed else cpu_seconds["main"])
+            record.details.update(
+                self._training_details(module, fitted), cpu_seconds=None if resumed else cpu_seconds["main"]
+            )
         record.metrics = _checked(metrics)
         files = self._write_outputs(fitted)
         record.environment = {
@@ -254,8 +267,8 @@ class Job:
             "total_seconds": time.perf_counter() - began,
         }
 
-    def _account(self, module: Learner, fitted: Any) -> dict[str, Any]:
-        """How the fit went, and the graph that it was on."""
+    def _training_details(self, module: Learner, fitted: Any) -> dict[str, Any]:
+        """What the record keeps about how training went, and about the model's graph."""
         progress, eta = module.progress, fitted.history_.get("eta")
         details = {**progress.notes, "converged": fitted.converged_, "idle": bool(progress.idle)}
         if any(table.collapsed() for table in tables_of(module.model)):
@@ -275,8 +288,8 @@ class Job:
         return details
 
     def _write_outputs(self, fitted: Any) -> list[str]:
-        """Returns the names of the files."""
-        task, files = self.cell.task, dict[str, Any]()
+        """Write the model and the task's output files, and return their names."""
+        task, files = self.prepared.task, dict[str, Any]()
         if task.own_data or task.always_writes:
             files = task.outputs(fitted) | {f"{name}.png": figure for name, figure in task.pictures(fitted).items()}
         if task.account:

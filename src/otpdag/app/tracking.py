@@ -1,4 +1,4 @@
-"""A job's Lightning logger. Nothing that goes wrong with W&B may cost a result."""
+"""Start and finish a job's Lightning logger. A failure of W&B gives a warning, and never loses a result."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -16,18 +16,20 @@ from otpdag.errors import import_extra
 from otpdag.files import write_text
 from otpdag.records import Record
 
-_UPLOAD_SECONDS = 3600  # after which W&B gives up, and shows the run as crashed
+# How long a run waits for its upload. After that W&B gives up, and shows the run as crashed.
+_UPLOAD_SECONDS = 3600
 
 
 @contextmanager
 def harmless(action: str) -> Iterator[None]:
+    """Turn any error in the block into a warning."""
     try:
         yield
     except Exception as error:
         warnings.warn(f"Could not {action}: {error}", stacklevel=1)
 
 
-def _made(node: Mapping[str, Any], **arguments: Any) -> Any:
+def _make_logger(node: Mapping[str, Any], **arguments: Any) -> Any:
     # Only the first rank gets here. Lightning would guess its rank from Slurm's variables, and log nothing.
     rank_zero_only.rank = 0  # type: ignore[attr-defined]
     make = factory(dict(node), "name", "timeout")
@@ -38,24 +40,29 @@ def _mode(node: Mapping[str, Any]) -> str:
     return str(node["mode"] or import_extra("wandb", "wandb").setup().settings.mode)
 
 
-def _memo(kind: str, node: Mapping[str, Any], key: str, results: Path) -> Path:
-    """A file about one run in one project: its id under "ids", and under "logged" where its rows have arrived."""
+def _state_file(kind: str, node: Mapping[str, Any], key: str, results: Path) -> Path:
+    """A file about one run in one project. Under "ids" it holds the W&B id, and under "logged" the W&B address."""
     return results / "wandb" / kind / quote(f"{node['entity']} {node['project']} {key}", safe="")
 
 
 def start_wandb(node: Mapping[str, Any], results: Path, key: str, **identity: Any) -> WandbLogger | None:
-    """Continues the run of this `key`, if there is one. Offline if the server cannot be reached; None if disabled."""
-    wandb, mode, memo = import_extra("wandb", "wandb"), _mode(node), _memo("ids", node, key, results)
+    """Start a W&B run, or continue the one with this `key`.
+
+    The run goes offline if the server cannot be reached. Returns None if W&B is disabled.
+    """
+    wandb, mode, id_file = import_extra("wandb", "wandb"), _mode(node), _state_file("ids", node, key, results)
     if mode == "disabled":
         return None
     results.mkdir(parents=True, exist_ok=True)
-    known, fresh = memo.read_text() if memo.exists() else None, uuid4().hex[:16]
+    known, fresh = id_file.read_text() if id_file.exists() else None, uuid4().hex[:16]
     limits = {"init_timeout": node["timeout"], "finish_timeout": _UPLOAD_SECONDS, "finish_timeout_raises": True}
 
     def start(mode: str, run_id: str, resume: str | None = None) -> WandbLogger:
         settings = wandb.Settings(**limits, console="off")
-        logger = _made(node, save_dir=results, mode=mode, settings=settings, id=run_id, resume=resume, **identity)
-        write_text(memo, logger.experiment.id)  # asking for the run starts it
+        logger = _make_logger(
+            node, save_dir=results, mode=mode, settings=settings, id=run_id, resume=resume, **identity
+        )
+        write_text(id_file, logger.experiment.id)  # asking for the run starts it
         return logger
 
     if mode == "online":
@@ -84,7 +91,7 @@ def tracked(node: dict[str, Any], record: Record, results: Path) -> Iterator[Log
         tags = [task, record.method, f"seed={record.seed}", record.budget]
         identity = {"name": name, "group": record.experiment, "job_type": task, "tags": tags}
         logger = start_wandb(node, results, record.key, config=config, **identity)
-    elif logger := _made(node):
+    elif logger := _make_logger(node):
         logger.log_hyperparams(config)
     try:
         yield logger
@@ -109,11 +116,11 @@ def _finish(logger: Logger, node: Mapping[str, Any], record: Record, results: Pa
             address = "" if run.offline else run.path
             run.finish(exit_code=int(record.status == "failed"))
     if run and record.status == "complete":
-        write_text(_memo("logged", node, record.key, results), address)
+        write_text(_state_file("logged", node, record.key, results), address)
 
 
 def _is_logged(node: Mapping[str, Any], mark: Path) -> bool:
-    """A run that went to the server must still be there. One that stayed offline waits for `wandb sync`."""
+    """Whether W&B has this run. An uploaded run must still be on the server; an offline one awaits `wandb sync`."""
     if mark.exists() and (address := mark.read_text(encoding="utf-8")) and _mode(node) == "online":
         wandb = import_extra("wandb", "wandb")
         with harmless("ask W&B whether it still has a run"):
@@ -127,8 +134,8 @@ def _is_logged(node: Mapping[str, Any], mark: Path) -> bool:
 
 
 def upload(node: dict[str, Any], record: Record, results: Path, rescored: bool = False) -> None:
-    """Give W&B the config and scores of a finished cell, unless it has them."""
+    """Give W&B the config and scores of a finished run, unless it has them."""
     wanted = node["name"] == "wandb" and record.status == "complete"
-    if wanted and (rescored or not _is_logged(node, _memo("logged", node, record.key, results))):
+    if wanted and (rescored or not _is_logged(node, _state_file("logged", node, record.key, results))):
         with tracked(node, record, results):
             pass

@@ -1,4 +1,4 @@
-"""A digest of the user's code that a config names, so that a run is reused only while that code is unchanged."""
+"""Hash the user's code that a config names, so that a run is reused only while that code is unchanged."""
 
 import ast
 import hashlib
@@ -15,7 +15,7 @@ from typing import Any
 
 
 def code_digest(config: Any) -> str | None:
-    """Of the user's modules that any `_target_` names, and of all theirs that those import. None if there are none."""
+    """A hash of the user's modules that any `_target_` names, and of their own imports. None if there are none."""
     digests, seen, pending = dict[str, str](), set[str](), list(_targets(config))
     while pending:
         name = pending.pop()
@@ -57,7 +57,7 @@ def _targets(node: Any) -> Iterator[str]:
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:
-    """Wherever they stand, since one inside a function has not run yet. A name need not be a module's."""
+    """Every name that a module imports, even inside a function. Some of these names may not be modules."""
     for node in ast.walk(tree):
         match node:
             case ast.Import(names):
@@ -72,17 +72,17 @@ def _imports(tree: ast.AST, package: str) -> Iterator[str]:
 
 
 def _users_spec(name: str) -> ModuleSpec | None:
-    """Found without importing anything. None for a library's module, and for a name that is no module."""
+    """Locate a user's module without importing it. Returns None for a library, or a name that is not a module."""
     package, _, last = name.rpartition(".")
     if not package:
         with suppress(ValueError):  # __main__ may have no spec
             return spec if name != "otpdag" and (spec := find_spec(name)) and not _is_library(spec) else None
-    folders = getattr(_users_spec(package), "submodule_search_locations", None) if package else None
+    folders = getattr(_users_spec(package), "submodule_search_locations", None)
     return PathFinder.find_spec(last, list(folders)) if folders else None
 
 
 def _is_library(spec: ModuleSpec) -> bool:
-    """Python's own, or installed from an index."""
+    """Whether a module is in the standard library, or was installed from a package index."""
     place = Path(next(iter(spec.submodule_search_locations or ()), spec.origin or ""))
     if {"site-packages", "dist-packages"} & set(place.parts):
         return place.name not in _installed_from_source()
@@ -91,7 +91,10 @@ def _is_library(spec: ModuleSpec) -> bool:
 
 @cache
 def _installed_from_source() -> set[str]:
-    """The top-level names that pip installed from a folder or a repository (PEP 610). conda says so of any package."""
+    """The top-level names that pip installed from a folder or a repository (PEP 610).
+
+    conda's packages are left out, since they all claim to come from a folder.
+    """
     from_source = (
         package
         for package in distributions()

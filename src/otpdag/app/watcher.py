@@ -1,4 +1,4 @@
-"""What a task wants to see of a fit while it trains."""
+"""A Lightning callback that lets a task look at a model while it trains."""
 
 import math
 import time
@@ -11,7 +11,9 @@ from otpdag.app.tracking import harmless
 from otpdag.core.seeding import seeded
 from otpdag.fit.estimator import Estimator
 
-_SNAPSHOTS = (0.01, 0.1, 1 / 3, 2 / 3, 1)  # shares of the steps
+# The shares of the steps at which to take a snapshot, and a point of the learning curve. The curve also has the last
+# step. Its early points are spaced for a log axis, and each point costs one scoring of the model.
+_SNAPSHOTS = (0.01, 0.1, 1 / 3, 2 / 3, 1)
 _CURVE = (1 / 270, 1 / 90, 1 / 30, *(tenths / 10 for tenths in range(1, 10)))  # and the last step
 
 

@@ -1,1 +1,1 @@
-"""Data sets: generators, downloads and readers."""
+"""Generate, download and read data sets."""

@@ -1,4 +1,8 @@
-"""The order of a series' rows. It changes only by a clock that can be read in one way."""
+"""Put the rows of a series in time order.
+
+A clock is the column, or columns, that give each row's time. One column can often be read in several ways, such as day
+first or month first. Rows are moved only if those ways agree on the order; otherwise the user is asked.
+"""
 
 import re
 from collections.abc import Sequence
@@ -13,15 +17,18 @@ from otpdag.io.tables import Sheet, number_option, quoted
 from otpdag.missing import MISSING_WORDS
 
 EPOCH = pd.Timestamp("2000-01-01")  # a date is its number of days from this one
-_MEASURE_NAMES = ("time", "step", "index", "")  # which as often hold something else
+# Names that are as often given to a measurement as to a clock.
+_MEASURE_NAMES = ("time", "step", "index", "")
 _MONTHS, _WEEKDAYS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", "mon|tue|wed|thu|fri|sat|sun"
-_DATES = (  # as `_spelled` gives them; %j serves for weeks and quarters too
+# Formats of dates as `_normalised` spells them. %j also stands for weeks and quarters.
+_DATES = (  # as `_normalised` gives them; %j serves for weeks and quarters too
     "%Y %m %d|%d %m %Y|%m %d %Y|%d %m %y|%m %d %y|%y %m %d|%d %b %Y|%b %d %Y|%Y %b %d|%d %b %y|%b %d %y|%Y %j|%j %Y|"
     "%b %Y|%Y %b|%b %y|%m %y|%d %b|%b %d|%d %m|%m %d|%b|%Y%m%d|%d%m%Y|%m%d%Y|%y%m%d|%d%m%y|%m%d%y|%Y%m|%m%Y|"
 )
 _TIMES = "|%H:%M|%H:%M:%S|%H:%M:%S %f|%I:%M %p|%I:%M:%S %p|%I %p"
 _FORMATS = [" ".join(parts).strip() for parts in product(_DATES.split("|"), _TIMES.split("|")) if any(parts)]
 _FORMATS += ["%b %d %H:%M:%S %Y"]
+# The values after which a column of this name may start again.
 _CYCLES = {"day": (7, 31, 366), "week": (53,), "month": (12,), "year": (100,), "time": (24, 60, 2400), "hour": (24,)}
 
 
@@ -37,7 +44,7 @@ Readings = dict[str, list[Clock]]  # of each of the clock's columns, coarse firs
 
 
 def clocks_of(sheet: Sheet, name: str) -> list[Clock]:
-    """The ways to read a column that cover most cells; none, unless that is over half."""
+    """The ways to read a column as times that fit the most cells. There are none unless they fit over half."""
     codes, words = sheet.words(name)
     if not sheet.dialect.date_format and (clock := _iso_dates(words)):
         return [clock._replace(times=clock.times[codes])]
@@ -63,7 +70,7 @@ def _ways_to_read(sheet: Sheet, name: str, words: pd.Index) -> list[Clock]:
         ways.append(_dates(words.where(lengths >= min(10, np.median(lengths)), ""), "ISO8601"))
         if np.isfinite(ways[0].times[present]).all():
             return ways
-        words = _spelled(words)
+        words = _normalised(words)
         numbers = sheet.parsed(words)
     cycles = _CYCLES.get(name.casefold(), () if is_measure else sum(_CYCLES.values(), ()))
     ways.append(Clock(numbers, min([np.inf, *(cycle for cycle in cycles if not (numbers > cycle).any())]), False))
@@ -86,6 +93,7 @@ def _ways_to_read(sheet: Sheet, name: str, words: pd.Index) -> list[Clock]:
 
 
 def check_times(sheet: Sheet, name: str, clock: Clock) -> None:
+    """Refuse a row whose time cannot be read, unless it is missing or the user has kept the row."""
     for row, cell in sheet.text(name)[np.isnan(clock.times)].items():
         if cell.lower() not in MISSING_WORDS and row not in sheet.dialect.rows("keep_rows"):
             ways = f"Set data.skip_rows=[{row}] if it is no step; or else data.keep_rows, or data.order=file."
@@ -93,7 +101,10 @@ def check_times(sheet: Sheet, name: str, clock: Clock) -> None:
 
 
 def time_order(sheet: Sheet, readings: Readings, groups: np.ndarray, named: bool) -> np.ndarray:
-    """Keys to sort each sequence by. Unless the user `named` the clock, its name alone moves no row."""
+    """Keys by which to sort each sequence. Raises an `InputError` if the order is in doubt.
+
+    `named` says that the user chose the clock. A column that only has a clock's name must also look like one.
+    """
     names, columns = list(readings), list(readings.values())
     as_given, wanted, first = np.arange(len(groups)), sheet.dialect.order, "".join(names[:1])
     if wanted == "sorted" and not names:
@@ -116,9 +127,9 @@ def time_order(sheet: Sheet, readings: Readings, groups: np.ndarray, named: bool
             )
         check_times(sheet, name, ways[0])
     ranks = [_ranks(parts) for parts in product(*columns)]
-    rising = [(steps_of(ranking, groups) >= 0).all() for ranking in ranks]
-    falling = [(steps_of(ranking, groups) < 0).all() for ranking in ranks]
-    if all(rising) or (not wanted and any(_runs_on(way, groups, first) for way in columns[0])):
+    rising = [(increments(ranking, groups) >= 0).all() for ranking in ranks]
+    falling = [(increments(ranking, groups) < 0).all() for ranking in ranks]
+    if all(rising) or (not wanted and any(_only_restarts(way, groups, first) for way in columns[0])):
         return as_given
     if len({np.lexsort((ranking, groups)).tobytes() for ranking in ranks}) > 1:
         if any(rising) and not any(falling):
@@ -127,7 +138,7 @@ def time_order(sheet: Sheet, readings: Readings, groups: np.ndarray, named: bool
             raise question("can be read in ways that give different orders", spelling)
     rank, clock = ranks[np.argmax(falling)], columns[0][0]
     in_doubt = not named and len(names) == 1 and (not clock.dated or clock.cycle == 1)
-    if not wanted and in_doubt and not _ticks(clock, first, any(falling)):
+    if not wanted and in_doubt and not _is_clock_like(clock, first, any(falling)):
         raise question("may hold measurements", f"data.time_column={first!r}. To model it, list it in data.columns")
     if not wanted and any(_may_wrap(way, groups) for way in columns[0]):
         raise question("may start again, as weeks do each year")
@@ -142,21 +153,22 @@ def time_order(sheet: Sheet, readings: Readings, groups: np.ndarray, named: bool
     return rank
 
 
-def steps_of(times: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def increments(times: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The differences between successive times within each sequence. Missing times are passed over."""
     return pd.Series(times).dropna().groupby(groups[~np.isnan(times)]).diff().dropna().to_numpy()
 
 
 def wraps_round(clock: Clock, groups: np.ndarray, name: str) -> bool:
     """Whether the clock goes back, and only from near its cycle's end to near the start."""
-    steps = steps_of(clock.times, groups)
+    steps = increments(clock.times, groups)
     back, usual = steps[steps < 0], steps.max(initial=0)
     wraps = back + clock.cycle <= min(max(1.2 * usual, clock.cycle / 7.5), clock.cycle / 3)
     return bool(len(back) and np.isfinite(clock.cycle) and wraps.all() and (clock.dated or name.casefold() in _CYCLES))
 
 
-def _runs_on(clock: Clock, groups: np.ndarray, name: str) -> bool:
+def _only_restarts(clock: Clock, groups: np.ndarray, name: str) -> bool:
     """Whether the clock goes back only to begin again: after its cycle's end, or at a start that it had before."""
-    steps, times = steps_of(clock.times, groups), pd.Series(clock.times)
+    steps, times = increments(clock.times, groups), pd.Series(clock.times)
     if wraps_round(clock, groups, name):
         return bool(steps.max(initial=0) <= clock.cycle / 3)
     back = steps[steps < 0]
@@ -167,17 +179,23 @@ def _runs_on(clock: Clock, groups: np.ndarray, name: str) -> bool:
 
 def _may_wrap(clock: Clock, groups: np.ndarray) -> bool:
     """Whether the times run one way round their cycle, or lie closer together across its end."""
-    steps, ticks, half = steps_of(clock.times, groups), np.unique(clock.times[~np.isnan(clock.times)]), clock.cycle / 2
+    steps, ticks, half = (
+        increments(clock.times, groups),
+        np.unique(clock.times[~np.isnan(clock.times)]),
+        clock.cycle / 2,
+    )
     if not (np.abs(steps) > half).any():
         return False
     short = (steps + half) % clock.cycle - half
     return bool((short >= 0).all() or (short <= 0).all() or np.diff(ticks).max() > 1.2 * (clock.cycle - np.ptp(ticks)))
 
 
-def _ticks(clock: Clock, name: str, falling: bool) -> bool:
-    """Even steps that are no accident, seconds since 1970, or a time from zero. An unnamed index may be stale.
+def _is_clock_like(clock: Clock, name: str, falling: bool) -> bool:
+    """Whether a column holds times and not measurements.
 
-    Under a calendar's name, so are times of day, years, a spreadsheet's dates, a long fall and mostly even steps.
+    It does if it has enough even steps, counts seconds since 1970, or is called "time" and starts at 0. Under a
+    calendar's name, such as "day", it also does if it holds dates, times of day or years, starts at 0, falls for long,
+    or has mostly even steps. An unnamed index never does, since it may date from before the rows were sorted.
     """
     gaps = np.diff(ticks := np.unique(clock.times[~np.isnan(clock.times)]))
     if name.casefold() not in _MEASURE_NAMES:
@@ -190,6 +208,7 @@ def _ticks(clock: Clock, name: str, falling: bool) -> bool:
 
 
 def _ranks(clocks: Sequence[Clock]) -> np.ndarray:
+    """The rank of each row's time, where the columns go from coarse to fine."""
     times = pd.DataFrame(np.column_stack([clock.times for clock in clocks]))
     return times.groupby([*times]).ngroup().to_numpy(float)
 
@@ -203,14 +222,14 @@ def _iso_dates(words: pd.Index) -> Clock | None:
 
 
 def _without_seasons(words: pd.Index) -> pd.Index:
-    """The first year of each, in a column of 1998-99, 1999-00 and the like."""
+    """Replace each season by its first year, in a column of 1998-99, 1999-00 and the like."""
     years = words.str.extract(r"^(\d{4})[-/–](?:\d\d)?(\d\d)$").astype(float)
     spans = ((years[0] + 1) % 100 == years[1]).to_numpy()
     return words.where(~spans, words.str[:4]) if 1 < spans.sum() == years[0].count() else words
 
 
-def _spelled(words: pd.Index) -> pd.Index:
-    """The parts of each date, in one spelling. Letters that most cells share, as in Q1 or Week 3, say nothing."""
+def _normalised(words: pd.Index) -> pd.Index:
+    """The parts of each date, separated by spaces. Words that most cells share, as in Q1 or Week 3, are dropped."""
     words = words.str.lower().str.replace(rf"({_MONTHS}|{_WEEKDAYS})[a-z]*", r"\1", regex=True).str.replace(".m", "m")
     words = words.map(lambda word: str(_WEEKDAYS.find(word) // 4 + 1) if re.fullmatch(_WEEKDAYS, word) else word)
     parts = words.str.findall(r"[\d:]+|[^\W\d_]+")
@@ -221,7 +240,7 @@ def _spelled(words: pd.Index) -> pd.Index:
 
 
 def _dates(words: pd.Index, spelling: str) -> Clock:
-    """In days. Dates with no year are put in a leap year."""
+    """Parse dates in one format, as days from `EPOCH`. Dates with no year are put in a leap year."""
     cycle = 36525 if "%y" in spelling else np.inf if "%Y" in spelling or "%" not in spelling else 366
     if cycle == 366:
         words, spelling, cycle = "2000 " + words, f"%Y {spelling}", 366 if re.search("%[dmbBj]", spelling) else 1

@@ -1,4 +1,4 @@
-"""Corpora: the synthetic bars, OCTIS's data sets, and users' text."""
+"""Generate and read corpora: synthetic bars (Griffiths and Steyvers, 2004), OCTIS's data sets, and users' text."""
 
 import re
 from collections.abc import Sequence
@@ -69,12 +69,12 @@ def _uneven_alpha(n_topics: int) -> np.ndarray:
 
 
 def uneven_bars(n_topics: int, n_documents: int, length: int, seed: int) -> Planted:
-    """Bars, the commonest 12 times as common as the rarest."""
+    """Bars, of which the commonest is 12 times as common as the rarest."""
     return planted(bars(n_topics, 1, 1, seed).topic_word, _uneven_alpha(n_topics), n_documents, length, seed)
 
 
 def uneven(n_topics: int, n_documents: int, length: int, seed: int) -> Planted:
-    """Sparse random topics over 500 words, the commonest 12 times as common as the rarest."""
+    """Sparse random topics over 500 words, of which the commonest is 12 times as common as the rarest."""
     topics = np.random.default_rng([seed, 1]).dirichlet(np.full(500, 0.05), n_topics)
     return planted(topics, _uneven_alpha(n_topics), n_documents, length, seed)
 
@@ -110,7 +110,7 @@ def standard_corpus(name: str) -> Corpus:
 
 
 def read_octis(path: Path, source: Source, encoding: str | None = None) -> Corpus:
-    """Lines of tokens, split and label, separated by tabs. The format has no quoting."""
+    """Read OCTIS's format. Each line holds tokens, a split and a label, separated by tabs and never quoted."""
     texts, splits, numbers, labels = [], [], [], []
     text = _read_words(path, encoding)
     has_splits = re.search(r"[\t,;](train|test)\b", text)
@@ -144,7 +144,7 @@ def read_corpus(
     tokenizer: Any = "unicode",
     stop_words: Any = "english",
 ) -> Corpus:
-    """An OCTIS folder, a folder of text files, a column of a table, or a file with a document a line."""
+    """Read an OCTIS folder, a folder of text files, a column of a table, or a file with one document to a line."""
     encoding, more = dialect.encoding if dialect else None, dict[str, Any]()
     octis = path if path.name == "corpus.tsv" and column is None else path / "corpus.tsv"
     if octis.is_file():
@@ -167,7 +167,7 @@ def read_corpus(
 
 
 def read_stop_words(given: Any) -> Any:
-    """ "english", None, a list, or a file of words."""
+    """Read the stop words if `given` names a file. "english", None and a list are returned unchanged."""
     if not isinstance(given, str) or given == "english":
         return given
     if not (path := Path(given).expanduser()).is_file():

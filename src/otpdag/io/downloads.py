@@ -1,4 +1,4 @@
-"""Finding a data set's files under `$OTPDAG_DATA`, and downloading those that are not there.
+"""Find a data set's files under `$OTPDAG_DATA`, and download those that are not there.
 
 pooch would replace a user's unofficial copy, and takes no lock against parallel jobs. torchvision would refuse such a
 copy, and opens CIFAR-10 with an unrestricted pickle.
@@ -25,18 +25,32 @@ from otpdag.files import atomic_write, digest
 
 @dataclass(frozen=True)
 class Source:
-    """Where data came from. `label` goes into every table, and `checksum` into every record's key."""
+    """Where a run's data came from.
+
+    Parameters
+    ----------
+    label : str
+        The name under which every table shows the data.
+    checksum : str
+        Text that changes whenever the data do. It is part of each record's key, so new data make a new run.
+
+    Examples
+    --------
+    >>> Source.of_bytes("three counts", bytes([3, 30, 4])).label
+    'three counts'
+    """
 
     label: str
     checksum: str
 
     @classmethod
     def of_files(cls, label: str, *paths: Path) -> "Source":
-        """With a checksum of their contents."""
+        """A source whose checksum is that of these files' contents."""
         return cls.of_bytes(label, "".join(map(digest, paths)).encode())
 
     @classmethod
     def of_bytes(cls, label: str, content: bytes) -> "Source":
+        """A source whose checksum is that of `content`, such as the bytes of an array."""
         return cls(label, hashlib.sha256(content).hexdigest())
 
 
@@ -51,7 +65,7 @@ def find(relative: str) -> Path | None:
 
 @dataclass(frozen=True)
 class Download:
-    """`checksum` is "algorithm:hex", where the algorithm is hashlib's or "git" (a blob's SHA-1)."""
+    """A file to fetch. `checksum` is "algorithm:hex", with an algorithm of hashlib or "git" (a blob's SHA-1)."""
 
     relative: str
     url: str
@@ -101,7 +115,7 @@ class Download:
 
 
 def fetch_all(label: str, *downloads: Download) -> tuple[list[Path], Source]:
-    """A file that the user put there is used even if it is not the official one, and is labelled so."""
+    """Fetch a data set's files. A user's own copy is used even if it is not official, and the label then says so."""
     paths = [download.fetch() for download in downloads]
     official = all(download.matches(path.read_bytes()) for download, path in zip(downloads, paths, strict=True))
     return paths, Source.of_files(label if official else f"{label} (not the official file)", *paths)

@@ -1,4 +1,4 @@
-"""A user's table as a frame, each column read as its family needs."""
+"""Convert a user's table to a DataFrame, reading each column as its distribution family requires."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -33,7 +33,10 @@ def typed_frame(sheet: Sheet, families: Mapping[str, Family]) -> pd.DataFrame:
 
 
 def family_of_cells(sheet: Sheet, name: str) -> Family:
-    """Of an input: numbers if most of its distinct cells are, so that a stray word is named as a fault."""
+    """The family of an input column: normal if most of its distinct cells are numbers, or else categorical.
+
+    A stray word among numbers is then reported as a fault, and does not turn the column into labels.
+    """
     if sheet.is_numeric(name):
         return Normal()
     _, words = sheet.words(name)

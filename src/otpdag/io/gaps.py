@@ -1,4 +1,4 @@
-"""`data.gaps`: what becomes of a series whose clock skips or repeats a step. A model takes each row for one step."""
+"""Apply `data.gaps` to a series whose clock skips or repeats a step. Models take each row for one step."""
 
 import warnings
 from collections.abc import Sequence
@@ -18,13 +18,17 @@ _MEANINGS = {
     "zero": "if they were left out for being 0",
     "keep": "to take each row for the next step",
 }
+# A rough cost of one filled cell, for the memory check.
 _BYTES_PER_CELL = 100
 
 
 def steps_to_fill(
     sheet: Sheet, clock: Sequence[str], spacing: Spacing | None, gaps: str | None, fills: Sequence[str]
 ) -> np.ndarray:
-    """How many steps to put before each row. Unless `gaps` says, a regular clock with a fault stops the run."""
+    """The number of steps to insert before each row.
+
+    If a regular clock skips or repeats a step, and `gaps` does not say what to do, this raises an `InputError`.
+    """
     rows, none = sheet.cells.index, np.zeros(len(sheet.cells), int)
 
     def row_at(place: int) -> str:
@@ -66,7 +70,10 @@ def steps_to_fill(
 def filled_labels(
     labels: pd.DataFrame, places: np.ndarray, sequence: str | None, clock: Sequence[str], dates: np.ndarray | None
 ) -> pd.DataFrame:
-    """The rows' labels at their `places`. A step between has its sequence, its date if that is plain, and no row."""
+    """Spread the rows' labels to their `places` among the steps.
+
+    An inserted step gets its sequence, and its date where that can be interpolated. It has no row number.
+    """
     labels = labels.astype(object).set_axis(places).reindex(range(places[-1] + 1))
     if sequence:
         labels[sequence] = labels[sequence].ffill()

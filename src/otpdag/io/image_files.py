@@ -1,4 +1,4 @@
-"""Users' images: a folder, or an `.npz`."""
+"""Read a user's images from a folder or an `.npz` file."""
 
 import math
 import warnings
@@ -15,14 +15,17 @@ from otpdag.io.downloads import Source
 from otpdag.io.images import Images
 from otpdag.memory import check_memory
 
-MAX_PIXELS = 150_000_000  # of one file
-MAX_BYTES = 8 * 2**30  # of all images once read
+# The limit for one file. It admits large photographs, and bounds the memory that decoding one can take.
+MAX_PIXELS = 150_000_000
+# The limit for all the images once they are read.
+MAX_BYTES = 8 * 2**30
+# The default side of a folder's images, which is that of the paper's data sets.
 _FOLDER_SIZE = 32
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
 def read_images(path: Path, size: int | list[int] | None, channels: int | None = None) -> Images:
-    """One rule for all: turn upright, put on white, crop the centre to the target's shape, and resize.
+    """Read images. Each is turned upright, put on white, cropped at its centre to the wanted shape, and resized.
 
     `size` is a side or (height, width). By default a folder becomes 32×32 RGB, and an array stays as it is.
     """
@@ -34,10 +37,7 @@ def read_images(path: Path, size: int | list[int] | None, channels: int | None =
     names: list[object]
     if path.is_dir():
         files = _image_files(path)
-        shape, names = (
-            shape or (_FOLDER_SIZE, _FOLDER_SIZE),
-            [file.relative_to(path).as_posix() for file in files],
-        )
+        shape, names = shape or (_FOLDER_SIZE, _FOLDER_SIZE), [file.relative_to(path).as_posix() for file in files]
         _check_total(path, len(files) * 3, shape)
         images = np.stack([_read_file(file, shape, channels or 3) for file in files])
     else:

@@ -1,4 +1,4 @@
-"""The paper's image data sets, at 32×32, and a generated one that needs no download."""
+"""Load the paper's image data sets at 32×32, and generate one that needs no download."""
 
 import gzip
 import pickle
@@ -37,7 +37,7 @@ _SVHN = [
 
 @dataclass(frozen=True)
 class Images:
-    """uint8 arrays (N, H, W, C)."""
+    """The training and test images, as uint8 arrays of shape (N, H, W, C)."""
 
     train: np.ndarray
     test: np.ndarray

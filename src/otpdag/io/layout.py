@@ -1,4 +1,4 @@
-"""Where a table lies in a text file: its separator, its header, and its rows."""
+"""Find a table's separator and header from the first rows of a text file."""
 
 import csv
 import re
@@ -15,7 +15,9 @@ from otpdag.missing import MISSING_WORDS
 SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}  # a tie goes to the first
 TIME_NAMES = ("datetime", "timestamp", "date", "year", "month", "week", "day", "time", "step", "index")  # coarse first
 SEQUENCE_NAMES = ("sequence", "seq", "piece", "chorale")
-_ONE_COLUMN, _PROBED_ROWS = "\0", 50  # no text holds a null byte
+# A null byte separates nothing, so it stands for a table of one column. Probing more rows would allow longer titles,
+# and take longer for each separator that is tried.
+_ONE_COLUMN, _PROBED_ROWS = "\0", 50
 _VALUE = re.compile(r"\W*\d[\d.,':\s]*(e[+-]?\d+)?[^\w+]*|\d+[-/.]\d+[-/.]\d+.*", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})*(\.\d+)?")
 
@@ -65,7 +67,7 @@ class Dialect:
 
 
 def has_value(row: Row) -> bool:
-    """Numbers, dates and marks for a missing value are data, not names."""
+    """Whether a row holds a number, a date or a mark for a missing value, and so is data and not names."""
     return any(cell and (_VALUE.fullmatch(cell) or cell.lower() in MISSING_WORDS) for cell in row)
 
 
@@ -109,13 +111,13 @@ def _probe(text: str, separator: str, dialect: Dialect, hinted: bool) -> list[Ro
 
 
 def _width(rows: list[Row]) -> int:
-    """That of most rows with a value in them or, in a table of words, of most rows."""
+    """The commonest length of the rows that hold a value or, in a table of words, of all rows."""
     filled = [row for row in rows if has_value(row)] or [row for row in rows if any(row)]
     return max(Counter(map(len, filled)).items(), key=lambda pair: pair[::-1], default=(1, 0))[0]
 
 
 def _separator(probes: dict[str, list[Row]]) -> str:
-    """The one that gives most rows the same width, unless it stands within the numbers of one column."""
+    """The separator that gives the most rows the same width, unless it only splits the numbers of one column."""
     widths = {mark: _width(rows) for mark, rows in probes.items()}
     even = {mark: sum(len(row) == widths[mark] for row in probes[mark]) for mark in probes if widths[mark] > 1}
     best = max(even, key=lambda mark: (mark != " ", even[mark]), default=",")
@@ -131,7 +133,10 @@ def _separator(probes: dict[str, list[Row]]) -> str:
 
 
 def _top(rows: list[Row], is_data: Callable[[Row], bool], may_be_named: bool) -> tuple[int, bool]:
-    """The header is the fullest row of names above the data, and the first of several such."""
+    """The index of the table's first row, and whether it is a header.
+
+    The header is the fullest row of names above the data. Of several such rows, it is the first.
+    """
     width, usual, heads = _width(rows), {*TIME_NAMES, *SEQUENCE_NAMES}, {}
     one_column = width == 1 or not any(any(row[1:]) for row in rows)
     for index, (row, below) in enumerate(pairwise([*rows, []])):

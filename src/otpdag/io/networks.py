@@ -1,4 +1,4 @@
-"""Graphs with known parameters, sampled by plain NumPy so that the engine never makes its own truth."""
+"""Benchmark graphs with known parameters. Plain NumPy samples them, independently of the code that fits them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -29,7 +29,7 @@ _STANDARD = {
 
 @dataclass(frozen=True)
 class Benchmark:
-    """`draw` gives complete rows. `truth` holds parameters only where the data identify them."""
+    """A graph to fit, and a way to `draw` complete rows. `truth` holds only parameters that the data identify."""
 
     dag: DAG
     draw: Callable[[int, np.random.Generator], pd.DataFrame]

@@ -1,4 +1,7 @@
-"""Rows that cannot be data. One is skipped only where a cell that does not fit its column says what the row is."""
+"""Skip rows that cannot be data: totals, repeated headers and footnotes.
+
+A row is skipped only if one of its cells both says what the row is and does not fit its column.
+"""
 
 import re
 import warnings
@@ -23,7 +26,10 @@ _NOTE = re.compile(r"\D.*", re.S)
 def leave_out_odd_rows(
     sheet: Sheet, modelled: Sequence[str], labels: Mapping[str, Any] | None = None, clock: Sequence[str] = ()
 ) -> None:
-    """The modelled columns hold numbers, but for those in `labels`, which gives their categories if it knows them."""
+    """Skip those rows in `sheet`, with a warning, and refuse a row that could be either data or not.
+
+    The `modelled` columns hold numbers, except for those in `labels`. That maps each to its categories, or to None.
+    """
     cells, labels, kept = sheet.cells, labels or {}, sheet.dialect.rows("keep_rows")
     numeric, first = [name for name in modelled if name not in labels], cells.columns[0]
 
@@ -95,14 +101,14 @@ def _note_kept(sheet: Sheet, rows: list[int], what: str) -> None:
 
 
 def _check_last_row(sheet: Sheet, numeric: list[str], labels: Mapping[str, Any], clock: Sequence[str]) -> None:
-    """A last row that is called a total, or has no time, and that does add up. Only a model's label makes it data."""
+    """Refuse a last row that is the sum of the others, and is called a total or has no time.
+
+    If "Total" is in a column of labels that is modelled, the row is kept as data, with a warning.
+    """
     row, last = sheet.cells.index[-1], sheet.cells.iloc[-1]
-    names = [
-        name
-        for name, cell in last.items()
-        if _TOTAL.fullmatch(str(cell))
-        or (name in clock and (pd.isna(cell) or cell == "") and not sheet.text(name)[row])
-    ]
+    unset = [name for name in clock if pd.isna(last[name]) or last[name] == ""]
+    blank = [name for name in unset if not sheet.text(name)[row]]  # among numbers, NaN may also stand for NA
+    names = [name for name, cell in last.items() if _TOTAL.fullmatch(str(cell)) or name in blank]
     if not names or row in sheet.dialect.rows("keep_rows") or len(sheet.cells) < 3:
         return
     subtotals = sheet.cells.index.isin(_matching(sheet.cells[names[0]], _TOTAL))
@@ -115,12 +121,17 @@ def _check_last_row(sheet: Sheet, numeric: list[str], labels: Mapping[str, Any],
 
 
 def _may_be_names(sheet: Sheet) -> bool:
-    """Whether the first row is unlike the others, and is pandas' 0, 1, 2 or lies far above them, as years would."""
+    """Whether a first row of numbers may be a header: pandas' 0, 1, 2, or values far above the rest, like years."""
     values = np.column_stack([sheet.lenient(name) for name in sheet.cells])
     first, rest = values[0], np.nan_to_num(values[1:])
-    cells = sheet.row(sheet.cells.index[0]) if first[-1] in (len(first) - 1, len(first) - 2) else ["no count"]
-    if len(rest) and cells[cells[0] == "" :] == [*map(str, range(len(cells) - (cells[0] == "")))]:
+    may_count = len(rest) and len(first) - first[-1] in (1, 2)  # which saves reading most files again as text
+    if may_count and (cells := sheet.row(sheet.cells.index[0])) in _counting_headers(len(cells)):
         apart = ((rest.min(0) > first) & (np.median(rest, 0) > first + 4)) | ((rest % 1 > 0).mean(0) > 0.9)
         return bool(apart.any() or (len(first) > 2 and not (rest == first).all(1).any()))
     whole = len(rest) and len(set(first)) == len(first) > 1 and not (first % 1).any()
     return bool(whole and (first > 4 * rest.max(0) + 20).all())
+
+
+def _counting_headers(width: int) -> list[list[str]]:
+    """What pandas writes above columns that have no names, without and with its index."""
+    return [[*map(str, range(width))], ["", *map(str, range(width - 1))]]

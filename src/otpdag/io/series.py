@@ -1,4 +1,4 @@
-"""Sequences: the paper's counts, earthquakes and Bach's chorales."""
+"""Load the paper's series of counts, the yearly earthquake counts, and piano rolls such as Bach's chorales."""
 
 import json
 from dataclasses import dataclass, field
@@ -53,7 +53,7 @@ def _single(counts: np.ndarray, source: Source, rates: tuple[float, ...]) -> Ser
 
 
 def generated_counts(seed: int) -> Series:
-    """A series like the paper's. Its truth is its segment means, the best that 200 counts can show."""
+    """A series like the paper's. Its true rates are its segments' means, since 200 counts can show no more."""
     rng = np.random.default_rng(seed)
     segments = [rng.poisson(rate, size) for rate, size in zip(PAPER_RATES, PAPER_SEGMENTS, strict=True)]
     counts = np.concatenate(segments)
@@ -87,7 +87,7 @@ def _count_column(path: Path) -> np.ndarray:
 
 
 def _known_by_mean(label: str, path: Path, counts: np.ndarray, size: int, mean: float) -> Source:
-    """These series circulate in several file formats, so their values identify them."""
+    """Label a series by its length and mean. It circulates in several file formats, so no checksum would do."""
     known = counts.size == size and abs(counts.mean() - mean) < 1e-3
     return Source.of_files(label if known else f"{label} (not the official values)", path)
 

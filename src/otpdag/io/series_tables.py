@@ -1,4 +1,4 @@
-"""Users' sequences in a table, with optional time and sequence columns."""
+"""Read a user's table as one or more sequences, using its time and sequence columns if it has them."""
 
 import re
 import warnings
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from otpdag.errors import InputError
-from otpdag.io.clocks import Readings, check_times, clocks_of, steps_of, time_order
+from otpdag.io.clocks import Readings, check_times, clocks_of, increments, time_order
 from otpdag.io.downloads import Source
 from otpdag.io.gaps import FILLS, filled_labels, steps_to_fill
 from otpdag.io.layout import SEQUENCE_NAMES, TIME_NAMES, Dialect, Row, has_value
@@ -39,7 +39,7 @@ class Steps:
     fill: float  # for those
 
     def filled(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """A frame of the rows, as one of the steps."""
+        """Expand a frame that has a row for each row of the file, so that it has one for each step."""
         steps = frame.set_axis(self.places).reindex(range(len(self.labels)), fill_value=self.fill)
         return steps.set_axis(self.labels.index)
 
@@ -123,9 +123,9 @@ def as_series(steps: Steps, binary: bool) -> Series:
 
 
 def _other_clock(sheet: Sheet, names: list[str], groups: np.ndarray) -> Readings:
-    """The first column of dates under an unusual name, if there is one.
+    """Find a column of dates under an unusual name, and refuse any left-out clock that runs backwards.
 
-    It moves no row, but it still shows what is no step, what runs backwards, and which steps are absent.
+    Such a column never reorders the rows, but it does reveal rows that are not steps, and steps that are absent.
     """
     dated: Readings = {}
     for name in names[:20]:
@@ -135,7 +135,7 @@ def _other_clock(sheet: Sheet, names: list[str], groups: np.ndarray) -> Readings
             continue
         if ways and ways[0].dated and name == sheet.cells.columns[0]:
             check_times(sheet, name, ways[0])
-        moves = [steps_of(way.times, groups) for way in ways]
+        moves = [increments(way.times, groups) for way in ways]
         falls = any(len(move) and np.mean(move > 0) < np.mean(move < 0) / 3 for move in moves)
         ticks = falls and (ways[-1].dated or (len(moves[0]) > 1 and np.ptp(moves[0]) == 0))
         if ticks:
@@ -147,7 +147,7 @@ def _other_clock(sheet: Sheet, names: list[str], groups: np.ndarray) -> Readings
 
 
 def _check_features(sheet: Sheet, features: list[str], clock: list[str], times: list[str], groups: np.ndarray) -> None:
-    """Where the columns were chosen by name alone: a clock among the features, or measurements left out as one."""
+    """Check the default choice of columns, for a clock among the features or measurements left out as a clock."""
     for name in features:
         values = sheet.lenient(name)
         years = len(values) > 2 and len(features) > 1 and (values > 1800).all() and (np.abs(np.diff(values)) == 1).all()
@@ -165,7 +165,7 @@ def _check_features(sheet: Sheet, features: list[str], clock: list[str], times: 
 
 
 def _has_bits(row: Row) -> bool:
-    """A header may hold numbers too: MIDI notes, or a count of the columns."""
+    """Whether a row of a binary table is data. Its header may hold numbers too, such as MIDI notes or 0, 1, 2."""
     counted = len(row) > 2 and any(row == [*map(str, range(start, start + len(row)))] for start in (0, 1))
     known = {*BITS, *MISSING_WORDS} - {""}
     return not counted and any(cell.lower() in known or re.fullmatch(r"[01]([.,]0*)?", cell) for cell in row)

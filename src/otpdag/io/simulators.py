@@ -1,4 +1,4 @@
-"""Simulators with known parameters, from the literature on likelihood-free inference. None offers a likelihood."""
+"""Benchmark simulators with known parameters, from the literature on likelihood-free inference."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ def queue(parameters: Parameters, n: int, rng: np.random.Generator) -> np.ndarra
 
 
 def g_and_k(parameters: Parameters, n: int, rng: np.random.Generator) -> np.ndarray:
-    """A law given by its quantiles: location a, scale b, skewness g and tail weight k."""
+    """The g-and-k distribution, defined by its quantiles: location a, scale b, skewness g and tail weight k."""
     z = rng.standard_normal((n, 1))
     skew, tails = 1 + 0.8 * np.tanh(parameters["g"] * z / 2), (1 + z**2) ** parameters["k"]
     return parameters["a"] + parameters["b"] * skew * tails * z

@@ -1,4 +1,4 @@
-"""How a series' rows are spaced in time: the steps that a regular clock skips, and those that it repeats."""
+"""Measure the spacing of a series' rows in time, to find the steps that a regular clock skips or repeats."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,18 +10,25 @@ import pandas as pd
 
 from otpdag.io.clocks import EPOCH, Clock, Readings, wraps_round
 
-_JITTER = 0.15  # of a step. It covers the lengths of months, and a logger's delays.
-_ON_GRID, _SINGLE_STEPS = 0.9, 0.2  # the least shares of the spans between rows, on a regular clock
-_HOLIDAYS, _LONGEST_HOLIDAY = 0.1, 11  # their share of the working days; and days from one trading day to the next
+# How far from a whole number of steps a span may be. It must cover the lengths of months and a logger's delays; a
+# larger value would take uneven times for regular ones.
+_JITTER = 0.15
+# On a regular clock, at least these shares of the spans between rows are whole numbers of steps, and single steps.
+# Lower values would stop more runs to ask about gaps.
+_ON_GRID, _SINGLE_STEPS = 0.9, 0.2
+# In a series of trading days: the largest share of working days that are holidays, and the most days from one row to
+# the next. Larger values would excuse real gaps as holidays.
+_HOLIDAYS, _LONGEST_HOLIDAY = 0.1, 11
 _WEEKENDS = ((0, 1), (6, 0))  # Saturday and Sunday, or Friday and Saturday. The epoch was a Saturday.
 # The epoch, and the length of a day, in a spreadsheet's dates and in Unix seconds and milliseconds.
 _SERIAL_DATES = ((36_526, 1), (946_684_800, 86_400), (946_684_800_000, 86_400_000))
-_SHORTEST = {31: 28, 53: 52, 366: 365}  # of the cycles whose length varies, by their longest
+# For cycles whose length varies (months, and years in weeks or days), the shortest length by the longest.
+_SHORTEST = {31: 28, 53: 52, 366: 365}
 
 
 @dataclass(frozen=True)
 class Spacing:
-    """Of rows that are in order."""
+    """How the rows of a series, once in order, are spaced in time."""
 
     absent: np.ndarray  # the number of steps that lack a row, just before each row
     repeated: np.ndarray  # whether an earlier row of its sequence has this row's time
@@ -32,9 +39,9 @@ class Spacing:
 
 
 def spacing_of(readings: Readings, groups: np.ndarray, order: np.ndarray) -> Spacing | None:
-    """Of the rows in this `order`, by the most regular way to read the clock.
+    """The spacing of the rows in this `order`, under the most regular way to read the clock.
 
-    None if it cannot be read, never moves, or is out of order.
+    It is None if the clock cannot be read, never moves, or is out of order.
     """
     readings = {name: [way._replace(times=way.times[order]) for way in ways] for name, ways in readings.items()}
     spacings = filter(None, (_measured(clock, groups[order]) for clock in _timelines(readings, groups[order])))
@@ -47,10 +54,10 @@ def _measured(clock: Clock, groups: np.ndarray) -> Spacing | None:
     spans = times.groupby(groups).diff().to_numpy()
     repeated = (pd.DataFrame({"time": times, "group": groups}).duplicated() & times.notna()).to_numpy()
     forward = spans > 0
-    back = np.sum(spans < 0)  # that is in order only where one series lies below another
+    back = np.sum(spans < 0)  # time may go back only where a second series follows the first
     if not forward.any() or (back and not (repeated.any() and 3 * back <= forward.sum())):
         return None
-    for short in np.quantile(spans[forward], [_SINGLE_STEPS / 2, 0], method="lower"):  # the least may be a stray
+    for short in np.quantile(spans[forward], [_SINGLE_STEPS / 2, 0], method="lower"):  # the least may be an outlier
         unit = spans[np.abs(spans / short - 1) < 2 * _JITTER].mean()
         steps = np.round(lengths := np.where(forward, spans / unit, 1))
         if on_grid := np.mean(((np.abs(lengths - steps) < _JITTER) & (steps > 0))[forward]) >= _ON_GRID:
@@ -89,7 +96,7 @@ def _timelines(readings: Readings, groups: np.ndarray) -> Iterator[Clock]:
 
 
 def _forms(clock: Clock, name: str) -> Iterator[Clock]:
-    """A column as it was read, and as what its digits may stand for."""
+    """A column as it was read, and then as whatever else its digits may stand for, such as Unix seconds."""
     times, known = clock.times, clock.times[~np.isnan(clock.times)]
     if clock.dated and clock.cycle == 366:  # with no year, it was put in a leap year
         days = clock._replace(times=times - (times > 59) * (59 not in known))
@@ -113,7 +120,7 @@ def _forms(clock: Clock, name: str) -> Iterator[Clock]:
 
 
 def _nested(outer: Clock, inner: Clock) -> Clock:
-    """One count from two: years and their months, say, or dates and times of day."""
+    """Combine two columns into one count, such as years and their months, or dates and times of day."""
     if inner.cycle == 12 and not outer.dated and np.nanmin(outer.times) > 1000:
         months = pd.DataFrame({"year": outer.times, "month": inner.times, "day": 1})
         return Clock(((pd.to_datetime(months, errors="coerce") - EPOCH).dt.days).to_numpy(float), np.inf, True)

@@ -1,4 +1,8 @@
-"""Delimited text as people save it: the one reader of every task's tables."""
+"""Read delimited text as people save it. Every task reads its tables through this module.
+
+`layout` finds the separator and the header, and `cells` parses the rest. This module names the columns, skips empty
+rows, and converts columns to numbers with messages that name the faulty cell.
+"""
 
 import re
 import warnings
@@ -17,6 +21,7 @@ from otpdag.io.layout import SEPARATORS, Dialect, Row, find_layout, has_value
 from otpdag.memory import check_memory
 from otpdag.missing import MISSING_WORDS
 
+# The whole file is held in memory, and each column has a fixed cost in time. These limits bound the two.
 MAX_BYTES = 2 * 2**30
 MAX_COLUMNS = 20_000
 BITS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
@@ -67,6 +72,7 @@ class Sheet:
         return codes, words.astype(object)
 
     def skip(self, rows: Sequence[int], reason: str, advice: str = "") -> None:
+        """Drop these rows, and note the reason for the account. With `advice`, also warn."""
         if len(rows):
             self.cells, self.skipped[reason] = self.cells.drop(list(rows), errors="ignore"), list(rows)
             if advice:
@@ -75,10 +81,11 @@ class Sheet:
             raise InputError(f"{self.path} has a header but no rows.")
 
     def refusal(self, row: int, name: str, cause: str) -> InputError:
+        """The error for one cell, which quotes it as it was spelled."""
         return InputError(f"Row {row} of {self.path} has {self.text(name)[row]!r} in column {name!r}, {cause}")
 
     def lenient(self, name: str) -> np.ndarray:
-        """Numbers, and NaN for whatever is not one."""
+        """A column as numbers, with NaN for whatever is not one."""
         if self.is_numeric(name):
             values = self.cells[name].to_numpy(float)
         else:
@@ -87,7 +94,7 @@ class Sheet:
         return np.where(np.isfinite(values), values, np.nan)
 
     def numbers(self, name: str, kind: Kind = "reals", advice: str = "") -> np.ndarray:
-        """NaN where missing. Any other cell that is not of this kind is an error, which names it."""
+        """A column as numbers, with NaN where it is missing. Any other cell not of this `kind` is an error."""
         if self.is_numeric(name):
             column = self.cells[name]
             # Whether 2.000 is a count depends on its spelling, so only integers are counts without a look at the text.
@@ -113,7 +120,7 @@ class Sheet:
         return values[codes]
 
     def account(self, modelled: Sequence[str], roles: dict[str, Sequence[str | None]], order: str = "") -> list[str]:
-        """What was read, in a few lines."""
+        """A few lines that tell the user what was read."""
         used = {role: [name for name in names if name is not None] for role, names in roles.items()}
         taken = set(modelled).union(*used.values())
         separator = {mark: name for name, mark in SEPARATORS.items()}.get(self.separator, self.separator)
@@ -128,7 +135,7 @@ class Sheet:
         ]
 
     def parsed(self, words: pd.Index) -> np.ndarray:
-        """Separators are rewritten only on request, since 1,234 may be one or a thousand."""
+        """Words as numbers, or NaN. Thousands separators are removed only on request, since 1,234 is ambiguous."""
         if marks := _MARKS.get(self.dialect.thousands or ""):
             grouped = words.str.fullmatch(_GROUPED.format(marks))
             words = words.where(~grouped, words.str.replace(f"[{marks}]", "", regex=True))
@@ -137,7 +144,10 @@ class Sheet:
         return pd.to_numeric(words, "coerce").to_numpy(float, na_value=np.nan, copy=True)
 
     def _doubtful(self, words: pd.Index, kind: Kind) -> np.ndarray:
-        """2.000 among counts, or beside decimal commas. A whole column printed with three zeros is in no doubt."""
+        """Which words, like 2.000, may hold a thousands separator. That is asked of counts and beside decimal commas.
+
+        A column of counts that is printed with three zeros throughout is not in doubt.
+        """
         comma = self.dialect.decimal == "comma"
         if self.dialect.thousands or kind == "bits" or not (comma or kind == "counts"):
             return np.zeros(len(words), bool)
@@ -153,7 +163,10 @@ def read_table(
     is_data: Callable[[Row], bool] = has_value,
     series: bool = False,
 ) -> Sheet:
-    """`names` are the columns that must be there, in any letter case. In a `series`, a lone blank cell is a step."""
+    """Read a table that must have the columns in `names`, in any letter case.
+
+    In a `series` of one column, an empty line is a missing step. Otherwise it is skipped.
+    """
     dialect = dialect or Dialect()
     text = read_text(path, MAX_BYTES, dialect.encoding).removesuffix("\n") + "\n"
     separator, top, named, width = find_layout(path, text, dialect, names, is_data)
@@ -198,7 +211,7 @@ def _titles(path: Path, header: Row, names: Sequence[str]) -> list[str]:
 
 
 def number_option(cell: str) -> str:
-    """The option under which a cell would be a number."""
+    """Advice on the option under which this cell would be a number, if there is one."""
     others = {"point": "thousands=none", "comma": "decimal=comma or data.separator=comma", "space": "separator=space"}
     for name, marks in _MARKS.items():
         if re.fullmatch(_GROUPED.format(marks), cell):

@@ -1,1 +1,1 @@
-"""Tables, figures and verdicts, rendered from run records alone."""
+"""Render tables, figures and verdicts from run records alone."""

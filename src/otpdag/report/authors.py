@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from otpdag.report import published
-from otpdag.report.evidence import Evidence, mean_and_sd, median_and_sd
-from otpdag.report.groups import Stat
+from otpdag.report.evidence import Evidence, median_and_sd
+from otpdag.report.groups import Stat, mean_and_sd
 from otpdag.report.layouts import DATA_TITLES
 from otpdag.report.table import Column, Panel
 

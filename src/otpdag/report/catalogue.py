@@ -1,4 +1,4 @@
-"""Everything that `otpdag-report` can render, and the records that each item reads."""
+"""The list of everything that `otpdag-report` can render, with the records that each item reads."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -64,8 +64,11 @@ ITEMS = {
     name: Item(f"make {name}", name if table else _FIGURES[name][0][0], table, _FIGURES.get(name, ()))
     for name, table in _TABLES.items()
 }
+# Experiments whose default tables also show runs at the paper's budget.
 _WITH_PAPER = ("table1", "table2", "table3", "table4", "figure5", "networks", "earthquakes")
-_PAPERS_BASELINES = {"table1": ("batch_em", "svi"), "table2": ("batch_em", "svi"), "table4": ("vqvae",)}  # with epochs
+# The baselines for which the paper states a number of epochs.
+_PAPERS_BASELINES = {"table1": ("batch_em", "svi"), "table2": ("batch_em", "svi"), "table4": ("vqvae",)}
+# These have many data sets, which their rows name, so the notes do not list them.
 _SELF_DESCRIBED = (
     "bench",
     "simulators",
@@ -75,11 +78,11 @@ _SELF_DESCRIBED = (
     "classics",
     "theorem",
     "versus",
-)  # their rows name their many data sets
+)
 
 
 def item_named(name: str, metrics: Sequence[str] = ()) -> Item:
-    """Any other name is a user's own experiment; runs that name none belong to "sweep"."""
+    """The item of this name. Any other name is a user's own experiment, and the default one is "sweep"."""
     if name in ITEMS and metrics:
         raise InputError(f"--metrics chooses the scores of your own experiments; those of {name} are fixed.")
     command = "otpdag -m ..." if name == "sweep" else f"otpdag -m experiment_name={name} ..."
@@ -88,7 +91,7 @@ def item_named(name: str, metrics: Sequence[str] = ()) -> Item:
 
 
 def _groups(results: Path, experiment: str, budget: str, reference: Path | None) -> list[Group]:
-    """The paper's methods need the paper's budget, so those runs stand beside the default budget's."""
+    """The experiment's groups at one budget. At the default budget, the paper's methods at the paper's budget join."""
     records = read_records(results, experiment, budget)
     if budget == "cpu" and experiment in _WITH_PAPER:
         records += [record for record in read_records(results, experiment, "paper") if record.method in METHOD_NAMES]
@@ -116,26 +119,26 @@ def render(
 
 def _notes(groups: list[Group]) -> Iterator[str]:
     yield f"Budget: {labels.budgets(groups)}. Seeds in a cell: {labels.seeds(groups)}."
-    if groups[0].first.budget == "smoke":
+    if groups[0].budget == "smoke":
         yield "These runs took a few steps each, to show that they work. Their scores mean nothing."
-    if groups[0].first.task["name"] not in _SELF_DESCRIBED:
-        yield f"Data: {'; '.join(dict.fromkeys(group.first.data_label for group in groups))}."
-    if common := labels.typed_for_all(groups):
+    if groups[0].task_name not in _SELF_DESCRIBED:
+        yield f"Data: {'; '.join(dict.fromkeys(group.data_label for group in groups))}."
+    if common := labels.common_overrides(groups):
         yield f"Every run has {labels.spelled(common)}."
     if any(group.first.outdated_metrics for group in groups):
         yield "†: by an earlier revision of the metric."
 
 
 def _left_out(experiment: str, groups: list[Group]) -> list[str]:
-    """The data sets of the cells in which the paper's method, or one of its baselines, has not run at full length."""
+    """The data sets on which the paper's method, or one of its baselines, lacks a run of full length."""
 
     def fills(group: Group) -> bool:
-        at_length = group.whole and (group.first.budget == "paper" or group.method == "otp_paper")
+        at_length = group.ran_in_full and (group.budget == "paper" or group.method == "otp_paper")
         return at_length or group.first.status == "not_applicable"
 
     wanted = {"otp_paper", *_PAPERS_BASELINES.get(experiment, ())}
     lacking = (cell for cell in split(groups, Group.cell) if wanted - {group.method for group in cell if fills(group)})
-    return [*dict.fromkeys(cell[0].first.data for cell in lacking)]
+    return [*dict.fromkeys(cell[0].data for cell in lacking)]
 
 
 def _advice(item: Item, groups: list[Group], budget: str) -> Iterator[str]:

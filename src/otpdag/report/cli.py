@@ -1,14 +1,13 @@
-"""The `otpdag-report` command."""
+"""The `otpdag-report` command, which prints reports and writes their files."""
 
 import argparse
-import io
 import sys
 from pathlib import Path
 
 from otpdag.canvas import save
 from otpdag.errors import InputError
 from otpdag.escaping import write_csv
-from otpdag.files import write_text
+from otpdag.files import print_any_text, write_text
 from otpdag.records import Record, read_record
 from otpdag.report.catalogue import ITEMS, item_named, render
 from otpdag.report.groups import group_records
@@ -40,8 +39,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--reference", type=Path, help="their folder, also for verify (default: results/reference)")
     parser.add_argument("--clear-failed", action="store_true", help="first delete the records of NAME's failed runs")
     options = parser.parse_args(arguments)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a pipe's encoding may lack λ
+    print_any_text()
     try:
         reference = find_reference(options.reference) if options.with_reference else None
         for name in options.names:

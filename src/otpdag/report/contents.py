@@ -1,4 +1,4 @@
-"""The report's table of contents: what each table and figure is called, and what it shows."""
+"""The report's table of contents, which gives each table and figure a title and says what it shows."""
 
 # In the paper's order. Each is a title, and a sentence for a reader who has not seen the paper.
 PAPER = {

@@ -13,22 +13,26 @@ import numpy as np
 from scipy.stats import median_abs_deviation
 
 from otpdag.records import read_records
-from otpdag.report.groups import PAPERS_EPOCHS, Group, Stat, epochs_text, group_records
+from otpdag.report.groups import PAPERS_EPOCHS, Group, Stat, epochs_text, group_records, mean_and_sd
 from otpdag.report.published import IMAGE_WIDTH, METHOD_NAMES
 
 MATCHES, HIGHER, LOWER, DIFFERS = "matches", "higher than published", "lower than published", "differs from published"
 HOLDS, IN_PART, FAILS = "holds", "holds in part", "does not hold"
 NOT_RUN, NOT_FULL_SIZE, NO_NUMBER = "not run", "not tested at full size", "none to compare"
 
-_SDS = 2  # of the difference between a published run and one of ours: a two-sided test at about 5%
-_LEAST_MARGIN = 0.02  # of the published value, since a single run has no spread
-_SETTLED = 0.02  # of a learning curve's whole range: the most that its second half may move
+# A number matches within this many sds of the difference between two runs: a two-sided test at about 5%.
+_SDS = 2
+# It also matches within this share of the published value, since a single run has no spread.
+_LEAST_MARGIN = 0.02
+# A learning curve is flat if its second half moves by at most this share of its range. A larger share would accept
+# baselines that were still improving.
+_SETTLED = 0.02
 # On other tasks, the paper's baselines have no stated length, and ours run until they converge.
 _BASELINES_HAVE_EPOCHS = ("bars", "topics", "images")
 
 
 class Evidence:
-    """For each method, its runs of one cell. Those at the paper's size come first, and then the longest."""
+    """For each method, its runs on one data set and task. It prefers runs of the paper's size, and then the longest."""
 
     def __init__(self, results: Path, experiment: str, data: str, **task: Any) -> None:
         records = [record for budget in ("cpu", "paper") for record in read_records(results, experiment, budget)]
@@ -36,8 +40,8 @@ class Evidence:
             group
             for group in group_records(records)
             if group.complete and not (group.parts or group.untrained or group.first.outdated)
-            if (group.whole or (group.method == "otp_paper" and group.cut_short == "settings"))
-            and group.first.data == data
+            if (group.ran_in_full or (group.method == "otp_paper" and group.cut_short == "settings"))
+            and group.data == data
             if ({"binarised": None} | task).items() <= ({"binarised": None} | group.first.task).items()
         ]
         self.groups: dict[str, Group] = {group.first.method: group for group in sorted(usable, key=_preference)}
@@ -50,10 +54,15 @@ class Evidence:
         return all(self.values(method, metric) for method in methods)
 
     def mean(self, method: str, metric: str) -> float:
-        """NaN where it was not measured."""
+        """The mean over seeds, or NaN if it was not measured."""
         return float(np.mean(self.values(method, metric) or np.nan))
 
-    def text(self, method: str, form: str, *metrics: str) -> str:
+    def excess(self, metric: str, baseline: str) -> float:
+        """The mean of `otp_paper` less that of the baseline."""
+        return self.mean("otp_paper", metric) - self.mean(baseline, metric)
+
+    def text(self, form: str, *metrics: str, method: str = "otp_paper") -> str:
+        """The means of these metrics in the given format, or "not run"."""
         measured = all(self.has(metric, method) for metric in metrics)
         return form.format(*(self.mean(method, metric) for metric in metrics)) if measured else NOT_RUN
 
@@ -68,7 +77,7 @@ class Evidence:
         """Each method's score, with its seeds and its length."""
         parts = []
         for method in ("otp_paper", *baselines, "otp_amortised"):
-            if (score := self.text(method, form, *metrics)) != NOT_RUN:
+            if (score := self.text(form, *metrics, method=method)) != NOT_RUN:
                 n_seeds = len(self.values(method, metrics[0]))
                 length = f", {epochs_text(self.mean(method, 'epochs'))}" if self.has("epochs", method) else ""
                 parts.append(
@@ -88,7 +97,7 @@ class Evidence:
             return NOT_RUN, ""
         if reasons := self.shortfalls("otp_paper"):
             return NOT_FULL_SIZE, _sentence(reasons)
-        if "official" in (label := self.groups["otp_paper"].first.data_label):
+        if "official" in (label := self.groups["otp_paper"].data_label):
             return NO_NUMBER, f"The data are not the paper's: {label}."
         return agreement({name: (mean_and_sd(self.values("otp_paper", name)), published[name]) for name in published})
 
@@ -132,7 +141,7 @@ def _has_settled(group: Group) -> bool:
 
 def _preference(group: Group) -> tuple[Any, ...]:
     length = group.mean("epochs") if group.values("epochs") else 0
-    return not shortfalls(group), group.first.budget == "paper", round(length), len(group.complete)
+    return not shortfalls(group), group.budget == "paper", round(length), len(group.complete)
 
 
 def _sentence(clauses: Sequence[str]) -> str:
@@ -140,12 +149,8 @@ def _sentence(clauses: Sequence[str]) -> str:
     return f"{text[0].upper()}{text[1:]}."
 
 
-def mean_and_sd(values: Sequence[float]) -> Stat:
-    return Stat(float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else None)
-
-
 def median_and_sd(values: Sequence[float]) -> Stat:
-    """For scores with failed seeds, whose ordinary sd is so wide that anything would match."""
+    """The median and a robust sd. With failed seeds, the ordinary sd is so wide that any value would match."""
     return Stat(float(np.median(values)), float(median_abs_deviation(values, scale="normal")))
 
 

@@ -1,4 +1,4 @@
-"""The paper's figures, and learning curves. Each returns figures by file name, or none without its records."""
+"""Draw the paper's figures and learning curves. Each function returns figures by file name, if it has records."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from otpdag.hmm.pictures import segmentations
 from otpdag.images import pictures as images
 from otpdag.records import Record
 from otpdag.report import plots
-from otpdag.report.groups import Group, at_best_budget, epochs_text, split
+from otpdag.report.groups import Group, at_best_budget, by_data, epochs_text, split
 from otpdag.report.labels import in_papers_words, names
 from otpdag.report.plots import Figures, stamped
 from otpdag.report.published import METHOD_NAMES
@@ -24,7 +24,7 @@ _AMORTISED = ("otp_amortised", "otp_paper")  # whose backward map is a network, 
 _CURVE_TITLES = {"kl": "matched KL", "document_npmi": "coherence within documents", "psnr": "PSNR in dB"}
 
 
-def _having(groups: Sequence[Group], detail: str, short_too: bool = False) -> list[Group]:
+def _groups_to_draw(groups: Sequence[Group], detail: str, short_too: bool = False) -> list[Group]:
     """The groups that a figure draws, with the paper's methods first."""
     shown = [
         group
@@ -32,24 +32,24 @@ def _having(groups: Sequence[Group], detail: str, short_too: bool = False) -> li
         if group.stands_for_method or (short_too and group.shortened and not (group.parts or group.first.outdated))
         if not group.reference and any(detail in record.details for record in group.complete)
     ]
-    return sorted(shown, key=lambda group: (group.first.data, [*METHOD_NAMES, group.method].index(group.method)))
+    return sorted(shown, key=lambda group: (group.data, [*METHOD_NAMES, group.method].index(group.method)))
 
 
 def _names(groups: Sequence[Group], *arguments: Any) -> list[str]:
     return [*map(in_papers_words, names(groups, *arguments))]
 
 
-def _holder(group: Group, detail: str) -> Record:
+def _first_with(group: Group, detail: str) -> Record:
     return next(record for record in group.complete if detail in record.details)
 
 
 def _graphs(groups: Sequence[Group]) -> list[Record]:
-    return [_holder(group, "graph") for group in _having(groups, "graph")]
+    return [_first_with(group, "graph") for group in _groups_to_draw(groups, "graph")]
 
 
 def _labelled(groups: Sequence[Group], detail: str) -> dict[str, Record]:
     """The first seed that has the detail, under the name of its configuration."""
-    records = [_holder(group, detail) for group in groups]
+    records = [_first_with(group, detail) for group in groups]
     return {
         "\n".join(
             [*re.split(r" (?=\S+=)", name), f"{epochs_text(record.metrics.get('epochs') or 0)}, seed {record.seed}"]
@@ -85,28 +85,28 @@ def figure2(groups: list[Group]) -> Figures:
 def figure3(groups: list[Group]) -> Figures:
     figures = {}
     for data, name in (("bars10", "figure3"), ("bars30", "supplement_figure2")):
-        if shown := [group for group in _having(groups, "topics") if group.first.data == data]:
+        if shown := [group for group in _groups_to_draw(groups, "topics") if group.data == data]:
             rows = {label: record.details["topics"] for label, record in _labelled(shown, "topics").items()}
-            figure = topic_grids({"truth": _holder(shown[0], "truth").details["truth"], **rows})
-            figures[name] = stamped(figure, shown, shown[0].first.data_label)
+            figure = topic_grids({"truth": _first_with(shown[0], "truth").details["truth"], **rows})
+            figures[name] = stamped(figure, shown, shown[0].data_label)
     return figures
 
 
 def figure4(groups: list[Group]) -> Figures:
-    shown = [group for group in _having(groups, "snapshots") if group.method in _AMORTISED]
-    shown = [group for group in shown if group.first.data == shown[0].first.data]
+    shown = [group for group in _groups_to_draw(groups, "snapshots") if group.method in _AMORTISED]
+    shown = [group for group in shown if group.data == shown[0].data]
     rows = {
         f"{label}\nat step {step}": topics
         for label, record in _labelled(shown, "snapshots").items()
         for step, topics in record.details["snapshots"].items()
     }
-    return {"figure4": stamped(topic_grids(rows), shown, shown[0].first.data_label)} if rows else {}
+    return {"figure4": stamped(topic_grids(rows), shown, shown[0].data_label)} if rows else {}
 
 
 def figure5a(groups: list[Group]) -> Figures:
-    """Each configuration's median seed by L1; of an even number, the worse of the middle two."""
-    shown = [group for group in _having(groups, "backward") if group.first.task.get("stay_probability") == 0.95]
-    shown = [group for group in shown if group.method in _AMORTISED and group.first.data == shown[0].first.data]
+    """Draw each configuration's median seed by L1 error. Of an even number, that is the worse of the middle two."""
+    shown = [group for group in _groups_to_draw(groups, "backward") if group.first.task.get("stay_probability") == 0.95]
+    shown = [group for group in shown if group.method in _AMORTISED and group.data == shown[0].data]
     panels, remarks = {}, []
     for name, group in zip(_names(shown), shown, strict=True):
         held = [record for record in group.complete if "backward" in record.details]
@@ -126,7 +126,7 @@ def figure5a(groups: list[Group]) -> Figures:
 
 def figure5b(groups: list[Group]) -> Figures:
     groups = [group for group in at_best_budget(groups) if group.stands_for_method and all(group.values("epochs"))]
-    groups = [group for group in groups if group.first.data == groups[0].first.data]
+    groups = [group for group in groups if group.data == groups[0].data]
     if not groups:
         return {}
     sizes = [group.first.task["n_components"] for group in groups]
@@ -147,11 +147,11 @@ def figure5b(groups: list[Group]) -> Figures:
         if "seconds" in title:
             axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}")
     plots.legend(figure)
-    return {"figure5b": stamped(figure, groups, groups[0].first.data_label, "mean ± sd")}
+    return {"figure5b": stamped(figure, groups, groups[0].data_label, "mean ± sd")}
 
 
 def mixture(groups: list[Group]) -> Figures:
-    cases = split(groups, lambda group: group.first.data)
+    cases = by_data(groups)
     figure, axes = canvas(1, len(cases), max(5.5, 2.6 * len(cases)), 3.6)
     for panel, case in zip(axes.flat, cases, strict=True):
         errors = [group.values("error") for group in case]
@@ -159,18 +159,21 @@ def mixture(groups: list[Group]) -> Figures:
             panel.plot(place + np.linspace(-0.15, 0.15, len(values)), values, "o", markersize=4, color=style["color"])
             panel.hlines(np.mean(values), place - 0.3, place + 0.3, color="black")
         panel.set_xticks(range(len(case)), names(case), fontsize=8)
-        panel.set_title(case[0].first.data, fontsize=10)
+        panel.set_title(case[0].data, fontsize=10)
         panel.set_ylim(0, 1.05 * max(max(group.values("error")) for group in groups))
     axes.flat[0].set_ylabel("mean absolute error of the means")
-    return {"mixture": stamped(figure, groups, groups[0].first.data_label, "each data set, and their mean")}
+    return {"mixture": stamped(figure, groups, groups[0].data_label, "each data set, and their mean")}
 
 
 def image_figures(groups: list[Group]) -> Figures:
-    """Below the paper's budget every method takes the same few steps, so those of `otp_paper` are drawn too."""
-    shown, strips, usage = _having(groups, "copies", short_too=True), {}, {}
-    for block in split(shown, lambda group: group.first.data_label):
-        data, records = block[0].first.data_label, _labelled(block, "copies")
-        strips[data.replace(" (", "\n(")] = images.from_text(_holder(block[0], "originals").details["originals"])
+    """Reconstructions and code usage.
+
+    Runs that were cut short are drawn too, since below the paper's budget every method takes the same few steps.
+    """
+    shown, strips, usage = _groups_to_draw(groups, "copies", short_too=True), {}, {}
+    for block in split(shown, lambda group: group.data_label):
+        data, records = block[0].data_label, _labelled(block, "copies")
+        strips[data.replace(" (", "\n(")] = images.from_text(_first_with(block[0], "originals").details["originals"])
         strips |= {
             f"{record.data}: {name}": images.from_text(record.details["copies"]) for name, record in records.items()
         }
@@ -191,7 +194,7 @@ def learning_curves(score: str, groups: list[Group]) -> Figures:
     if not shown:
         return {}
     labels = _names(shown, None, ["method.epochs"])
-    blocks = split(zip(labels, shown, strict=True), lambda pair: pair[1].first.data)
+    blocks = split(zip(labels, shown, strict=True), lambda pair: pair[1].data)
     styles, (figure, panels) = plots.styles(labels), plots.panels(len(blocks))
     for axes, block in zip(panels, blocks, strict=True):
         curves = {
@@ -202,7 +205,7 @@ def learning_curves(score: str, groups: list[Group]) -> Figures:
         for label, points in curves.items():
             plots.band(axes, points, marker=".", markersize=3, **styles[label])
         axes.set(xlabel="step", ylabel=_CURVE_TITLES[score], yscale="log" if score == "kl" else "linear")
-        axes.set_title(plots.wrapped(block[0][1].first.data_label, 44), fontsize=10)
+        axes.set_title(plots.wrapped(block[0][1].data_label, 44), fontsize=10)
     plots.legend(figure)
     return {f"{shown[0].first.experiment}_curves": stamped(figure, shown, "Learning curves", "mean ± sd")}
 

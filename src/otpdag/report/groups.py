@@ -1,4 +1,4 @@
-"""Records that differ only in their seed. Nothing else is ever averaged."""
+"""Group the records that differ only in their seed. Reports average within such a group, and never across groups."""
 
 import json
 from collections import defaultdict
@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from otpdag.records import Record
+from otpdag.records import Record, without_nulls
 
 T = TypeVar("T")
 _PARTS = ("backward", "cost", "divergence", "update", "schedule", "reading")
@@ -21,24 +21,48 @@ PAPERS_EPOCHS = {"bars": 300, "topics": 1000, "poisson": 20_000, "chorales": 400
 
 @dataclass(frozen=True)
 class Stat:
+    """A mean over seeds, with its standard deviation and any footnote marks."""
+
     mean: float
     sd: float | None = None
     mark: str = ""
 
     def text(self, digits: int | None) -> str:
-        """With this many decimals, or else four significant figures."""
+        """The statistic with this many decimals or, given None, with four significant figures."""
         form, spread = (".4g", ".2g") if digits is None else (f".{digits}f",) * 2
         return f"{self.mean:z{form}}{'' if self.sd is None else f' ± {self.sd:{spread}}'}{self.mark}"
 
 
+def mean_and_sd(values: Sequence[float], mark: str = "") -> Stat:
+    return Stat(float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else None, mark)
+
+
 @dataclass
 class Group:
+    """The runs of one configuration."""
+
     records: list[Record]  # by seed
     reference: bool = False  # shipped with otpdag, and not the user's own
 
     @property
     def method(self) -> str:
         return self.first.method + " (reference)" * self.reference
+
+    @property
+    def task_name(self) -> str:
+        return str(self.first.task["name"])
+
+    @property
+    def data(self) -> str:
+        return self.first.data
+
+    @property
+    def data_label(self) -> str:
+        return self.first.data_label
+
+    @property
+    def budget(self) -> str:
+        return self.first.budget
 
     @property
     def first(self) -> Record:
@@ -53,9 +77,8 @@ class Group:
 
     def stat(self, metric: str) -> Stat | None:
         values = self.values(metric)
-        spread = float(np.std(values, ddof=1)) if len(values) > 1 else None
         mark = "*" * self.shortened + "†" * (metric in self.first.outdated_metrics)
-        return Stat(float(np.mean(values)), spread, mark) if values else None
+        return mean_and_sd(values, mark) if values else None
 
     def mean(self, metric: str) -> float:
         return float(np.mean(self.values(metric) or np.nan))
@@ -64,49 +87,49 @@ class Group:
     def cut_short(self) -> str | None:
         """What stopped a run before its method's own length: the "budget", or the user's "settings"."""
         epochs = (self.complete and self.first.config["method"].get("epochs")) or np.inf
-        fewer = self.first.method == "otp_paper" and epochs < PAPERS_EPOCHS.get(self.first.task["name"], 0)
+        fewer = self.first.method == "otp_paper" and epochs < PAPERS_EPOCHS.get(self.task_name, 0)
         causes = (record.details.get("cut_short") or ("settings" if fewer else None) for record in self.complete)
         return next(filter(None, causes), None)
 
     @property
     def shortened(self) -> bool:
-        """At the smoke budget all is cut short, which is said once."""
-        return bool(self.cut_short) and self.first.budget != "smoke"
+        """Whether to mark the runs as cut short. At the smoke budget all are, and one note says so."""
+        return bool(self.cut_short) and self.budget != "smoke"
 
     @property
     def untrained(self) -> bool:
         """Whether it is one of the few-step runs of `otp_paper` that the cpu budget used to store, for their time."""
-        return (self.first.method, self.first.budget, self.cut_short) == ("otp_paper", "cpu", "budget")
+        return (self.first.method, self.budget, self.cut_short) == ("otp_paper", "cpu", "budget")
 
     def cell(self) -> tuple[Any, ...]:
-        """Its place in one of the paper's tables, but for the method."""
-        return self.first.data, *map(self.first.task.get, ("n_components", "stay_probability"))
+        """The data and the task settings that place the group in one of the paper's tables."""
+        return self.data, *map(self.first.task.get, ("n_components", "stay_probability"))
 
     def length(self) -> str:
-        """In the unit that the run was given."""
+        """How long the runs trained, in steps or epochs, whichever they were given."""
         by_steps = self.values("steps") and (self.settings().get("method.max_steps") or not self.values("epochs"))
         return f"{self.mean('steps'):,.0f} steps" if by_steps else epochs_text(self.mean("epochs"))
 
     @property
     def parts(self) -> list[str]:
-        """The keys of the parts that are not the method's own."""
+        """The keys, such as "method.cost", of the parts with which the user replaced the method's defaults."""
         return [f"method.{name}" for name in _PARTS if name in self.first.config["method"]]
 
     @property
-    def whole(self) -> bool:
-        """Whether the present method ran to its end."""
+    def ran_in_full(self) -> bool:
+        """Whether the present revision of the method ran to its end."""
         return bool(self.complete) and not self.shortened and not self.first.outdated
 
     @property
     def stands_for_method(self) -> bool:
-        """Whether figures and verdicts may use it."""
-        return self.whole and not self.parts
+        """Whether the method ran in full with its default parts, so that figures and verdicts may use it."""
+        return self.ran_in_full and not self.parts
 
     def remark(self) -> str | None:
         unsettled = sum(record.details.get("converged") is False for record in self.complete)
         if self.first.outdated:
             return f"an earlier revision ({self.first.method_revision}) of the method"
-        if self.first.budget == "smoke":
+        if self.budget == "smoke":
             return None
         if self.cut_short:
             return f"*cut short at {self.length()}"
@@ -121,14 +144,14 @@ class Group:
         return f"{len(self.complete)}" + (f" ({failed} failed)" if failed else "")
 
     def settings(self) -> dict[str, Any]:
-        """All that identifies the group, flat, by its command-line keys. What is not set is left out."""
+        """Every setting that identifies the group, by its command-line key. Those that are null are left out."""
         record, flat = self.first, dict[str, Any]()
         for part, content in record.config.items():
             items = content.items() if isinstance(content, dict) else [("name", content)]
             flat.update({part if key == "name" else f"{part}.{key}": value for key, value in items})
         flat.update({f"revision of {name}": number for name, number in record.revisions.items() if name != "method"})
         flat.update(revision=record.method_revision, budget=record.budget, checksum=record.data_checksum[:8] or None)
-        return {key: value for key, value in flat.items() if value is not None}
+        return without_nulls(flat)
 
 
 def identity(record: Record) -> str:
@@ -142,13 +165,9 @@ def group_records(records: Iterable[Record]) -> list[Group]:
 
 def at_best_budget(groups: Sequence[Group]) -> list[Group]:
     """Where a method has run on a cell at the paper's budget, that run stands in for the default budget's."""
-    covered = {
-        (group.method, group.cell()) for group in groups if group.first.budget == "paper" and group.stands_for_method
-    }
+    covered = {(group.method, group.cell()) for group in groups if group.budget == "paper" and group.stands_for_method}
     return [
-        group
-        for group in groups
-        if group.first.budget != "cpu" or group.parts or (group.method, group.cell()) not in covered
+        group for group in groups if group.budget != "cpu" or group.parts or (group.method, group.cell()) not in covered
     ]
 
 
@@ -158,6 +177,10 @@ def split(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
     for item in items:
         alike[repr(key(item))].append(item)
     return list(alike.values())
+
+
+def by_data(groups: Iterable[Group]) -> list[list[Group]]:
+    return split(groups, lambda group: group.data)
 
 
 def sortable(value: Any) -> tuple[float, str]:
@@ -190,6 +213,6 @@ def varied(groups: Sequence[Group]) -> list[str]:
 
 
 def epochs_text(epochs: float) -> str:
-    """A run that is cut short may see a small fraction of one epoch."""
+    """A number of epochs in words. A run that was cut short may have seen only a small fraction of one."""
     number = f"{epochs:,.0f}" if epochs >= 10 else f"{epochs:.2g}"
     return f"{number} epoch" + "s" * (number != "1")

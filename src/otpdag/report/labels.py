@@ -1,4 +1,4 @@
-"""What a table or a figure must say of its runs, so that it hides no setting."""
+"""Work out which settings a table or a figure must name, so that it hides no difference between its runs."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -21,39 +21,38 @@ def _matters(key: str) -> bool:
     return key not in _EXTRA_OUTPUTS
 
 
-def typed(group: Group) -> dict[str, Any]:
+def overrides_of(group: Group) -> dict[str, Any]:
     """The settings that the user's command gave."""
     overrides = (override.lstrip("+").partition("=") for override in group.first.environment.get("overrides") or ())
     keys = {key.replace("/", ".") for key, _, value in overrides if value != "null"}
     return {key: value for key, value in group.settings().items() if key in keys and _matters(key)}
 
 
-def typed_for_all(groups: Sequence[Group]) -> dict[str, Any]:
+def common_overrides(groups: Sequence[Group]) -> dict[str, Any]:
     settings = [group.settings() for group in groups]
-    given = {key: value for group in groups for key, value in typed(group).items()}
+    given = {key: value for group in groups for key, value in overrides_of(group).items()}
     return {key: value for key, value in given.items() if all(flat.get(key) == value for flat in settings)}
 
 
-def distinctions(
+def distinguishing_settings(
     groups: Sequence[Group], cells: Sequence[Any] | None = None, shown: Collection[str] = ()
 ) -> list[dict[str, Any]]:
     """For each group, the settings that its label must name beside its method.
 
-    Groups with the same data and `cells` value compete for one place, so all that differs between them is named. So
-    is what the user typed, what varies within a method, and where a run's problem is not that of the others beside
-    it; unless it is `shown` elsewhere.
+    Groups with the same method, data and value in `cells` would share a place, so all that differs between them is
+    named. A label also names the user's overrides, the settings that vary within its method, and those of the task or
+    data that differ from its neighbours'. Settings that are `shown` elsewhere are left out of those three.
     """
-    indices, common = range(len(groups)), typed_for_all(groups)
-    places = [
-        (group.first.task["name"], group.first.data, cells and cells[index]) for index, group in enumerate(groups)
-    ]
+    indices, common = range(len(groups)), common_overrides(groups)
+    places = [(group.task_name, group.data, cells and cells[index]) for index, group in enumerate(groups)]
     keys = [
-        {*typed(group).keys() - common.keys(), *group.parts, *["revision"] * group.first.outdated} for group in groups
+        {*overrides_of(group).keys() - common.keys(), *group.parts, *["revision"] * group.first.outdated}
+        for group in groups
     ]
-    for kin in split(indices, lambda index: _recipe(groups[index])):
-        whole = [groups[index] for index in kin if not groups[index].shortened]
-        changing = {*varied([groups[index] for index in kin])} - _LENGTH | {*varied(whole)}
-        for index in kin:
+    for same_method in split(indices, lambda index: _recipe(groups[index])):
+        whole = [groups[index] for index in same_method if not groups[index].shortened]
+        changing = {*varied([groups[index] for index in same_method])} - _LENGTH | {*varied(whole)}
+        for index in same_method:
             keys[index] |= {key for key in changing if key.startswith(("method.", "trainer.", "model"))}
     for neighbours in split(indices, places.__getitem__):
         problems = [problem(groups[index]) for index in neighbours]
@@ -64,22 +63,22 @@ def distinctions(
                 keys[index] |= {key} if value != usual or ("None" in values and usual != "None") else set()
     for group, wanted in zip(groups, keys, strict=True):
         wanted -= {*shown, *(_LENGTH if group.shortened else ())}  # a shortened run is marked with its length
-    for twins in split(indices, lambda index: (places[index], groups[index].method)):
-        differing = varied([groups[index] for index in twins]) if len(twins) > 1 else []
-        for index in twins:
+    for same_place in split(indices, lambda index: (places[index], groups[index].method)):
+        differing = varied([groups[index] for index in same_place]) if len(same_place) > 1 else []
+        for index in same_place:
             keys[index] |= set(differing)
     return [_named(group, wanted) for group, wanted in zip(groups, keys, strict=True)]
 
 
 def _recipe(group: Group) -> tuple[Any, ...]:
-    """What a method's defaults depend on."""
+    """The settings on which a method's defaults depend."""
     settings = group.settings()
     keys = "task", "budget", "ablation", "method.rung"
     return group.method, "task.stay_probability" in settings, *map(settings.get, keys)
 
 
 def _named(group: Group, keys: set[str]) -> dict[str, Any]:
-    """The checksum is named only where no setting of the data accounts for it."""
+    """The values of these keys. The checksum is left out if a setting of the data already explains the difference."""
     explained = {"checksum"} if any(key.startswith("data.") for key in keys & group.settings().keys()) else set()
     return {key: value for key, value in group.settings().items() if key in keys - explained}
 
@@ -89,7 +88,7 @@ def spelled(settings: dict[str, Any]) -> str:
 
 
 def names(groups: Sequence[Group], cells: Sequence[Any] | None = None, shown: Collection[str] = ()) -> list[str]:
-    named = zip(groups, distinctions(groups, cells, shown), strict=True)
+    named = zip(groups, distinguishing_settings(groups, cells, shown), strict=True)
     return [f"{group.method} {spelled(settings)}".strip() for group, settings in named]
 
 
@@ -99,12 +98,10 @@ def in_papers_words(label: str) -> str:
 
 
 def budgets(groups: Sequence[Group]) -> str:
-    """Such as "cpu, and paper for otp_paper"."""
-    most, *others = sorted(split(groups, lambda group: group.first.budget), key=lambda runs: runs[0].first.budget)
-    methods = (
-        f"{runs[0].first.budget} for {', '.join(dict.fromkeys(group.method for group in runs))}" for runs in others
-    )
-    return ", and ".join([most[0].first.budget, *methods])
+    """The groups' budgets in words, such as "cpu, and paper for otp_paper"."""
+    most, *others = sorted(split(groups, lambda group: group.budget), key=lambda runs: runs[0].budget)
+    methods = (f"{runs[0].budget} for {', '.join(dict.fromkeys(group.method for group in runs))}" for runs in others)
+    return ", and ".join([most[0].budget, *methods])
 
 
 def seeds(groups: Sequence[Group]) -> str:

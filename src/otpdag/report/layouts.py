@@ -1,4 +1,4 @@
-"""The two layouts of groups: a log with every row in full, and a comparison as a paper would print it."""
+"""Lay out groups as a panel: either as a log with every row in full, or as a comparison like those in a paper."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from otpdag.report.groups import Group, Stat, at_best_budget, split
-from otpdag.report.labels import distinctions, in_papers_words, spelled
+from otpdag.report.labels import distinguishing_settings, in_papers_words, spelled
 from otpdag.report.published import METHOD_NAMES
 from otpdag.report.table import Column, Entry, Panel, Row
 
@@ -25,22 +25,27 @@ def heading(key: str, title: str, of: Callable[[Group], Any], setting: str = "")
     return Column(key, title, of=of, heading=True, setting=setting)
 
 
+def setting_heading(key: str, title: str, setting: str) -> Column:
+    """A heading that shows the value of one setting, such as "method.eta"."""
+    return heading(key, title, lambda group: group.settings().get(setting), setting)
+
+
 def plain(key: str, title: str, digits: int = 0) -> Column:
     """A metric's mean, without its spread."""
     return Column(key, title, digits, of=lambda group: Stat(group.mean(key)) if group.values(key) else None)
 
 
-DATA = heading("data", "data", lambda group: group.first.data_label)
+DATA = heading("data", "data", lambda group: group.data_label)
 METHOD = heading("method", "method", lambda group: group.method)
 SEEDS = Column("seeds", "seeds", of=Group.seeds)
 EPOCHS = replace(plain("epochs", "epochs", 1), setting="method.epochs")
 RUNS, REMARK = (SEEDS, EPOCHS, Column("seconds", "seconds", 1)), Column("remark", "note", of=Group.remark)
-_SHORT_DATA = heading("data", "data", lambda group: DATA_TITLES.get(group.first.data, group.first.data))
+_SHORT_DATA = heading("data", "data", lambda group: DATA_TITLES.get(group.data, group.data))
 
 
 def _variants(groups: Sequence[Group], by: Sequence[Column], shown: Sequence[Column] = ()) -> list[str]:
     cells = [[column.value(group) for column in by] for group in groups]
-    return [*map(spelled, distinctions(groups, cells, [column.setting for column in (*by, *shown)]))]
+    return [*map(spelled, distinguishing_settings(groups, cells, [column.setting for column in (*by, *shown)]))]
 
 
 def _stats(numbers: Mapping[str, Any]) -> dict[str, Stat]:
@@ -59,12 +64,12 @@ def log(
     headings, scores = ([column for column in columns if column.heading == wanted] for wanted in (True, False))
     by, rows = [column for column in headings if column not in (DATA, METHOD)], []
     named = zip(groups, _variants(groups, by), strict=True)
-    for _, cell in groupby(named, lambda pair: [pair[0].first.data, *(column.value(pair[0]) for column in by)]):
+    for _, cell in groupby(named, lambda pair: [pair[0].data, *(column.value(pair[0]) for column in by)]):
         for group, variant in cell:
             row = {column.key: column.value(group) for column in (*columns, REMARK)}
             row |= {key: missing for key in group.first.metrics if row.get(key, "") is None}
-            rows.append({**row, "variant": variant or None, "budget": group.first.budget})
-        place = {column.key: column.value(group) for column in by} | {"data": f"{group.first.data}, as in the paper"}
+            rows.append({**row, "variant": variant or None, "budget": group.budget})
+        place = {column.key: column.value(group) for column in by} | {"data": f"{group.data}, as in the paper"}
         for method, numbers in published(group).items():
             rows.append({**place, "method": f"{method} (published)", **_stats(numbers)})
     return Panel(title, [*headings, Column("variant", "differs in", heading=True), *scores, REMARK], rows, note)
@@ -82,7 +87,7 @@ def comparison(
     """A block for each data set and value of `by`, with a column (or else a row) for each configuration."""
     groups = [group for group in groups if not group.untrained]
     labels = _labels(groups, by, between, scores)
-    by = [_SHORT_DATA, *by] if len({group.first.data for group in groups}) > 1 else by
+    by = [_SHORT_DATA, *by] if len({group.data for group in groups}) > 1 else by
     rows, configurations = list[Row](), list[str]()
     length = [] if any(score.key == "epochs" for score in scores) else [EPOCHS]
     for cell in split(zip(labels, groups, strict=True), lambda pair: [column.value(pair[1]) for column in by]):
@@ -115,13 +120,17 @@ def comparison(
 def papers_then_ours(
     groups: Sequence[Group],
     baselines: Sequence[str],
-    papers: Callable[[list[Group]], Panel],
-    ours: Callable[[list[Group]], Panel],
+    papers_scores: Sequence[Column],
+    our_scores: Sequence[Column],
+    notes: tuple[str, str] = ("", ""),
+    by: Sequence[Column] = (),
+    published: Published = lambda group: {},
 ) -> list[Panel]:
     """The paper's method and its `baselines`, under the paper's names, and then a block of all other methods."""
     groups = at_best_budget(groups)
     theirs = [group for group in groups if group.first.method in ("otp_paper", *baselines)]
-    first, second = papers(theirs), ours([group for group in groups if group not in theirs])
+    first = comparison(theirs, papers_scores, notes[0], by, published=published, sideways=False)
+    second = comparison([group for group in groups if group not in theirs], our_scores, notes[1], by)
     first.columns = [replace(column, title=in_papers_words(column.title)) for column in first.columns]
     first.rows = [row | {"method": in_papers_words(row["method"])} if "method" in row else row for row in first.rows]
     return [replace(first, title="The paper's methods"), replace(second, title="Methods that we added")]

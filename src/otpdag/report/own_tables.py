@@ -1,11 +1,11 @@
-"""Tables that the paper does not have: general graphs, the ablations and the benchmarks."""
+"""Build the tables that the paper does not have: general graphs, the ablations and the benchmarks."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from otpdag.report.groups import Group, Stat, split
+from otpdag.report.groups import Group, Stat, by_data, split
 from otpdag.report.labels import names
-from otpdag.report.layouts import DATA, METHOD, RUNS, SEEDS, comparison, heading, log, plain
+from otpdag.report.layouts import DATA, METHOD, RUNS, SEEDS, comparison, heading, log, plain, setting_heading
 from otpdag.report.table import Column, Panel, Report
 
 _BOOKKEEPING = {"steps", "epochs", "seconds", "score_is_exact", "test_images", "peak_mb"}
@@ -20,26 +20,24 @@ _MAIN_SCORES = {
 
 
 def by_task(groups: Sequence[Group]) -> list[list[Group]]:
-    return split(groups, lambda group: group.first.task["name"])
+    return split(groups, lambda group: group.task_name)
 
 
 def measured(groups: Sequence[Group]) -> list[str]:
     """The scores that these runs have, with their task's main ones first."""
     keys = dict.fromkeys(key for group in groups for record in group.complete for key in record.metrics)
-    main = [key for key in _MAIN_SCORES.get(groups[0].first.task["name"], ()) if key in keys]
+    main = [key for key in _MAIN_SCORES.get(groups[0].task_name, ()) if key in keys]
     return [*main, *(key for key in keys if key not in {*main, *_BOOKKEEPING})]
 
 
 def _main_scores(groups: Sequence[Group], most: int = 3) -> list[Column]:
-    scores = (
-        _MAIN_SCORES.get(block[0].first.task["name"], dict.fromkeys(measured(block))) for block in by_task(groups)
-    )
+    scores = (_MAIN_SCORES.get(block[0].task_name, dict.fromkeys(measured(block))) for block in by_task(groups))
     return [Column(key, key, None, best) for directions in scores for key, best in list(directions.items())[:most]]
 
 
 def _logs(groups: Sequence[Group], *headings: Column) -> list[Panel]:
     return [
-        log(block, (DATA, METHOD, *headings, *_main_scores(block), *RUNS), block[0].first.task["name"])
+        log(block, (DATA, METHOD, *headings, *_main_scores(block), *RUNS), block[0].task_name)
         for block in by_task(groups)
     ]
 
@@ -69,7 +67,7 @@ def networks(groups: list[Group]) -> Report:
 
 def ablation(groups: list[Group]) -> Report:
     change = heading("ablation", "ablation", lambda group: group.first.config.get("ablation") or "none", "ablation")
-    groups = sorted(groups, key=lambda group: (group.first.data, change.value(group) != "the full method"))
+    groups = sorted(groups, key=lambda group: (group.data, change.value(group) != "the full method"))
     note = (
         "An exact coupling runs ε = 0 as the limit 0.01. Without a polish, η keeps its first value to the end. "
         "For images, ε is always 0 and the polish is the code search."
@@ -80,24 +78,24 @@ def ablation(groups: list[Group]) -> Report:
 
 def _rung(group: Group) -> str:
     if group.first.method == "otp_amortised":
-        return "last, raced starts from the data" + ", and a linked map" * (group.first.task["name"] == "poisson")
+        return "last, several starts from the data" + ", and a linked map" * (group.task_name == "poisson")
     return group.settings().get("method.rung", "0. the recipe as released" if group.method == "otp_paper" else "other")
 
 
 def ladder(groups: list[Group]) -> Report:
     rung = heading("rung", "rung", _rung, "method.rung")
-    groups = sorted(groups, key=lambda group: (group.first.data, _rung(group)))
+    groups = sorted(groups, key=lambda group: (group.data, _rung(group)))
     briefs = [
-        comparison(block, [*_main_scores(block, 1), SEEDS], f"On {block[0].first.data}.", between=rung, sideways=False)
-        for block in split(groups, lambda group: group.first.data)
+        comparison(block, [*_main_scores(block, 1), SEEDS], f"On {block[0].data}.", between=rung, sideways=False)
+        for block in by_data(groups)
     ]
     note = "Each rung adds one repair to the one above it. The last is otp_amortised; other divergences keep its η."
     return Report("From otp_paper to otp_amortised", _logs(groups, rung), [note], briefs)
 
 
 def transport(groups: list[Group]) -> Report:
-    eta = heading("eta", "η", lambda group: group.settings().get("method.eta"), "method.eta")
-    stay = heading("p", "p", lambda group: group.first.task.get("stay_probability"), "task.stay_probability")
+    eta = setting_heading("eta", "η", "method.eta")
+    stay = setting_heading("p", "p", "task.stay_probability")
     side = replace(eta, of=lambda group: "η > 0" if eta.value(group) else "η = 0")
     scores = [eta, *(column for column in _main_scores(groups) if column.key not in ("recovered", "found"))]
     brief = comparison(groups, scores, by=[stay], between=side)
@@ -128,21 +126,21 @@ def mixture(groups: list[Group]) -> Report:
     )
 
 
-def _clock(group: Group) -> str:
+def _time_metric(group: Group) -> str:
     return "cpu_seconds" if group.values("cpu_seconds") else "seconds"
 
 
-def _cells(block: list[Group], digits: int = 4) -> dict[str, str]:
+def _score_and_seconds(block: list[Group], digits: int = 4) -> dict[str, str]:
     """Each side's score, and its seconds."""
     quality, named = block[0].first.details["quality"], zip(names(block), block, strict=True)
-    return {name: f"{group.mean(quality):.{digits}g} ({group.mean(_clock(group)):.1f})" for name, group in named}
+    return {name: f"{group.mean(quality):.{digits}g} ({group.mean(_time_metric(group)):.1f})" for name, group in named}
 
 
 def _by_side(groups: list[Group], title: str, *notes: str) -> Report:
-    """For comparisons that share their sides: a row for each side, and a panel for each score."""
+    """A report for comparisons of the same methods, with a row for each method and a panel for each score."""
     briefs = []
     for scored in split(groups, lambda group: group.first.details["quality"]):
-        columns = {block[0].first.data: _cells(block, 2) for block in split(scored, lambda group: group.first.data)}
+        columns = {block[0].data: _score_and_seconds(block, 2) for block in by_data(scored)}
         sides = sorted(
             {side for cells in columns.values() for side in cells}, key=lambda side: (side[:3] != "otp", side)
         )
@@ -157,17 +155,16 @@ def bench(groups: list[Group]) -> Report:
         return len(group.values("seconds_to_target")) if "seconds_to_target" in group.first.metrics else None
 
     panels, rows = [], []
-    for block in split(groups, lambda group: group.first.data):
-        first, clock = block[0].first, _clock(block[0])
+    for block in by_data(groups):
+        first, clock = block[0].first, _time_metric(block[0])
         scores = [Column(key, key, 4) for key in dict.fromkeys([*measured(block), clock])]
         last = Column("reached", "seeds that reach it", of=reached), Column("peak_mb", "peak MB", 0), SEEDS
         note = first.details.get("note", "")  # only a time to target can be absent
         panels.append(log(block, (METHOD, *scores, *last), first.data_label, note, missing="not reached"))
         if (quality := first.details.get("quality")) not in (None, "size"):
-            cells = _cells(block)
-            main = [
-                name for name in cells if not name.startswith(("otp, ", "otp_amortised, "))
-            ]  # the rest are controls
+            cells = _score_and_seconds(block)
+            controls = ("otp, ", "otp_amortised, ")
+            main = [name for name in cells if not name.startswith(controls)]
             sides = "; ".join(f"{name} {cells[name]}" for name in main or cells)
             rows.append({"data": first.data, "score": quality, "sides": sides})
     headings = Column("data", "comparison", heading=True), Column("score", "score", heading=True)

@@ -1,4 +1,4 @@
-"""One self-contained HTML page of whatever records exist, laid out as a paper."""
+"""Render whatever records exist as one self-contained HTML page, laid out like a paper."""
 
 import base64
 import io

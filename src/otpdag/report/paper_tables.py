@@ -1,4 +1,4 @@
-"""The paper's four tables, the numbers behind Figure 5b, and the checks that share their columns."""
+"""Build the paper's four tables, the numbers behind Figure 5b, and our checks that share their columns."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,6 +21,7 @@ from otpdag.report.layouts import (
     log,
     papers_then_ours,
     plain,
+    setting_heading,
 )
 from otpdag.report.table import Column, Panel, Report
 
@@ -34,13 +35,13 @@ _TOPIC_SCORES = Column("coherence", "coherence ↑", 2, max), Column("diversity"
 _RATES = [Column(f"rate_{index}", f"λ{index}") for index in range(1, 5)]
 _L1 = Column("l1", "L1 ↓", 2, min)
 _FOUND = Column("found", "found", of=lambda group: f"{sum(group.values('found')):.0f} of {len(group.complete)}")
-_STATES = heading("states", "K", lambda group: group.first.task["n_components"], "task.n_components")
+_STATES = setting_heading("states", "K", "task.n_components")
 _STARTS = "batch_em and svi have one random start, and their _kmeans forms take the better of the two starts of otp."
 
 
-def _by_data(table: dict[str, Any], metrics: Sequence[str]) -> Published:
+def _published_rows(table: dict[str, Any], metrics: Sequence[str]) -> Published:
     return lambda group: {
-        method: dict(zip(metrics, values, strict=True)) for method, values in table.get(group.first.data, {}).items()
+        method: dict(zip(metrics, values, strict=True)) for method, values in table.get(group.data, {}).items()
     }
 
 
@@ -57,13 +58,13 @@ def recovery(groups: list[Group]) -> Report:
 
 
 def table1(groups: list[Group]) -> Report:
-    theirs = _by_data(published.TABLE1, published.TABLE1_METRICS)
+    theirs = _published_rows(published.TABLE1, published.TABLE1_METRICS)
     note = (
         "This metric does not match estimated topics to true ones, and takes a softmax of what are already "
         "probabilities. A uniform guess therefore scores better than the shuffled truth, so it cannot rank methods."
     )
     released = log(groups, (DATA, METHOD, *_RELEASED, SEEDS, EPOCHS), "The released code's metric", note, theirs)
-    for block in split(groups, lambda group: group.first.data_label):
+    for block in split(groups, lambda group: group.data_label):
         scored = max(block, key=lambda group: len(group.complete)).complete
         for name in scored[0].details.get("controls", ()) if scored else ():
             means = {
@@ -76,17 +77,12 @@ def table1(groups: list[Group]) -> Report:
         "a bar's words are the top ones of a topic, and sharpness is their probability."
     )
     scores = *_RELEASED, _KL, _PATTERNS, _SHARPNESS, *_LENGTH
-    brief = papers_then_ours(
-        groups,
-        ("batch_em", "svi"),
-        partial(comparison, scores=scores, note=note, published=theirs, sideways=False),
-        partial(comparison, scores=[_KL], note=_STARTS),
-    )
+    brief = papers_then_ours(groups, ["batch_em", "svi"], scores, [_KL], (note, _STARTS), published=theirs)
     return Report("Table 1: Recovery of bars", [*recovery(groups).panels, released], brief=brief)
 
 
 def table2(groups: list[Group]) -> Report:
-    theirs = _by_data(published.TABLE2, ("coherence", "diversity"))
+    theirs = _published_rows(published.TABLE2, ("coherence", "diversity"))
     note = (
         "Coherence (NPMI) and diversity of the top ten words come from a fit on the whole corpus, as do epochs and "
         "seconds. Perplexity comes from a fit on the training split, by document completion on the test split."
@@ -102,12 +98,8 @@ def table2(groups: list[Group]) -> Report:
     listed = [*words.columns[: words.n_headings], Column("topic", "topic"), *words.columns[words.n_headings :]]
     panels = [log(groups, columns, "Scores", note, theirs), Panel("Top words, first seed", listed, rows)]
     note = "Coherence (NPMI) and diversity are in percent."
-    brief = papers_then_ours(
-        groups,
-        ("batch_em", "svi"),
-        partial(comparison, scores=(*_TOPIC_SCORES, *_LENGTH), note=note, published=theirs, sideways=False),
-        partial(comparison, scores=_TOPIC_SCORES, note=_STARTS),
-    )
+    scores = *_TOPIC_SCORES, *_LENGTH
+    brief = papers_then_ours(groups, ["batch_em", "svi"], scores, _TOPIC_SCORES, (note, _STARTS), published=theirs)
     return Report("Table 2: Topics of real corpora", panels, brief=brief)
 
 
@@ -116,12 +108,10 @@ def presence(groups: list[Group]) -> Report:
         return "yes" if group.first.task.get("binarised") or group.first.method == "otp_paper" else "no"
 
     settings = (
-        heading("eta", "η", lambda group: group.settings().get("method.eta"), "method.eta"),
+        setting_heading("eta", "η", "method.eta"),
         heading("binarised", "binarised", binarised, "task.binarised"),
-        heading(
-            "background", "background", lambda group: group.settings().get("method.background"), "method.background"
-        ),
-        heading("budget", "budget", lambda group: group.first.budget, "budget"),
+        setting_heading("background", "background", "method.background"),
+        heading("budget", "budget", lambda group: group.budget, "budget"),
     )
     note = (
         "Controls for Table 2: otp_paper without its push-forward term, other methods on its binarised corpus, and "
@@ -136,13 +126,13 @@ def _stay(group: Group) -> Any:
 
 
 def _published_rates(group: Group) -> dict[str, dict[str, float]]:
-    values = published.TABLE3.get(_stay(group), {}) if group.first.data == "paper_counts" else {}
+    values = published.TABLE3.get(_stay(group), {}) if group.data == "paper_counts" else {}
     keys = [column.key for column in (*_RATES, _L1)]
     return {name: dict(zip(keys, (*rates, published.l1_error(rates)), strict=True)) for name, rates in values.items()}
 
 
 def _median(key: str, group: Group) -> Stat | None:
-    """A failed seed is off by tens, so a mean would describe no run at all."""
+    """The median over seeds. A failed seed is off by tens, so a mean would describe no actual run."""
     stat = group.stat(key)
     return stat and Stat(float(np.median(group.values(key))), mark=stat.mark)
 
@@ -153,23 +143,17 @@ def _with_successes(group: Group) -> Stat | None:
 
 
 def table3(groups: list[Group]) -> Report:
-    """The paper's two methods give their rates, and the others their error and their successes."""
+    """Table 3, with the rates of the paper's two methods, and the errors and successes of the others."""
     stay = heading("p", "p", lambda group: "learned" if _stay(group) is None else _stay(group), "task.stay_probability")
     truths = {
-        group.first.data_label: group.first.details["true_rates"]
-        for group in groups
-        if group.first.details.get("true_rates")
+        group.data_label: group.first.details["true_rates"] for group in groups if group.first.details.get("true_rates")
     }
     notes = [f"Reference rates for {name}: {', '.join(f'{x:.5g}' for x in rates)}." for name, rates in truths.items()]
     notes.append("L1 is the mean absolute error of the matched rates. A seed finds them if all are within 10%.")
     whole = log(groups, (DATA, stay, METHOD, *_RATES, _L1, _FOUND, *RUNS), published=_published_rates)
     medians = [replace(column, of=partial(_median, column.key)) for column in (*_RATES, _L1)]
-    blocks = papers_then_ours(
-        groups,
-        ["map"],
-        partial(comparison, scores=[*medians, _FOUND], by=[stay], published=_published_rates, sideways=False),
-        partial(comparison, scores=[replace(_L1, of=_with_successes)], by=[stay]),
-    )
+    successes = replace(_L1, of=_with_successes)
+    blocks = papers_then_ours(groups, ["map"], [*medians, _FOUND], [successes], by=[stay], published=_published_rates)
     return Report("Table 3: Poisson rates", [whole], notes, [replace(block, average="Median") for block in blocks])
 
 
@@ -185,19 +169,14 @@ def figure5(groups: list[Group]) -> Report:
 
     nats = Column("test_nats", "test nats per step ↓", 3, min)
     note = (
-        "One exact forward pass scores every method. Seconds include the race between starts. otp and batch_em stop "
+        "One exact forward pass scores every method. Seconds include the choice among starts. otp and batch_em stop "
         "when their loss settles, and map on the validation split; otp_amortised and otp_paper run the epochs "
         "shown. "
     ) + " ".join(sorted({record.details.get("note", "") for group in groups for record in group.complete}))
     columns = DATA, _STATES, METHOD, nats, *RUNS, Column("seconds_per_epoch", "seconds per epoch", 3, of=pace)
     scores = replace(nats, title="test nats ↓", digits=2), Column("seconds", "seconds ↓", 1, min)
     about = "Nats are per step. The paper prints a figure, and no values."
-    brief = papers_then_ours(
-        groups,
-        ["map"],
-        partial(comparison, scores=(*scores, SEEDS), note=about, by=[_STATES], sideways=False),
-        partial(comparison, scores=scores, by=[_STATES]),
-    )
+    brief = papers_then_ours(groups, ["map"], (*scores, SEEDS), scores, (about, ""), by=[_STATES])
     return Report("Figure 5b: chorales", [log(groups, columns, note=note)], brief=brief)
 
 
@@ -211,7 +190,7 @@ def table4(groups: list[Group]) -> Report:
             Column("perplexity", "perplexity ↑", 1, max),
         )
 
-    theirs = _by_data(published.TABLE4, published.TABLE4_METRICS)
+    theirs = _published_rows(published.TABLE4, published.TABLE4_METRICS)
     size = next((record.details["dino_size"] for group in groups for record in group.complete), "")
     stand_ins = Column("lpips_vgg", "LPIPS (VGG) ↓", 3, min), Column("fd_dinov2", "FD-DINOv2 ↓", 1, min)
     extra = *stand_ins, plain("test_images", "test images"), plain("steps", "steps")
@@ -235,10 +214,5 @@ def table4(groups: list[Group]) -> Report:
     if set(stand_ins) & set(perceptual):
         note += " LPIPS (VGG) and FD-DINOv2 stand in for the paper's LPIPS and rFID, and are on other scales."
     main = ssim, psnr, *perceptual, perplexity, *_LENGTH
-    brief = papers_then_ours(
-        groups,
-        ["vqvae"],
-        partial(comparison, scores=main, note=note, published=theirs, sideways=False),
-        partial(comparison, scores=(psnr, perplexity)),
-    )
+    brief = papers_then_ours(groups, ["vqvae"], main, (psnr, perplexity), (note, ""), published=theirs)
     return Report("Table 4: Image reconstructions", panels, brief=brief)

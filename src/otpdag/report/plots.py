@@ -1,4 +1,4 @@
-"""What the figures of scores share: a caption that states its runs, bands over seeds, and scales."""
+"""Helpers for figures of scores: captions that describe the runs, bands over seeds, legends and scales."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -13,9 +13,10 @@ from matplotlib.figure import Figure
 
 from otpdag.canvas import METHOD_COLOURS, canvas, literal
 from otpdag.report.groups import Group
-from otpdag.report.labels import budgets, in_papers_words, seeds, spelled, typed_for_all
+from otpdag.report.labels import budgets, common_overrides, in_papers_words, seeds, spelled
 
 Figures = dict[str, Figure]  # by file name
+# Panels in a row, and characters in a label. More of either would make the panels smaller on a page.
 _ACROSS, _LONGEST_LABEL = 3, 300
 
 
@@ -38,9 +39,9 @@ def stamped(figure: Figure, groups: Sequence[Group], what: str, spread: str = ""
     sentences = [
         what,
         f"Budget: {budgets(groups)}",
-        f"Data: {'; '.join(dict.fromkeys(group.first.data_label for group in groups))}",
+        f"Data: {'; '.join(dict.fromkeys(group.data_label for group in groups))}",
     ]
-    if common := typed_for_all(groups):
+    if common := common_overrides(groups):
         sentences.append(f"Every run has {spelled(common)}")
     if spread:
         sentences.append(f"Drawn: {spread}. Seeds: {seeds(groups)}")
@@ -51,7 +52,7 @@ def stamped(figure: Figure, groups: Sequence[Group], what: str, spread: str = ""
 
 
 def styles(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """A method at its defaults has the same colour in every figure."""
+    """A colour and a legend entry for each label. A method at its defaults has the same colour in every figure."""
     colours = METHOD_COLOURS | {in_papers_words(method): colour for method, colour in METHOD_COLOURS.items()}
     spare = cycle(colormaps["tab20b"](index) for shade in (1, 2) for index in range(shade, 20, 4))
     return {
@@ -84,7 +85,7 @@ def band(axes: Any, points: Iterable[tuple[Any, float]], **style: Any) -> None:
 
 
 def scale(axes: Any, values: Iterable[float]) -> None:
-    """A log x axis, with room for 0, where values crowd at the low end of a wide range."""
+    """Use a log x axis, with room for 0, if the values crowd at the low end of a wide range."""
     distinct = np.unique(list(values))
     positive = distinct[distinct > 0]
     wide = len(positive) > 1 and distinct[0] >= 0 and positive[-1] >= 8 * positive[0]

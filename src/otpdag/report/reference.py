@@ -1,4 +1,4 @@
-"""The shipped records, and those of them that may stand beside a user's own."""
+"""Find the records that ship with otpdag, and those of them that can be compared with a user's runs."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,8 +23,8 @@ def find_reference(given: Path | None) -> Path:
 
 
 def comparable(groups: Sequence[Group], reference: Path, experiments: Sequence[str]) -> list[Group]:
-    """The reference's whole runs with the budget, the task and the very data of one of these groups."""
-    wanted = [(group.first.budget, problem(group)) for group in groups]
+    """The reference's full-length runs that have the same budget, task and data as one of these groups."""
+    wanted = [(group.budget, problem(group)) for group in groups]
     budgets = {budget for budget, _ in wanted}
     shipped = group_records(
         record for name in experiments for budget in budgets for record in read_records(reference, name, budget)
@@ -32,5 +32,5 @@ def comparable(groups: Sequence[Group], reference: Path, experiments: Sequence[s
     return [
         Group(group.records, reference=True)
         for group in shipped
-        if group.stands_for_method and (group.first.budget, problem(group)) in wanted
+        if group.stands_for_method and (group.budget, problem(group)) in wanted
     ]

@@ -1,4 +1,8 @@
-"""Choosing the number of states, classes or topics from runs that differ in nothing else."""
+"""Recommend a number of states, classes or topics, from runs that differ in nothing else.
+
+Models with a likelihood are compared by BIC (Schwarz, 1978). Topic models are compared by their stability, which is how
+well a second fit finds the same topics.
+"""
 
 from collections.abc import Iterable
 
@@ -22,7 +26,8 @@ _TOPIC_SCORES = (
     Column("diversity", "diversity", 1),
     Column("stability", "stability", 3),
 )
-_SIZE, _AS_STABLE = "task.n_components", 0.04
+# The largest K within this margin of the best stability is recommended. A wider margin favours more topics.
+_SIZE, _STABILITY_MARGIN = "task.n_components", 0.04
 
 
 def selection(groups: Iterable[Group]) -> Report:
@@ -52,13 +57,13 @@ def selection_figures(groups: Iterable[Group]) -> plots.Figures:
 
 
 def _sweeps(groups: Iterable[Group]) -> dict[str, list[Group]]:
-    """By title."""
+    """The sets of groups that differ only in their size, by title."""
     scored = [group for group in groups if group.values("bic") or group.values("stability")]
     sized = [group for group in scored if isinstance(group.settings().get(_SIZE), int)]
     alike = split(sized, lambda group: (group.reference, sorted((group.settings() | {_SIZE: 0}).items())))
     sweeps = [sorted(sweep, key=_size) for sweep in alike if len(sweep) > 1]
     named = zip(names([sweep[0] for sweep in sweeps], shown=[_SIZE]), sweeps, strict=True)
-    return {f"{sweep[0].first.data_label}, {name}": sweep for name, sweep in named}
+    return {f"{sweep[0].data_label}, {name}": sweep for name, sweep in named}
 
 
 def _size(group: Group) -> int:
@@ -76,11 +81,10 @@ def _choice(sweep: list[Group]) -> tuple[int, str]:
         reason = "it has the lowest BIC" + (", of those whose variances did not collapse" if sound != sweep else "")
     else:
         stability = [group.mean("stability") for group in sweep]
-        best = [group for group, value in zip(sweep, stability, strict=True) if value >= max(stability) - _AS_STABLE][
-            -1
-        ]
-        reason = (
-            f"it is the largest K whose topics a second fit finds again (stability within {_AS_STABLE} of the best)"
-        )
+        best = [
+            group for group, value in zip(sweep, stability, strict=True) if value >= max(stability) - _STABILITY_MARGIN
+        ][-1]
+        margin = f"stability within {_STABILITY_MARGIN} of the best"
+        reason = f"it is the largest K whose topics a second fit finds again ({margin})"
     edge = " It is the largest that was tried, so try more." if best is sweep[-1] else ""
     return _size(best), f"Recommended: K = {_size(best)}, since {reason}.{edge}"

@@ -1,4 +1,4 @@
-"""A user's own experiment: each score against the settings that varied, whatever the task and its metrics."""
+"""Report a user's own experiment, with each score against the settings that varied, for any task and metrics."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,14 +12,16 @@ from otpdag.canvas import literal
 from otpdag.errors import unknown
 from otpdag.report import plots
 from otpdag.report.groups import Group, sortable, split, varied
-from otpdag.report.labels import distinctions, names, spelled, typed
+from otpdag.report.labels import distinguishing_settings, names, overrides_of, spelled
 from otpdag.report.layouts import DATA, METHOD, REMARK, RUNS, SEEDS, heading, log, plain
 from otpdag.report.own_tables import by_task, measured
 from otpdag.report.selection import selection, selection_figures
 from otpdag.report.table import SCREEN_WIDTH, Column, Panel, Report
 
-_MOST_DRAWN = 12  # scores, unless they are chosen
-_MOST_WRITTEN = 8  # values along a heat map, if its cells are to hold their numbers
+# The most scores to draw, unless the user chooses them. More would make the figure too tall to read.
+_MOST_DRAWN = 12
+# With more values than this along a heat map, its squares are too small to hold their numbers.
+_MOST_WRITTEN = 8
 
 
 def sweep(groups: list[Group], metrics: Sequence[str] = ()) -> Report:
@@ -37,14 +39,14 @@ def sweep(groups: list[Group], metrics: Sequence[str] = ()) -> Report:
 
 
 def _every_score(groups: list[Group], metrics: Sequence[str]) -> Panel:
-    keys = dict.fromkeys(key for named in distinctions(groups) for key in named)
+    keys = dict.fromkeys(key for named in distinguishing_settings(groups) for key in named)
     settings = (heading(key, key, partial(_text, key=key), key) for key in keys)
     scores = (Column(key, key, None) for key in (*measured(groups), *metrics))
     columns = {column.key: column for column in (DATA, METHOD, *settings, *scores, plain("steps", "steps"), *RUNS)}
     remarks = (group.first.details.get("remarks", {}).items() for group in groups if not group.reference)
     note = " ".join({key: text for by_key in remarks for key, text in by_key if key in keys}.values())
-    groups = sorted(groups, key=lambda group: (group.first.data, group.reference, group.method))
-    return log(groups, [*columns.values()], groups[0].first.task["name"], note)
+    groups = sorted(groups, key=lambda group: (group.data, group.reference, group.method))
+    return log(groups, [*columns.values()], groups[0].task_name, note)
 
 
 def _text(group: Group, key: str) -> str:
@@ -66,7 +68,7 @@ def _brief(panel: Panel, scores: Sequence[str], chosen: bool) -> Panel:
 def sweep_figures(groups: list[Group], metrics: Sequence[str] = ()) -> plots.Figures:
     drawn: list[Figure] = []
     finished = [group for group in groups if group.complete]
-    for block in split(finished, lambda group: (group.first.task["name"], group.first.data)):
+    for block in split(finished, lambda group: (group.task_name, group.data)):
         scores = [key for key in metrics or measured(block) if any(group.values(key) for group in block)]
         if scores and len(block) > 1:
             drawn += _figures(block, scores if metrics else scores[:_MOST_DRAWN])
@@ -77,7 +79,7 @@ def sweep_figures(groups: list[Group], metrics: Sequence[str] = ()) -> plots.Fig
 
 
 def _figures(groups: list[Group], scores: Sequence[str]) -> Iterator[Figure]:
-    """Methods that varied the same settings share a figure, and those that varied none are levels in it."""
+    """One figure for the methods that varied the same settings. A method that varied none is a horizontal line."""
     methods = [(_axes(runs), runs) for runs in split(groups, lambda group: group.method)]
     levels = [group for axes, runs in methods if not axes for group in runs]
     if len(levels) == len(groups):
@@ -96,8 +98,11 @@ def _is_numeric(groups: Sequence[Group], key: str) -> bool:
 
 
 def _axes(runs: list[Group]) -> list[str]:
-    """The one or two numbers that were swept, or else another setting. What only follows from them is no axis."""
-    given, keys, count = {key for group in runs for key in typed(group)}, list[str](), 1
+    """The one or two numeric settings that were swept, or else another setting.
+
+    A setting whose value follows from those already chosen is not an axis.
+    """
+    given, keys, count = {key for group in runs for key in overrides_of(group)}, list[str](), 1
     for key in sorted(varied(runs), key=lambda key: (key not in given, not _is_numeric(runs, key))):
         if (finer := len({tuple(_text(group, chosen) for chosen in (*keys, key)) for group in runs})) > count:
             keys, count = [*keys, key], finer
@@ -105,14 +110,14 @@ def _axes(runs: list[Group]) -> list[str]:
 
 
 def _series(groups: Sequence[Group], axes: Sequence[str]) -> list[str]:
-    """Names that leave the axes out."""
-    named = distinctions(groups, [[_text(group, key) for key in axes] for group in groups], axes)
-    # What differs only along the axes follows from them.
+    """A label for each group, which leaves out the settings on the axes."""
+    named = distinguishing_settings(groups, [[_text(group, key) for key in axes] for group in groups], axes)
+    # A setting that differs only along the axes follows from them, and needs no mention.
     differing = [
         set(varied(alike))
         for alike in split(groups, lambda group: [group.method, *(_text(group, key) for key in axes)])
     ]
-    keys = set().union(*differing, *map(typed, groups))
+    keys = set().union(*differing, *map(overrides_of, groups))
     return [
         f"{group.method} {spelled({key: value for key, value in settings.items() if key in keys})}".strip()
         for group, settings in zip(groups, named, strict=True)
@@ -120,8 +125,8 @@ def _series(groups: Sequence[Group], axes: Sequence[str]) -> list[str]:
 
 
 def _data(groups: Sequence[Group]) -> str:
-    """A label would be wrong for some of the runs where a setting of the data is what varied."""
-    return groups[0].first.data if len({group.first.data_label for group in groups}) > 1 else groups[0].first.data_label
+    """The data's label or, if a setting of the data varied and so the labels differ, the data's name."""
+    return groups[0].data if len({group.data_label for group in groups}) > 1 else groups[0].data_label
 
 
 def _lengths(groups: Sequence[Group]) -> str:
@@ -130,7 +135,11 @@ def _lengths(groups: Sequence[Group]) -> str:
 
 
 def _lines(groups: list[Group], key: str, scores: Sequence[str], levels: list[Group]) -> Figure:
-    """A level is a point where it too has a value of the task's or the data's setting."""
+    """Plot each score against one setting.
+
+    `levels` did not vary it, and are drawn as horizontal lines. If it is a setting of the task or the data, they too
+    have a value of it, and are drawn as points.
+    """
     if not key.startswith("method"):
         groups, levels = groups + levels, []
     numeric, labels = _is_numeric(groups, key), _series(groups, [key]) if key != "method" else names(groups)

@@ -1,4 +1,4 @@
-"""A report of several panels, and its forms on the screen, in Markdown and as CSV."""
+"""Hold a report of several panels, and format it for the screen, as Markdown and as CSV."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +11,7 @@ from otpdag.escaping import markdown
 from otpdag.report.groups import Group, Stat
 
 Row = dict[str, Any]  # by column key: text, a `Stat`, an `Entry`, or nothing
+# In characters. Wider panels are split, so a larger value splits fewer and needs a wider terminal.
 SCREEN_WIDTH = 120
 
 
@@ -79,7 +80,7 @@ class Panel:
         return [max(map(len, column)) for column in zip(*self.cells(), strict=True)]
 
     def pieces(self, widths: Sequence[int], most: int, gap: int = 2) -> list[list[int]]:
-        """The columns in sets that each fit within `most` characters, with the headings repeated in each."""
+        """Split the columns into sets that fit within `most` characters. Every set repeats the headings."""
         headings = list(range(self.n_headings))
         pieces = [[*headings]]
         for index in range(self.n_headings, len(widths)):

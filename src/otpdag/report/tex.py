@@ -1,4 +1,4 @@
-"""A report as LaTeX floats that fit a page of the paper: 5.5 inches of text, in small type."""
+"""Format a report as LaTeX floats that fit a page of the paper, which has 5.5 inches of text, in small type."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,9 @@ import pandas as pd
 from otpdag.escaping import latex
 from otpdag.report.table import Entry, Panel, Report
 
-_PAGE_WIDTH, _CELL_WIDTH, _PAGE_LINES = 90, 36, 42  # in characters, and in lines beside a caption
+# The widths of a page and of a cell in characters, and the lines that fit beside a caption. Larger values would split
+# fewer tables, and risk running into the margins.
+_PAGE_WIDTH, _CELL_WIDTH, _PAGE_LINES = 90, 36, 42
 Typeset = tuple[list[str], bool]  # a cell's lines, and whether they are bold
 
 

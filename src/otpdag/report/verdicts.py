@@ -1,4 +1,4 @@
-"""A verdict on each of the paper's claims, by fixed rules applied to the records. Claims are about `otp_paper`."""
+"""Give a verdict on each of the paper's claims, by applying fixed rules to the records of `otp_paper`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,10 +16,9 @@ from otpdag.report.evidence import (
     Evidence,
     agreement,
     holding,
-    mean_and_sd,
     median_and_sd,
 )
-from otpdag.report.groups import Stat, group_records
+from otpdag.report.groups import Stat, group_records, mean_and_sd
 from otpdag.report.layouts import DATA_TITLES
 from otpdag.report.table import Column, Panel, Report, Row
 from otpdag.report.versus import SCORES, tally
@@ -29,14 +28,14 @@ _CHORALE_SIZES = (4, 8, 16, 32, 64)
 # The paper says "recovers", "comparable", "close" and "constant". These are our readings of those words.
 _NEAR_PROBABILITY, _NEAR_ALPHA, _NEAR_RATE, _NEAR_NATS, _CONSTANT_TIME = 0.03, 0.15, 0.5, 0.5, 1.25
 _CODES_IN_USE = 400  # of 512, by perplexity; the paper has 463 to 499
-_NO_NUMBER = NO_NUMBER, ""
+_NO_NUMBER, _NOT_RUN = (NO_NUMBER, ""), (NOT_RUN, "")  # answers with no remark
 _LIKELIHOOD = "Figure 5b: likelihood near MAP's", "OTP-DAG models Bach's chorales nearly as well as MAP (Figure 5b)."
 _SPEED = "Figure 5b: quicker, and flat in K", "OTP-DAG is quicker than MAP, at any number of states (Figure 5b)."
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`number` and `claim` are each an answer and a remark on it."""
+    """One claim and our result. `number` and `claim` each hold an answer and a remark on it."""
 
     title: str
     finding: str  # the claim and our result, in plain words
@@ -72,7 +71,7 @@ def _theorem1(results: Path) -> Iterator[Verdict]:
         "always",
         _rate(per_node, "graphs"),
         _NO_NUMBER,
-        (holding(per_node), "") if per_node else (NOT_RUN, ""),
+        (holding(per_node), "") if per_node else _NOT_RUN,
         "the least objective J equals the transport cost on every small graph",
         f"With a backward map for each node, as in the paper: {_rate(per_node, 'graphs')}. With one joint map: "
         f"{_rate(joint, 'graphs')}",
@@ -98,13 +97,13 @@ def _theorem_a2(results: Path) -> Iterator[Verdict]:
 def _bars(results: Path) -> Iterator[Verdict]:
     for data, methods in published.TABLE1.items():
         runs, theirs = Evidence(results, "table1", data), methods["OTP-DAG"]
-        truer = [runs.mean("otp_paper", "kl") < runs.mean(baseline, "kl") for baseline in _TOPIC_BASELINES]
+        truer = [runs.excess("kl", baseline) < 0 for baseline in _TOPIC_BASELINES]
         yield Verdict(
             f"Table 1: truest topics, {DATA_TITLES[data]}",
             f"OTP-DAG finds truer topics than Batch EM and SVI, on {DATA_TITLES[data]} (Table 1)."
             + runs.contrast("Its KL to the truth is {:.2g}, and Batch EM's is {:.2g}.", "kl", "batch_em"),
             f"KL {theirs[0][0]:.2f}",
-            runs.text("otp_paper", "KL {:.2f}", "released_kl"),
+            runs.text("KL {:.2f}", "released_kl"),
             runs.number({name: Stat(*pair) for name, pair in zip(published.TABLE1_METRICS, theirs, strict=True)}),
             runs.claim("kl", _TOPIC_BASELINES, truer),
             "the KL to the true topics, once they are matched, is below both baselines'. Table 1's own KL cannot "
@@ -121,7 +120,7 @@ def _patterns(results: Path) -> Iterator[Verdict]:
         + runs.contrast("It shows {:.1f} on average.", "patterns")
         + runs.contrast("It gives a bar {:.0%} of its topic's weight, and Batch EM {:.0%}.", "sharpness", "batch_em"),
         "10 of 10",
-        runs.text("otp_paper", "{:.1f} of 10", "patterns"),
+        runs.text("{:.1f} of 10", "patterns"),
         runs.number({"patterns": Stat(10)}),
         runs.claim("patterns", [], [count == 10 for count in runs.values("otp_paper", "patterns")]),
         "in every seed, each bar's five words are the top five of some topic",
@@ -134,7 +133,7 @@ def _patterns(results: Path) -> Iterator[Verdict]:
             "It is {:.1%} off. The test is easy, since the code fixes α's sum at the true one.", "alpha_error"
         ),
         "mean 0.10",
-        runs.text("otp_paper", "{:.1%} off", "alpha_error"),
+        runs.text("{:.1%} off", "alpha_error"),
         (NO_NUMBER, "Any softmax over ten topics has a mean of 0.10, and so has the true α."),
         runs.claim("alpha_error", [], [runs.mean("otp_paper", "alpha_error") <= _NEAR_ALPHA]),
         f"each α is within {_NEAR_ALPHA:.0%} of the truth, on average",
@@ -147,13 +146,13 @@ def _corpora(results: Path) -> Iterator[Verdict]:
         runs, (coherence, diversity) = Evidence(results, "table2", data), methods["OTP-DAG"]
         beaten = [key for key in _TOPIC_BASELINES if methods[published.METHOD_NAMES[key]][0][0] < coherence[0]]
         rivals = " and ".join(published.METHOD_NAMES[key] for key in beaten)
-        ahead = [runs.mean("otp_paper", "coherence") > runs.mean(baseline, "coherence") for baseline in beaten]
+        ahead = [runs.excess("coherence", baseline) > 0 for baseline in beaten]
         yield Verdict(
             f"Table 2: more coherent, {DATA_TITLES[data]}",
             f"OTP-DAG's topics on {DATA_TITLES[data]} are more coherent than those of {rivals} (Table 2)."
             + runs.contrast("It scores {:.1f}, Batch EM {:.1f} and SVI {:.1f}.", "coherence", *_TOPIC_BASELINES),
             f"{coherence[0]:.2f} / {diversity[0]:.0f}",
-            runs.text("otp_paper", "{:.2f} / {:.0f}", "coherence", "diversity"),
+            runs.text("{:.2f} / {:.0f}", "coherence", "diversity"),
             runs.number({"coherence": Stat(*coherence), "diversity": Stat(*diversity)}),
             runs.claim("coherence", beaten, ahead),
             f"coherence is above that of {rivals}, as in the paper",
@@ -162,11 +161,11 @@ def _corpora(results: Path) -> Iterator[Verdict]:
 
 
 def _rates(results: Path) -> Iterator[Verdict]:
-    """The figures pool all stay probabilities. Failed seeds count, through the median and the rate of success."""
+    """The verdict on Table 3, pooled over stay probabilities. Failed seeds count in the median and the success rate."""
     cells = [Evidence(results, "table3", "paper_counts", stay_probability=stay) for stay in published.TABLE3]
     cells = [runs for runs in cells if runs.has("l1", "otp_paper", "map")]
     theirs = mean_and_sd([published.l1_error(methods["OTP-DAG"]) for methods in published.TABLE3.values()])
-    number, claim, measured, scores = (NOT_RUN, ""), (NOT_RUN, ""), NOT_RUN, []
+    number, claim, measured, scores = _NOT_RUN, _NOT_RUN, NOT_RUN, []
     if cells:
         errors, successes = (
             {name: [value for runs in cells for value in runs.values(name, metric)] for name in ("otp_paper", "map")}
@@ -175,7 +174,7 @@ def _rates(results: Path) -> Iterator[Verdict]:
         ours = median_and_sd(errors["otp_paper"])
         met = [
             np.median(runs.values("otp_paper", "l1")) <= np.median(runs.values("map", "l1")) + _NEAR_RATE
-            and runs.mean("otp_paper", "found") >= runs.mean("map", "found")
+            and runs.excess("found", "map") >= 0
             for runs in cells
         ]
         smallest = max(cells, key=lambda runs: len(runs.shortfalls("otp_paper")))
@@ -202,10 +201,10 @@ def _chorales(results: Path) -> Iterator[Verdict]:
     sizes = {size: runs for size, runs in sizes.items() if runs.has("test_nats", "otp_paper", "map")}
     if not sizes:
         for title, finding in (_LIKELIHOOD, _SPEED):
-            yield Verdict(title, finding, "a figure", NOT_RUN, _NO_NUMBER, (NOT_RUN, ""), "", "")
+            yield Verdict(title, finding, "a figure", NOT_RUN, _NO_NUMBER, _NOT_RUN, "", "")
         return
     smallest = max(sizes.values(), key=lambda runs: len(runs.shortfalls("otp_paper")))
-    gaps = [runs.mean("otp_paper", "test_nats") - runs.mean("map", "test_nats") for runs in sizes.values()]
+    gaps = [runs.excess("test_nats", "map") for runs in sizes.values()]
     yield Verdict(
         _LIKELIHOOD[0],
         f"{_LIKELIHOOD[1]} Its test loss differs from MAP's by {np.mean(gaps):+.1f} nats a step.",
@@ -219,7 +218,7 @@ def _chorales(results: Path) -> Iterator[Verdict]:
     seconds = {name: [runs.mean(name, "seconds") for runs in sizes.values()] for name in ("otp_paper", "map")}
     growth = seconds["otp_paper"][-1] / seconds["otp_paper"][0]
     met = [bool(np.less(seconds["otp_paper"], seconds["map"]).all()), growth <= _CONSTANT_TIME]
-    verdict, remark = smallest.claim("seconds", ["map"], met) if len(sizes) > 1 else (NOT_RUN, "")
+    verdict, remark = smallest.claim("seconds", ["map"], met) if len(sizes) > 1 else _NOT_RUN
     device = smallest.groups["otp_paper"].first.environment.get("device")
     yield Verdict(
         _SPEED[0],
@@ -241,12 +240,10 @@ def _chorales(results: Path) -> Iterator[Verdict]:
 
 def _images(results: Path) -> Iterator[Verdict]:
     for data, methods in published.TABLE4.items():
-        runs, theirs = (
-            Evidence(results, "table4", data),
-            dict(zip(published.TABLE4_METRICS, methods["OTP-DAG"], strict=True)),
-        )
+        runs = Evidence(results, "table4", data)
+        theirs = dict(zip(published.TABLE4_METRICS, methods["OTP-DAG"], strict=True))
         met = [
-            runs.mean("otp_paper", "psnr_256") > runs.mean("vqvae", "psnr_256"),
+            runs.excess("psnr_256", "vqvae") > 0,
             runs.mean("otp_paper", "perplexity") >= _CODES_IN_USE,
         ]
         yield Verdict(
@@ -254,7 +251,7 @@ def _images(results: Path) -> Iterator[Verdict]:
             f"OTP-DAG rebuilds {DATA_TITLES[data]} images better than VQ-VAE, and uses its whole codebook (Table 4)."
             + runs.contrast("Our runs give it {:.1f} dB, and VQ-VAE {:.1f} dB.", "psnr_256", "vqvae"),
             f"{theirs['psnr_256']:.1f} dB",
-            runs.text("otp_paper", "{:.1f} dB", "psnr_256"),
+            runs.text("{:.1f} dB", "psnr_256"),
             runs.number({name: Stat(theirs[name]) for name in ("psnr_256", "ssim_256", "perplexity")}),
             runs.claim("psnr_256", ["vqvae"], met),
             f"PSNR is above VQ-VAE's, and the codebook's perplexity is at least {_CODES_IN_USE} of 512",
@@ -265,7 +262,7 @@ def _images(results: Path) -> Iterator[Verdict]:
 def _mixtures(results: Path) -> Iterator[Verdict]:
     cases = {case: Evidence(results, "mixture", case) for case in ("wrong variances", "wrong weights", "both wrong")}
     cases = {case: runs for case, runs in cases.items() if runs.has("error", "otp_paper", "batch_em")}
-    truer = [runs.mean("otp_paper", "error") < runs.mean("batch_em", "error") for runs in cases.values()]
+    truer = [runs.excess("error", "batch_em") < 0 for runs in cases.values()]
     yield Verdict(
         "A wrong mixture: truer than EM",
         "Under a wrong model of a mixture, OTP-DAG finds truer means than EM."
@@ -273,7 +270,7 @@ def _mixtures(results: Path) -> Iterator[Verdict]:
         "a figure",
         _rate(truer, "cases"),
         _NO_NUMBER,
-        (holding(truer), "This experiment is in the paper's final version only.") if cases else (NOT_RUN, ""),
+        (holding(truer), "This experiment is in the paper's final version only.") if cases else _NOT_RUN,
         "the means are nearer the truth than EM's under wrong variances, wrong weights and both",
         ". ".join(f"With {case}: {runs.account('{:.2f}', ['error'], ['batch_em'])}" for case, runs in cases.items()),
     )
@@ -295,7 +292,7 @@ def _against_the_elbo(results: Path) -> Iterator[Verdict]:
         "an argument",
         _rate(truer, "models"),
         _NO_NUMBER,
-        (holding(truer), remark) if truer else (NOT_RUN, ""),
+        (holding(truer), remark) if truer else _NOT_RUN,
         "on every program, J at ε = 0 has a significantly smaller error than the ELBO with the same map and start",
         "; ".join(f"{column.title}: {counts.format(outcomes[column.key])}" for column in SCORES if truer).capitalize(),
     )
@@ -304,10 +301,8 @@ def _against_the_elbo(results: Path) -> Iterator[Verdict]:
 def verdicts(results: Path) -> Report:
     parts = _theorem1, _theorem_a2, _bars, _patterns, _corpora, _rates, _chorales, _images, _mixtures, _against_the_elbo
     rows = [verdict.row() for part in parts for verdict in part(results)]
-    claim, answers = (
-        Column("claim", "claim"),
-        [Column("number", "does the number match?"), Column("verdict", "does the claim hold?")],
-    )
+    claim = Column("claim", "claim")
+    answers = [Column("number", "does the number match?"), Column("verdict", "does the claim hold?")]
     brief = [claim, Column("published", "published"), Column("measured", "ours"), *answers]
     detail = [
         claim,

@@ -1,4 +1,4 @@
-"""Comparing fresh records with the reference, within the spread over seeds."""
+"""Compare fresh records with the reference, allowing for the spread over seeds."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,8 +9,11 @@ from otpdag.errors import InputError
 from otpdag.records import Record, read_record, read_records
 from otpdag.report.groups import Group, group_records, identity
 
-_SDS, _RELATIVE, _ABSOLUTE = 3, 0.02, 1e-3  # the last two allow for other hardware where seeds all agree
-_LEVEL = 0.01  # of the test that two rates of success are equal
+# A score differs if it is off by more than the sum of these: a number of sds, a share of its value, and a constant. The
+# last two allow for other hardware where all seeds agree. Larger values give fewer false alarms, and miss more.
+_SDS, _RELATIVE, _ABSOLUTE = 3, 0.02, 1e-3
+# The level of Fisher's exact test that two rates of success are equal.
+_LEVEL = 0.01
 _UNCOMPARED = ("seconds", "steps", "epochs", "peak_mb")
 
 
@@ -28,7 +31,7 @@ def _succeeded(record: Record) -> bool | None:
 
 
 def _differences(fresh: Group, expected: Group) -> Iterator[str]:
-    """Successes are compared as rates, and scores only between runs with the same outcome."""
+    """Describe how two groups differ. Success rates are compared first, and then the successful runs' scores."""
     split = [
         [
             Group([record for record in group.complete if bool(_succeeded(record)) == outcome])

@@ -1,4 +1,4 @@
-"""The paper's objective against the ELBO and Trace_MMD on Pyro programs, from the records of `make versus`."""
+"""Compare the paper's objective with the ELBO and Trace_MMD on Pyro programs, from the records of `make versus`."""
 
 from collections import Counter
 
@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from otpdag.report.groups import Group, split
-from otpdag.report.layouts import DATA, METHOD, SEEDS, heading, log, plain
+from otpdag.report.layouts import DATA, METHOD, SEEDS, log, plain, setting_heading
 from otpdag.report.table import Column, Panel, Report
 
 SCORES = (
@@ -34,9 +34,9 @@ def outcome(ours: Group, theirs: Group, score: Column) -> str | None:
 def outcomes(groups: list[Group]) -> list[dict[str, str | None]]:
     """A row for each program, transport side and rival, with the outcome of each score."""
     return [
-        {"data": ours.first.data, "method": ours.method, "against": theirs.method}
+        {"data": ours.data, "method": ours.method, "against": theirs.method}
         | {score.key: outcome(ours, theirs, score) for score in SCORES}
-        for sides in split(groups, lambda group: (group.first.data, group.reference))
+        for sides in split(groups, lambda group: (group.data, group.reference))
         for theirs in sides
         for ours in sides
         if ours.first.method in _TRANSPORT and theirs.first.method in _RIVALS and theirs.complete
@@ -51,7 +51,7 @@ def tally(groups: list[Group], side: str = "J, ε = 0", rival: str = "ELBO") -> 
 
 def versus(groups: list[Group]) -> Report:
     setting = Column("setting", "tuned to", of=lambda group: group.first.details.get("setting"))
-    seconds = heading("seconds", "CPU seconds", lambda group: group.settings()["method.seconds"], "method.seconds")
+    seconds = setting_heading("seconds", "CPU seconds", "method.seconds")
     note = (
         "Every side has the same guide, start and CPU seconds, and the best of four settings on another seed. "
         "The error is the matched KL for bars, and the worst absolute one for the studies' two parameters and the "

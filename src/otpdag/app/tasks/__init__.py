@@ -1,1 +1,1 @@
-"""Each task owns its data, its truth and its scoring."""
+"""The built-in tasks. Each loads its data, knows any true parameters, and scores a fit."""

@@ -1,16 +1,16 @@
-"""A chain with any emissions, and with covariates on its transitions."""
+"""The task for a hidden Markov model with any emissions, and with covariates on its transitions."""
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from otpdag.app.tasks.base import as_names
 from otpdag.app.tasks.hmm import ChainTask
 from otpdag.app.tasks.series import steps_of_file
+from otpdag.app.tasks.statistics import parameters_file
 from otpdag.core.families import NegativeBinomial, Normal
 from otpdag.errors import InputError
-from otpdag.fit.information import long_form
 from otpdag.hmm.estimator import HMM
 from otpdag.hmm.pictures import state_probabilities
 from otpdag.io.downloads import Source
@@ -23,14 +23,12 @@ class AnyChain(ChainTask):
     estimator, data_sets = HMM, ("earthquakes", "paper_counts", "generated_counts", "file")
 
     def load(self) -> None:
-        self.covariates = (
-            list(self.saved.covariates) if self.saved else [*map(str, np.atleast_1d(self.options["covariates"]))]
-        )
+        self.covariates = list(self.saved.covariates) if self.saved else as_names(self.options["covariates"])
         self.emissions = self.saved.emissions if self.saved else _families(self.options["emissions"])
         given = self.saved.regressors if self.saved else self.options.get("regressors")
         if not isinstance(given, dict | None):
             raise InputError("Write +task.regressors={COLUMN:[COLUMN,...]}, such as +task.regressors={rate:[lag]}.")
-        self.regressors = {str(name): [*map(str, np.atleast_1d(names))] for name, names in (given or {}).items()}
+        self.regressors = {str(name): as_names(names) for name, names in (given or {}).items()}
         inputs = [*self.covariates, *(name for names in self.regressors.values() for name in names)]
         if self.regressors and self.options.get("forecast"):
             raise InputError(
@@ -71,12 +69,11 @@ class AnyChain(ChainTask):
         return {"states": state_probabilities(fitted.predict_proba(*self.whole))}
 
     def outputs(self, fitted: HMM) -> dict[str, Any]:
-        parameters = pd.concat([long_form(node, table) for node, table in fitted.parameters_.items()])
-        return {**super().outputs(fitted), "parameters.csv": parameters.reset_index(name="value")}
+        return super().outputs(fitted) | parameters_file(fitted)
 
 
 def _families(given: Any) -> dict[str, Any]:
-    """Each is a family's name, or a node as in a graph's YAML file."""
+    """The family of each column. It is given by its name, or as a node of a graph's YAML file."""
     if not isinstance(given, dict | None):
         raise InputError(
             "Write task.emissions={COLUMN:FAMILY,...}, such as task.emissions={rt:normal,corr:categorical}."

@@ -1,4 +1,4 @@
-"""Recovering planted topics (Table 1)."""
+"""The task of recovering known topics from a synthetic corpus (Table 1)."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What the runner asks of a task."""
+"""The interface between the runner and a task."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -17,19 +17,70 @@ from otpdag.io.layout import Dialect
 Metrics = dict[str, Any]
 
 
-class Task(ABC):
-    """Loads its data when made. The estimator is fitted to `training_data` and nothing else.
+def as_names(given: Any) -> list[str]:
+    """One name or several, as a list of text. Hydra reads a name such as 2020 as a number."""
+    return [*map(str, np.atleast_1d(given))]
 
-    `data` is the config that `loader` was made from; a user's file has no loader, and the task reads it.
-    `inputs` is how a saved model's training file was read (its vocabulary, columns or image size), to be
-    kept for a new file. Without a saved model, the task fills it in.
+
+class Task(ABC):
+    """A data set, the estimator to fit to it, and the way to score the fit.
+
+    A subclass sets `estimator`, and defines `load`, `parameters`, `training_data` and `evaluate`. The runner creates
+    the task, which loads its data at once. The estimator is fitted to `training_data` and to nothing else.
+
+    Parameters
+    ----------
+    data : dict
+        The run's `data` config.
+    loader : callable or None
+        The function that `data` names, with its arguments bound. A user's file has none, and the task reads it.
+    seed : int
+        The run's seed.
+    saved : estimator, optional
+        The model that `model=` names, which is scored in place of training one.
+    **options
+        The run's `task` config.
+
+    Attributes
+    ----------
+    estimator : type
+        The class of the estimator.
+    source : Source
+        Where the data came from. `load` sets it.
+    own_data : bool
+        Whether the data are a user's file.
+    inputs : dict
+        How the training file was read, such as its vocabulary, columns or image size. It is saved with the model, so
+        that a new file is read in the same way.
+
+    Examples
+    --------
+    >>> import otpdag
+    >>> from otpdag.tasks import Source, Task
+    >>> class Counts(Task):
+    ...     estimator = otpdag.PoissonHMM
+    ...
+    ...     def load(self):
+    ...         self.counts = self.loader()
+    ...         self.source = Source.of_bytes("my counts", repr(self.counts).encode())
+    ...
+    ...     def parameters(self):
+    ...         return {"n_components": self.options["n_states"]}
+    ...
+    ...     def training_data(self):
+    ...         return (self.counts,)
+    ...
+    ...     def evaluate(self, fitted):
+    ...         return {"log_likelihood": fitted.score(self.counts)}
+    >>> Counts({"name": "mine"}, lambda: [[3], [30], [4]], seed=0, n_states=2).parameters()
+    {'n_components': 2}
     """
 
     estimator: ClassVar[type[Estimator]]
-    data_sets: ClassVar[tuple[str, ...]] = ()  # those in conf/data that suit it
+    data_sets: ClassVar[tuple[str, ...]] = ()  # the options in conf/data that suit the task
     source: Source
     keeps_snapshots = False
-    always_writes = False  # its `outputs` and `pictures`, which others write for a user's own data only
+    always_writes = False  # whether to write `outputs` and `pictures` for built-in data too, and not only for a file
 
     def __init__(
         self, data: dict[str, Any], loader: Callable[[], Any], seed: int, saved: Any = None, **options: Any
@@ -37,7 +88,7 @@ class Task(ABC):
         self.options, self.data, self.loader, self.seed, self.saved = options, data, loader, seed, saved
         self.own_data = data["name"] == "file"
         self.inputs: dict[str, Any] = dict(getattr(saved, "inputs_", {}))
-        self.account: list[str] = []  # of how a user's file was read
+        self.account: list[str] = []  # lines that say how a user's file was read
         self.load()
 
     @abstractmethod
@@ -57,11 +108,11 @@ class Task(ABC):
         """Scores by name, for the record. None is a score that was not measured."""
 
     def pictures(self, fitted: Any) -> dict[str, Figure]:
-        """For the dashboard, by name."""
+        """Figures of the fitted model, by name, for the dashboard and the run's folder."""
         return {}
 
     def training_sets(self) -> dict[str, tuple[Any, ...]]:
-        """One model is fitted to each. Those after "main" reach `evaluate` as keyword arguments."""
+        """The arguments of each fit, by name. Models other than "main" reach `evaluate` as keyword arguments."""
         return {"main": self.training_data()}
 
     def training_options(self, name: str) -> dict[str, Any]:
@@ -96,6 +147,7 @@ class Task(ABC):
         return {}
 
     def path(self, key: str = "path") -> Path:
+        """The existing file or folder that `data.<key>` names."""
         if self.data[key] is None:
             raise InputError(f"data=file needs data.{key}=FILE for task={self.options['name']}.")
         path = Path(str(self.data[key])).expanduser()
@@ -107,7 +159,7 @@ class Task(ABC):
         return None if self.data.get(key) is None else str(self.data[key])
 
     def setting(self, key: str) -> Any:
-        """The option as given or, failing that, as a saved model's file was read. It is kept for the next file."""
+        """An option of `data`, as given or else as a saved model's file was read. It is saved with the model."""
         if self.data.get(key) is not None:
             self.inputs[key] = self.data[key]
         return self.inputs.get(key)
@@ -123,7 +175,7 @@ class Task(ABC):
 
     def columns(self) -> list[str] | None:
         given = self.data["columns"] or self.data["column"]
-        return None if given is None else [str(name) for name in np.atleast_1d(given)]
+        return None if given is None else as_names(given)
 
     def held_out(self, n_items: int, last: bool = False) -> np.ndarray:
         """Which items `data.holdout` keeps from training: the same ones for every seed and method."""

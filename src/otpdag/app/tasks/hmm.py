@@ -1,4 +1,4 @@
-"""What tasks on chains share, and the paper's two: counts (Table 3, Figure 5a) and piano rolls (Figure 5b)."""
+"""The base of all HMM tasks, and the paper's two: counts (Table 3, Figure 5a) and piano rolls (Figure 5b)."""
 
 import warnings
 from abc import ABC
@@ -21,8 +21,10 @@ from otpdag.io.downloads import Source
 from otpdag.io.series_tables import as_series
 from otpdag.memory import check_memory
 
-_FOUND_WITHIN = 0.1  # of the true rate
-_BYTES_PER_FORECAST_STEP = 1500  # mostly the overhead of a tensor for each
+# A rate counts as found if its error is below this share of the true rate. Table 3's note states it.
+_FOUND_WITHIN = 0.1
+# For the memory check. It is mostly the overhead of one tensor for each step.
+_BYTES_PER_FORECAST_STEP = 1500
 
 
 class ChainTask(Task, ABC):
@@ -40,7 +42,7 @@ class ChainTask(Task, ABC):
         self.check_forecast()
 
     def check_forecast(self) -> None:
-        """Before the fit, so that none is lost to it."""
+        """Check `task.forecast` before training, so that a bad value does not waste a fit."""
         if steps := self.options.get("forecast"):
             check_whole("task.forecast", steps)
             given = getattr(self.saved, "n_components", self.options.get("n_components"))
@@ -82,12 +84,8 @@ class ChainTask(Task, ABC):
 
 class _OneFamily(ChainTask, ABC):
     def keep(self, loaded: series.Series) -> None:
-        self.series, self.source, self.steps, self.inputs["features"] = (
-            loaded,
-            loaded.source,
-            loaded.steps,
-            loaded.features,
-        )
+        self.series, self.source, self.steps = loaded, loaded.source, loaded.steps
+        self.inputs["features"] = loaded.features
         self.keep_splits(loaded.splits)
 
     def read_table(self, binary: bool) -> series.Series:
@@ -111,17 +109,14 @@ class PoissonSeries(_OneFamily):
         n_states, stay = self.options["n_components"], self.options["stay_probability"]
         if n_states is None:
             n_states = len(self.series.true_rates or ()) or PoissonHMM().n_components
+        parameters = super().parameters() | {"n_components": n_states}
         if stay is None:
-            return super().parameters() | {"n_components": n_states}
+            return parameters
         check_whole("task.n_components", n_states, least=2)
         if not (isinstance(stay, int | float) and 0 <= stay <= 1):
             raise InputError(f"task.stay_probability must be between 0 and 1, or null; not {stay!r}.")
         transitions = np.where(np.eye(n_states), stay, (1 - stay) / (n_states - 1))
-        return super().parameters() | {
-            "n_components": n_states,
-            "transmat": transitions,
-            "startprob": np.full(n_states, 1 / n_states),
-        }
+        return parameters | {"transmat": transitions, "startprob": np.full(n_states, 1 / n_states)}
 
     def recovery(self, fitted: PoissonHMM) -> Metrics:
         truth = np.array(self.series.true_rates or ())

@@ -1,4 +1,4 @@
-"""Discrete image representations (Table 4)."""
+"""The task of learning discrete codes for images (Table 4)."""
 
 import warnings
 from collections.abc import Callable
@@ -18,6 +18,8 @@ from otpdag.images.metrics import RELEASED_SIZE, code_perplexity, frechet_distan
 from otpdag.images.pictures import code_usage, sheet, strip, to_text
 from otpdag.io.image_files import read_images
 
+# Images smaller than SSIM's window get no SSIM. Pictures and learning curves use a sample of the images: a larger one
+# gives steadier curves, and slows training.
 _SSIM_WINDOW, _SAMPLE = 11, 64
 
 

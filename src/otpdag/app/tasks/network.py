@@ -1,4 +1,4 @@
-"""Any graph: benchmarks with a known truth, or a user's graph and table."""
+"""The task for any Bayesian network: a benchmark with known parameters, or a user's graph and table."""
 
 import warnings
 from typing import Any
@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from otpdag.app.tasks.base import Metrics, Task
-from otpdag.app.tasks.statistics import criteria, flat, summary_file
+from otpdag.app.tasks.base import Metrics, Task, as_names
+from otpdag.app.tasks.statistics import criteria, flat, parameters_file, summary_file
 from otpdag.errors import InputError, check_whole
-from otpdag.fit.information import long_form
 from otpdag.io.downloads import Source
 from otpdag.io.frames import family_of_cells, label_columns, typed_frame
 from otpdag.io.networks import BENCHMARKS
@@ -21,6 +20,7 @@ from otpdag.network.dag import DAG, AsInData
 from otpdag.network.estimator import BayesianNetwork
 from otpdag.network.metrics import moment_error, parameter_errors
 
+# Draws for comparing moments. More take longer, and lower the noise, which is now about 0.002 sd in a mean.
 _MOMENT_SAMPLES = 200_000
 
 
@@ -50,7 +50,7 @@ class NetworkTask(Task):
         if self.saved:
             self.dag = self.saved.dag
         else:
-            graph, hidden = self.path("graph"), [str(name) for name in np.atleast_1d(self.data["hidden"])]
+            graph, hidden = self.path("graph"), as_names(self.data["hidden"])
             files.append(graph)
             if graph.suffix.lower() == ".bif":
                 self.dag = DAG.from_bif(graph, hidden)
@@ -60,11 +60,11 @@ class NetworkTask(Task):
                 self.dag = DAG.from_yaml(graph)
         self.dag, weight = self._resized(self.dag), self.column("weight_column")
         families = {name: self.dag.declared[name].family for name in self.dag.graph().observed}
-        sheet = read_table(path, [*families, *filter(None, [weight])], self.dialect())
-        open_inputs = [name for name, family in families.items() if isinstance(family, AsInData)]
-        families |= {name: family_of_cells(sheet, name) for name in open_inputs}
-        self.dag = self.dag.with_families({name: families[name] for name in open_inputs})
-        leave_out_odd_rows(sheet, [*families, *filter(None, [weight])], label_columns(families))
+        columns = [*families, *filter(None, [weight])]
+        sheet = read_table(path, columns, self.dialect())
+        inputs = {name: family_of_cells(sheet, name) for name in families if isinstance(families[name], AsInData)}
+        families, self.dag = families | inputs, self.dag.with_families(inputs)
+        leave_out_odd_rows(sheet, columns, label_columns(families))
         self.account, self.frame = sheet.account(list(families), {"Weight": [weight]}), typed_frame(sheet, families)
         self.weights = None if weight is None else pd.Series(sheet.numbers(weight), self.frame.index)
         held = self.held_out(len(self.frame))
@@ -119,20 +119,14 @@ class NetworkTask(Task):
         else:
             drawn = benchmark.draw(_MOMENT_SAMPLES, np.random.default_rng(0))
             metrics["moment_error"] = moment_error(drawn, fitted.sample(_MOMENT_SAMPLES, random_state=0))
-        return {
-            **metrics,
-            **(parameter_errors(benchmark.truth, fitted.parameters_) if benchmark.truth else {}),
-        }
+        return metrics | (parameter_errors(benchmark.truth, fitted.parameters_) if benchmark.truth else {})
 
     def pictures(self, fitted: BayesianNetwork) -> dict[str, Figure]:
         return {"graph": self.dag.plot()} | ({"check": self.check.figure} if hasattr(self, "check") else {})
 
     def outputs(self, fitted: BayesianNetwork) -> dict[str, Any]:
-        parameters = pd.concat([long_form(node, table) for node, table in fitted.parameters_.items()])
-        files: dict[str, Any] = {
-            "parameters.csv": parameters.reset_index(name="value"),
-            "posterior.csv": flat(fitted.infer(self.frame)).reset_index(names="row"),
-        }
+        files: dict[str, Any] = parameters_file(fitted)
+        files["posterior.csv"] = flat(fitted.infer(self.frame)).reset_index(names="row")
         if query := self.options.get("query"):
             files["query.csv"] = fitted.query(**query).rename_axis(query["node"]).reset_index(name="value")
         if fitted.robust and not self.saved:

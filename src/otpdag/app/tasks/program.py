@@ -1,4 +1,4 @@
-"""A user's Pyro program, on the columns of a table or the arrays of a loader."""
+"""The task for a user's Pyro program, fitted to the columns of a table or the arrays of a loader."""
 
 import inspect
 from typing import Any
@@ -15,7 +15,8 @@ from otpdag.io.downloads import Source
 from otpdag.io.tables import read_table
 from otpdag.programs.estimator import PyroModel
 
-_MOST_ESTIMATES = 20  # that a record keeps
+# A record keeps only this many, so that tables stay readable. estimates.csv has them all.
+_MOST_ESTIMATES = 20
 
 
 class PyroProgram(Task):
@@ -36,7 +37,7 @@ class PyroProgram(Task):
         self.rows, self.new_rows = (tuple(array[part] for array in arrays) for part in (~held_out, held_out))
 
     def _read_table(self) -> list[np.ndarray]:
-        """A column of whole numbers can index a tensor, as a group does."""
+        """An array for each argument of the model. Whole numbers become integers, so that they can index."""
         declared = inspect.signature(getattr(self.model, "forward", self.model)).parameters.values()
         arguments = self.options["arguments"] or [given.name for given in declared if given.default is given.empty]
         columns = [str(column) for argument in arguments for column in np.atleast_1d(argument)]

@@ -1,4 +1,4 @@
-"""The one way in which a task reads a series from a user's table."""
+"""Read a series from a user's table, in the same way for every task."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +16,7 @@ def steps_of_file(
     labels: Mapping[str, Any] | None = None,
     unfit: Mapping[str, str] | None = None,
 ) -> Steps:
-    """`unfit` gives, for each value of `data.gaps` that the model cannot take, the reason."""
+    """Read the task's file. `unfit` maps each value of `data.gaps` that the model cannot take to the reason."""
     gaps, unfit = task.setting("gaps"), unfit or {}
     if isinstance(gaps, str) and gaps in unfit:
         raise InputError(

@@ -1,4 +1,4 @@
-"""What a run on a user's table reports of a model that has a likelihood."""
+"""Information criteria, parameters and standard errors, as a run reports them for a model that has a likelihood."""
 
 import warnings
 from typing import Any
@@ -7,8 +7,11 @@ import pandas as pd
 
 from otpdag.app.tasks.base import Metrics
 from otpdag.errors import InputError
+from otpdag.fit.information import long_form
 
-_QUICK_PARAMETERS, _QUICK_WORK = 300, 2e7  # the latter is parameters × data
+# Standard errors are computed unasked only up to this many parameters, and this product of parameters and data. Higher
+# limits would give them more often, and make more runs wait.
+_QUICK_PARAMETERS, _QUICK_WORK = 300, 2e7
 
 
 def criteria(fitted: Any, *data: Any) -> Metrics:
@@ -18,8 +21,17 @@ def criteria(fitted: Any, *data: Any) -> Metrics:
     return {"total_log_likelihood": size - aic / 2, "n_parameters": size, "aic": aic, "bic": bic}
 
 
+def parameters_file(fitted: Any) -> dict[str, pd.DataFrame]:
+    """Every parameter of every node, one to a row."""
+    parameters = pd.concat([long_form(node, table) for node, table in fitted.parameters_.items()])
+    return {"parameters.csv": parameters.reset_index(name="value")}
+
+
 def summary_file(fitted: Any, wanted: bool | None, n_data: int, exact: bool = True) -> dict[str, pd.DataFrame]:
-    """By default, only where that takes seconds. A saved model's is that of its own fit."""
+    """The table of standard errors. By default it is made only if that is quick.
+
+    For a saved model, it describes the fit to the original training data.
+    """
     size = fitted.n_parameters_
     if wanted is None and not (exact and size <= _QUICK_PARAMETERS and size * n_data <= _QUICK_WORK):
         warnings.warn("Standard errors would take a while; task.summary=true computes them.", stacklevel=1)

@@ -1,4 +1,4 @@
-"""Topics of a real corpus (Table 2), or of a user's text."""
+"""The task of fitting topics to a standard corpus (Table 2), or to a user's text."""
 
 import warnings
 from copy import copy
@@ -20,6 +20,7 @@ from otpdag.topics.page import topic_page
 from otpdag.topics.pictures import top_word_bars
 from otpdag.topics.words import vocabulary_of
 
+# The share of the documents in the second fit. A smaller share is a harder test of stability.
 _SECOND_SHARE = 0.8
 
 
@@ -49,7 +50,7 @@ class TopicTask(Task):
 
 
 class Topics(TopicTask):
-    """A standard corpus is fitted whole, for coherence as in the paper, and for perplexity on its training split."""
+    """A standard corpus is fitted whole for coherence, as in the paper, and on its training split for perplexity."""
 
     data_sets = ("bbc", "dblp", "20news", "file")
 
@@ -107,7 +108,7 @@ class Topics(TopicTask):
 
     @cached_property
     def embeddings(self) -> np.ndarray | None:
-        """`task.encoder` may also be an .npy file of the user's own, with a row for each document."""
+        """The documents' embeddings, from the encoder or from a user's .npy file with a row for each document."""
         if self.encoder is None or not str(self.encoder).endswith(".npy"):
             return self.encoder and embed(self.documents, self.encoder, getattr(self, "device", "cpu"))
         try:

@@ -1,13 +1,12 @@
-"""From a config to one cell of a table: its task, its estimator, and the record that identifies it."""
+"""Build what a run needs from its config: the task, the estimator, and the record that identifies the run."""
 
 import inspect
-from collections.abc import Collection
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from otpdag.app import hardware
-from otpdag.app.config import Node, TrackedNode, arguments, built, built_in, factory, recorded
+from otpdag.app.config import Node, TrackedNode, arguments, built, built_in, factory, recorded, without
 from otpdag.app.tasks.base import Task
 from otpdag.app.user_code import code_digest
 from otpdag.errors import InputError, check_whole
@@ -16,12 +15,12 @@ from otpdag.fit.estimator import TUNABLE, Estimator
 from otpdag.fit.method import Method
 from otpdag.fit.settings import Settings
 from otpdag.loading import load
-from otpdag.records import Record, as_stored
+from otpdag.records import Record, as_stored, without_nulls
 from otpdag.revisions import METRIC_REVISIONS
 
 
 @dataclass(frozen=True)
-class Cell:
+class PreparedRun:
     task: Task
     estimator: Estimator  # already fitted, if the config names a saved model
     record: Record
@@ -29,20 +28,20 @@ class Cell:
 
 
 def unresolved_record(config: dict[str, Any]) -> Record:
-    """Stands for a run that failed before its data and defaults were known."""
-    given = {name: value for name, value in config["method"].items() if value is not None}
+    """A record for a run that failed before its data and defaults were known."""
+    given = without_nulls(config["method"])
     parts = {"task": arguments(config["task"]), "data": arguments(config["data"]), "method": arguments(given)}
-    return Record(*_place(config), parts, config["data"]["name"], "")
+    return Record(*_experiment_budget_seed(config), parts, config["data"]["name"], "")
 
 
-def build_cell(config: dict[str, Any], in_sweep: bool = False) -> Cell:
+def prepare_run(config: dict[str, Any], in_sweep: bool = False) -> PreparedRun:
     check_whole("seed", config["seed"], least=0)
     named = {group: recorded(group, config[group]) for group in ("task", "data", "method")}
     saved = None if config["model"] is None else load(Path(config["model"]).expanduser())
-    task = _task(config["task"], config["data"], config, saved)
-    given = {name: value for name, value in config["method"].items() if value is not None}
+    task = _task(config, saved)
+    given = without_nulls(config["method"])
     lacking = _lacking(task, given, config) if in_sweep and not saved else []
-    estimator = saved or _estimator(task, _without(given, lacking), config)
+    estimator = saved or _estimator(task, without(given, lacking), config)
     revisions = METRIC_REVISIONS.get(config["task"]["name"], {})
     parameters, trainer = estimator.get_params(deep=False), config["trainer"]
     if isinstance(method := estimator.method, Method):
@@ -67,16 +66,19 @@ def build_cell(config: dict[str, Any], in_sweep: bool = False) -> Cell:
     if code := code_digest([named, hardware.added(trainer)]):
         parts["code"] = code
     source = task.source
-    record = Record(*_place(config), parts, source.label, source.checksum, revisions=revisions)
-    return Cell(task, estimator, as_stored(record, parts, Path(config["results"])), lacking)
+    record = Record(*_experiment_budget_seed(config), parts, source.label, source.checksum, revisions=revisions)
+    return PreparedRun(task, estimator, as_stored(record, parts, Path(config["results"])), lacking)
 
 
-def _place(config: dict[str, Any]) -> tuple[str, str, int]:
+def _experiment_budget_seed(config: dict[str, Any]) -> tuple[str, str, int]:
     return str(config["experiment_name"]), config["budget"]["name"], config["seed"]
 
 
 def _with_sizes(task: Node, parameters: dict[str, Any]) -> Node:
-    """A size is recorded as the estimator has it. On bars, null is the known truth, which no guess is the same as."""
+    """The task's options, with each size as the estimator has it, so that a default and its value are one run.
+
+    The exception is bars, where a null size means the true number of topics, and differs from any guess.
+    """
     sizes = () if task["name"] == "bars" else ("n_components", "n_codes", "width")
     stated = {name for name, value in task.items() if value is not None or name in sizes}
     return task | {name: parameters[name] for name in stated if isinstance(parameters.get(name), int | float)}
@@ -91,7 +93,8 @@ def budgeted(config: dict[str, Any], method: Method) -> dict[str, Any]:
     return {name: value for name, value in budget.items() if config["method"].get(name) is None}
 
 
-def _task(node: Node, data: Node, config: dict[str, Any], saved: Any) -> Task:
+def _task(config: dict[str, Any], saved: Any) -> Task:
+    node, data = config["task"], config["data"]
     make = factory(node)
     if saved is not None and type(saved) is not make.func.estimator:
         raise InputError(f"{config['model']} holds a {type(saved).__name__}, which task={node['name']} cannot use.")
@@ -105,22 +108,19 @@ def _task(node: Node, data: Node, config: dict[str, Any], saved: Any) -> Task:
     return make(data if loader else TrackedNode(data), loader, config["seed"], saved)
 
 
-def _without(node: Node, keys: Collection[str]) -> Node:
-    return {key: value for key, value in node.items() if key not in keys}
-
-
 def _lacking(task: Task, given: Node, config: dict[str, Any]) -> list[str]:
+    """The given settings that the method does not have."""
     settings = [field.name for field in fields(Settings) if field.name in given]
-    recipe = _estimator(task, _without(given, settings), config)._recipe()
+    recipe = _estimator(task, without(given, settings), config)._recipe()
     defaults, always = recipe.under(given.get("reading")), ("max_steps", "epochs", *recipe.automatic)
     return [name for name in settings if getattr(defaults, name) is None and name not in always]
 
 
 def _estimator(task: Task, given: Node, config: dict[str, Any]) -> Estimator:
-    """The estimator takes the settings that it has arguments for, and the method the rest."""
+    """Build the estimator. It takes the settings for which it has arguments, and the method takes the rest."""
     method = factory(given, *TUNABLE)()
     if not isinstance(method, Method):
         raise InputError(f"method={given['name']} must make a method. Wrap a function in otpdag.methods.Baseline.")
     tuning = budgeted(config, method) | {name: built(given[name]) for name in TUNABLE if name in given}
-    task_arguments = {name: value for name, value in task.parameters().items() if value is not None}
+    task_arguments = without_nulls(task.parameters())
     return task.estimator(method=method, random_state=config["seed"], **task_arguments, **tuning)
