@@ -179,3 +179,8 @@ def test_a_folder_of_mixed_images(monkeypatch):
     monkeypatch.setattr(image_files, "MAX_PIXELS", 1000)
     with pytest.raises(ValueError, match="a.PNG: it has more than 1,000 pixels"):
         image_files.read_images(Path(), None)
+
+
+def test_numeric_ids_and_documents_keep_their_spelling():
+    corpus = read_corpus(write("id,text\n007,1.50\n010,2e3\n"), "text")
+    assert (corpus.ids, corpus.raw) == (["007", "010"], ["1.50", "2e3"])

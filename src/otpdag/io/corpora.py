@@ -157,9 +157,9 @@ def read_corpus(
         sheet = read_table(path, [column, *filter(None, [id_column])], dialect)
         leave_out_odd_rows(sheet, [column], {column: None})
         usual = (name for name in sheet.cells if name != column and (name == usual_id or _ID_NAMES.fullmatch(name)))
-        id_column, documents = id_column or next(usual, None), sheet.cells[column].to_dict()
+        id_column, documents = id_column or next(usual, None), sheet.text(column).to_dict()
         more = {"account": sheet.account([column], {"ID": [id_column]}), "id_column": id_column}
-        more["ids"] = () if id_column is None else sheet.cells[id_column].tolist()
+        more["ids"] = () if id_column is None else sheet.text(id_column).tolist()
     raw = list(documents.values())
     texts = tokenised(raw, tokenizer, stop_words)
     source = Source.of_bytes(path.name, repr((documents, texts, more.get("ids"))).encode())
