@@ -78,7 +78,7 @@ def ablation(groups: list[Group]) -> Report:
 
 def _rung(group: Group) -> str:
     if group.first.method == "otp_amortised":
-        return "last, several starts from the data" + ", and a linked map" * (group.task_name == "poisson")
+        return "last, multi-start from the data" + ", and a linked map" * (group.task_name == "poisson")
     return group.settings().get("method.rung", "0. the recipe as released" if group.method == "otp_paper" else "other")
 
 
