@@ -60,10 +60,10 @@ def test_finished_runs_are_skipped_until_the_config_or_the_data_changes(otpdag_c
     Path("a.csv").write_text("n\n1\n5\n")
     command = "task=poisson data=file data.path=a.csv budget=smoke data.columns=[n]"
     otpdag_cli(command)
-    otpdag_cli(command, "method.eta=1.0")  # the default, spelled out
+    otpdag_cli(command, "method.epsilon=1.0")  # the default, spelled out
     assert "Already run" in capsys.readouterr().out and len(records()) == 1
     assert torch.load(next(Path().rglob("*.ckpt")), weights_only=True)["format_version"] == 3
-    otpdag_cli(command, "method.eta=2")
+    otpdag_cli(command, "method.eta=1.0")  # also the default, but the fit may no longer adapt it
     Path("a.csv").write_text("n\n1\n6\n")
     otpdag_cli(command)
     assert len(records()) == 3
