@@ -1,4 +1,4 @@
-"""Errors that a user can mend. The command line prints them without a traceback."""
+"""Errors that a user can correct, and checks that raise them. The command line prints them without a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -12,7 +12,7 @@ class InputError(ValueError):
 
 
 class InputTypeError(InputError, TypeError):
-    """One that scikit-learn's conventions call a TypeError."""
+    """An input error for which scikit-learn's conventions require a TypeError."""
 
 
 class NotApplicableError(InputError):
@@ -25,7 +25,7 @@ class MissingExtraError(ImportError):
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> InputError:
     """The error for a name that is not among `known`, with the likely spelling."""
-    names = [str(each) for each in known]
+    names = [str(choice) for choice in known]
     close = get_close_matches(str(name), names, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")

@@ -1,4 +1,4 @@
-"""A sweep's progress and time left. Jobs may run in other processes, so they count through a file."""
+"""Print a sweep's progress and the time left. Jobs may run in other processes, so they are counted in a file."""
 
 import json
 import math
@@ -27,8 +27,10 @@ class SweepProgress(Callback):
         preset = [f"{key}={values}" for key, values in (config.hydra.sweeper.params or {}).items()]
         overrides = OverridesParser.create().parse_overrides([*preset, *config.hydra.overrides.task])
         sizes = {
-            each.get_key_element(): len(list(each.sweep_string_iterator())) if each.is_sweep_override() else 1
-            for each in overrides
+            override.get_key_element(): len(list(override.sweep_string_iterator()))
+            if override.is_sweep_override()
+            else 1
+            for override in overrides
         }
         log = _log(config)
         log.parent.mkdir(parents=True, exist_ok=True)
@@ -41,7 +43,7 @@ class SweepProgress(Callback):
         with _log(config).open("a") as stream:
             stream.write(f"{outcome}\n")
         head, *outcomes = _log(config).read_text().splitlines()
-        sweep, worked = json.loads(head), sum(each != "skipped" for each in outcomes)
+        sweep, worked = json.loads(head), sum(result != "skipped" for result in outcomes)
         left = (time.time() - sweep["began"]) / max(1, worked) * (sweep["total"] - len(outcomes))
         estimate = f", about {timedelta(seconds=round(left))} left" if worked else ""
         print(
@@ -51,8 +53,8 @@ class SweepProgress(Callback):
 
 
 @contextmanager
-def closing_table() -> Iterator[None]:
-    """Hydra calls no callback at the end of a sweep in which a run has failed."""
+def comparison_after_sweep() -> Iterator[None]:
+    """Print the comparison of sizes even if a run has failed, in which case Hydra calls no callback."""
     _started.clear()
     try:
         yield
@@ -63,10 +65,10 @@ def closing_table() -> Iterator[None]:
 
 
 def _compare_sizes() -> None:
-    """A sweep of the user's over the number of states, classes or topics ends with their comparison."""
+    """After a user's sweep over the number of states, classes or topics, print which number to choose."""
     for config in _started:
         noted = Path(config.hydra.sweep.dir) / _RECORDS
-        keys = {each.partition("=")[0] for each in config.hydra.overrides.task}
+        keys = {override.partition("=")[0] for override in config.hydra.overrides.task}
         if noted.exists() and "task.n_components" in keys and "experiment" not in keys:
             from otpdag.report.cli import write_selection
 

@@ -1,4 +1,4 @@
-"""The paper's image data sets, at 32×32, and a generated one that needs no download."""
+"""Load the paper's image data sets at 32×32, and generate one that needs no download."""
 
 import gzip
 import pickle
@@ -37,7 +37,7 @@ _SVHN = [
 
 @dataclass(frozen=True)
 class Images:
-    """uint8 arrays (N, H, W, C)."""
+    """The training and test images, as uint8 arrays of shape (N, H, W, C)."""
 
     train: np.ndarray
     test: np.ndarray
@@ -57,7 +57,7 @@ def cifar10() -> Images:
         }
     test = batches.pop("test_batch")
     train = np.concatenate([batches[name] for name in sorted(batches)])
-    train, test = (each.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1).copy() for each in (train, test))
+    train, test = (split.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1).copy() for split in (train, test))
     return Images(train, test, source)
 
 

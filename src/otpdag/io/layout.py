@@ -1,10 +1,9 @@
-"""Where a table lies in a text file: its separator, its header, and its rows."""
+"""Find a table's separator and header from the first rows of a text file."""
 
 import csv
 import re
-import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
@@ -16,7 +15,9 @@ from otpdag.missing import MISSING_WORDS
 SEPARATORS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}  # a tie goes to the first
 TIME_NAMES = ("datetime", "timestamp", "date", "year", "month", "week", "day", "time", "step", "index")  # coarse first
 SEQUENCE_NAMES = ("sequence", "seq", "piece", "chorale")
-_ONE_COLUMN, _PROBED_ROWS = "\0", 50  # no text holds a null byte
+# A null byte separates nothing, so it stands for a table of one column. Probing more rows would allow longer titles,
+# and take longer for each separator that is tried.
+_ONE_COLUMN, _PROBED_ROWS = "\0", 50
 _VALUE = re.compile(r"\W*\d[\d.,':\s]*(e[+-]?\d+)?[^\w+]*|\d+[-/.]\d+[-/.]\d+.*", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})*(\.\d+)?")
 
@@ -53,8 +54,12 @@ class Dialect:
         if self.decimal and self.thousands == self.decimal:
             raise InputError("data.decimal and data.thousands must differ.")
         for name in ("skip_rows", "keep_rows"):
-            if not all(isinstance(each, int) for each in self.rows(name)):
+            if not all(isinstance(number, int) for number in self.rows(name)):
                 raise InputError(f"data.{name} must list row numbers, such as [2,17]; not {getattr(self, name)!r}.")
+
+    @property
+    def decimal_comma(self) -> bool:
+        return self.decimal == "comma" or self.thousands == "point"
 
     def rows(self, option: str) -> list[int]:
         given = getattr(self, option)
@@ -62,17 +67,17 @@ class Dialect:
 
 
 def has_value(row: Row) -> bool:
-    """Numbers, dates and marks for a missing value are data, not names."""
+    """Whether a row holds a number, a date or a mark for a missing value, and so is data and not names."""
     return any(cell and (_VALUE.fullmatch(cell) or cell.lower() in MISSING_WORDS) for cell in row)
 
 
 def find_layout(
-    path: Path, lines: list[str], dialect: Dialect, names: Sequence[str], is_data: Callable[[Row], bool]
-) -> tuple[str, int, bool]:
-    """The separator, the index of the table's first row, and whether that is a header."""
-    hint = re.fullmatch(r'sep=([^"])\n', lines[0])  # Excel's way to name the separator
+    path: Path, text: str, dialect: Dialect, names: Sequence[str], is_data: Callable[[Row], bool]
+) -> tuple[str, int, bool, int]:
+    """The separator, the index of the table's first row, whether that is a header, and its number of cells."""
+    hint = re.match(r'sep=([^"\n])\n', text)  # Excel's way to name the separator
     given = SEPARATORS.get(dialect.separator or "") or (hint and hint[1])
-    probes = {each: _probe(lines, each, dialect, bool(hint)) for each in given or [*SEPARATORS.values(), _ONE_COLUMN]}
+    probes = {mark: _probe(text, mark, dialect, bool(hint)) for mark in given or [*SEPARATORS.values(), _ONE_COLUMN]}
     separator = given or _separator(probes)
     if not any(map(any, rows := probes[separator])):
         raise InputError(f"{path} is empty, or its first {_PROBED_ROWS} rows are.")
@@ -82,69 +87,56 @@ def find_layout(
             raise InputError(f"data.header={top + 1}: that row of {path} is empty, or beyond row {_PROBED_ROWS}.")
     elif dialect.header is None and not all(re.fullmatch(r"column \d+", name) for name in names):
         wanted = {name.casefold() for name in names}
-        places = [(each, index) for each in (separator, *probes) for index, row in enumerate(probes[each]) if any(row)]
+        places = [(mark, index) for mark in (separator, *probes) for index, row in enumerate(probes[mark]) if any(row)]
         separator, top = max(places, key=lambda at: len(wanted & set(map(str.casefold, probes[at[0]][at[1]]))))
         rows, named = probes[separator], True
     else:
         top, named = _top(rows, is_data, dialect.header is None)
-    return _ONE_COLUMN if len(rows[top]) == 1 and named and not given else separator, top, named
+    separator = _ONE_COLUMN if len(rows[top]) == 1 and named and not given else separator
+    return separator, top, named, len(rows[top])
 
 
-def split_rows(path: Path, lines: list[str], separator: str, dialect: Dialect) -> list[Row]:
-    """A cell of several lines must be quoted properly, or else a stray quote has swallowed rows."""
-    reader, rows, start = _reader(lines, separator, dialect), list[Row](), 0
-    for row in reader:
-        if reader.line_num > start + 1:
-            span, advice = lines[start : reader.line_num], "double or remove the quote, or set data.quotes=false."
-            where = f"A quote on line {start + 1} of {path} runs on to line {reader.line_num}"
-            try:
-                next(_reader(span, separator, dialect, strict=True))
-            except csv.Error:
-                raise InputError(f"{where}: {advice}") from None
-            if all(line.count(separator) == len(row) - 1 for line in span) and len(rows) == start:
-                warnings.warn(f"{where}, as one cell. If those lines are rows, {advice}", stacklevel=1)
-        rows.append([*map(str.strip, row)])
-        start = reader.line_num
-    return rows
-
-
-def _reader(lines: list[str], separator: str, dialect: Dialect, strict: bool = False) -> Any:
+def csv_reader(lines: Iterable[str], separator: str, dialect: Dialect, strict: bool = False) -> Iterator[Row]:
     csv.field_size_limit(2**31 - 1)
     trimmed = (f"{line.strip()}\n" for line in lines) if separator == " " else lines
     quoting: Any = csv.QUOTE_NONE if dialect.quotes is False else csv.QUOTE_MINIMAL
     return csv.reader(trimmed, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict)
 
 
-def _probe(lines: list[str], separator: str, dialect: Dialect, hinted: bool) -> list[Row]:
-    skipped = [*dialect.rows("skip_rows"), int(hinted)]
-    rows = enumerate(islice(_reader(lines, separator, dialect), _PROBED_ROWS), 1)
+def _probe(text: str, separator: str, dialect: Dialect, hinted: bool) -> list[Row]:
+    """The first rows, as this separator splits them. Those that are to be skipped are empty."""
+    skipped, lines = [*dialect.rows("skip_rows"), int(hinted)], (line[0] for line in re.finditer(".*\n", text))
+    rows = enumerate(islice(csv_reader(lines, separator, dialect), _PROBED_ROWS), 1)
     return [[] if number in skipped else [*map(str.strip, row)] for number, row in rows]
 
 
 def _width(rows: list[Row]) -> int:
-    """That of most rows with a value in them or, in a table of words, of most rows."""
+    """The commonest length of the rows that hold a value or, in a table of words, of all rows."""
     filled = [row for row in rows if has_value(row)] or [row for row in rows if any(row)]
-    return max(Counter(map(len, filled)).items(), key=lambda each: each[::-1], default=(1, 0))[0]
+    return max(Counter(map(len, filled)).items(), key=lambda pair: pair[::-1], default=(1, 0))[0]
 
 
 def _separator(probes: dict[str, list[Row]]) -> str:
-    """The one that gives most rows the same width, unless it stands within the numbers of one column."""
-    widths = {each: _width(rows) for each, rows in probes.items()}
-    even = {each: sum(len(row) == widths[each] for row in probes[each]) for each in probes if widths[each] > 1}
-    best = max(even, key=lambda each: (each != " ", even[each]), default=",")
+    """The separator that gives the most rows the same width, unless it only splits the numbers of one column."""
+    widths = {mark: _width(rows) for mark, rows in probes.items()}
+    even = {mark: sum(len(row) == widths[mark] for row in probes[mark]) for mark in probes if widths[mark] > 1}
+    best = max(even, key=lambda mark: (mark != " ", even[mark]), default=",")
     data = [row for row in probes[best] if has_value(row)]
     lines, heads = [*map(",".join, data)], {len(row) for row in probes[best] if any(row) and not has_value(row)}
     thousands = all(map(_THOUSANDS.fullmatch, lines)) and any(len(row) > 1 and len(row[0]) < 3 for row in data)
     if best == " ":
         within = thousands or not data or not all(len(row) == widths[best] and has_value(row[-1:]) for row in data)
     else:
-        numbers = all(re.fullmatch(r"[+-]?[\d. ]+(,\d+)*", each) for each in lines)
+        numbers = all(re.fullmatch(r"[+-]?[\d. ]+(,\d+)*", line) for line in lines)
         within = best in even and best == "," and (numbers and heads == {1} if heads else thousands)
     return _ONE_COLUMN if within else best
 
 
 def _top(rows: list[Row], is_data: Callable[[Row], bool], may_be_named: bool) -> tuple[int, bool]:
-    """The header is the fullest row of names above the data, and the first of several such."""
+    """The index of the table's first row, and whether it is a header.
+
+    The header is the fullest row of names above the data. Of several such rows, it is the first.
+    """
     width, usual, heads = _width(rows), {*TIME_NAMES, *SEQUENCE_NAMES}, {}
     one_column = width == 1 or not any(any(row[1:]) for row in rows)
     for index, (row, below) in enumerate(pairwise([*rows, []])):

@@ -1,4 +1,4 @@
-"""Users' sequences in a table, with optional time and sequence columns."""
+"""Read a user's table as one or more sequences, using its time and sequence columns if it has them."""
 
 import re
 import warnings
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from otpdag.errors import InputError
-from otpdag.io.clocks import Readings, check_times, clocks_of, steps_of, time_order
+from otpdag.io.clocks import Readings, check_times, clocks_of, increments, time_order
 from otpdag.io.downloads import Source
 from otpdag.io.gaps import FILLS, filled_labels, steps_to_fill
 from otpdag.io.layout import SEQUENCE_NAMES, TIME_NAMES, Dialect, Row, has_value
@@ -39,7 +39,7 @@ class Steps:
     fill: float  # for those
 
     def filled(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """A frame of the rows, as one of the steps."""
+        """Expand a frame that has a row for each row of the file, so that it has one for each step."""
         steps = frame.set_axis(self.places).reindex(range(len(self.labels)), fill_value=self.fill)
         return steps.set_axis(self.labels.index)
 
@@ -80,8 +80,8 @@ def read_steps(
         clock = clock[:-1]
     leave_out_odd_rows(sheet, features, labels, clock)
 
-    groups = np.zeros(len(sheet.cells), int) if sequence is None else sheet.cells[sequence].factorize()[0]
-    if sequence is not None and (blank := sheet.cells[sequence] == "").any():
+    groups = np.zeros(len(sheet.cells), int) if sequence is None else sheet.words(sequence)[0]
+    if sequence is not None and (blank := sheet.text(sequence) == "").any():
         raise sheet.refusal(blank.idxmax(), sequence, "so it is in no sequence. Fill it in, or see data.skip_rows.")
     while len(clock) > 1 and not sheet.cells.duplicated([*clock[:-1], *filter(None, [sequence])]).any():
         clock = clock[:-1]  # the others tell the steps apart without it
@@ -99,7 +99,9 @@ def read_steps(
     if not columns:
         _check_features(sheet, features, clock, times, groups[order])
     roles = {"time": roles["time"] or (clock[0] if len(clock) == len(times) == 1 else None), "sequence": sequence}
-    steps = sheet.cells[[name for name in (sequence, *clock) if name]].copy()
+    steps = pd.DataFrame(
+        {name: sheet.text(name) for name in (sequence, *clock) if name}, sheet.cells.index, dtype=object
+    )
     steps.insert(0, "row", steps.index, allow_duplicates=True)
     spacing = spacing_of(readings, groups, order)
     absent = steps_to_fill(sheet, list(readings), spacing, gaps, fills)
@@ -121,21 +123,21 @@ def as_series(steps: Steps, binary: bool) -> Series:
 
 
 def _other_clock(sheet: Sheet, names: list[str], groups: np.ndarray) -> Readings:
-    """The first column of dates under an unusual name, if there is one.
+    """Find a column of dates under an unusual name, and refuse any left-out clock that runs backwards.
 
-    It moves no row, but it still shows what is no step, what runs backwards, and which steps are absent.
+    Such a column never reorders the rows, but it does reveal rows that are not steps, and steps that are absent.
     """
     dated: Readings = {}
     for name in names[:20]:
-        found = clocks_of(sheet, name)
-        dated = dated or ({name: found} if any(clock.dated for clock in found) else {})
+        ways = clocks_of(sheet, name)
+        dated = dated or ({name: ways} if any(clock.dated for clock in ways) else {})
         if sheet.dialect.order is not None:
             continue
-        if found and found[0].dated and name == sheet.cells.columns[0]:
-            check_times(sheet, name, found[0])
-        moves = [steps_of(each.times, groups) for each in found]
-        falls = any(len(each) and np.mean(each > 0) < np.mean(each < 0) / 3 for each in moves)
-        ticks = falls and (found[-1].dated or (len(moves[0]) > 1 and np.ptp(moves[0]) == 0))
+        if ways and ways[0].dated and name == sheet.cells.columns[0]:
+            check_times(sheet, name, ways[0])
+        moves = [increments(way.times, groups) for way in ways]
+        falls = any(len(move) and np.mean(move > 0) < np.mean(move < 0) / 3 for move in moves)
+        ticks = falls and (ways[-1].dated or (len(moves[0]) > 1 and np.ptp(moves[0]) == 0))
         if ticks:
             raise InputError(
                 f"Column {name!r} of {sheet.path} runs backwards. If it is the clock, set data.time_column={name!r}; "
@@ -145,7 +147,7 @@ def _other_clock(sheet: Sheet, names: list[str], groups: np.ndarray) -> Readings
 
 
 def _check_features(sheet: Sheet, features: list[str], clock: list[str], times: list[str], groups: np.ndarray) -> None:
-    """Where the columns were chosen by name alone: a clock among the features, or measurements left out as one."""
+    """Check the default choice of columns, for a clock among the features or measurements left out as a clock."""
     for name in features:
         values = sheet.lenient(name)
         years = len(values) > 2 and len(features) > 1 and (values > 1800).all() and (np.abs(np.diff(values)) == 1).all()
@@ -163,7 +165,7 @@ def _check_features(sheet: Sheet, features: list[str], clock: list[str], times: 
 
 
 def _has_bits(row: Row) -> bool:
-    """A header may hold numbers too: MIDI notes, or a count of the columns."""
+    """Whether a row of a binary table is data. Its header may hold numbers too, such as MIDI notes or 0, 1, 2."""
     counted = len(row) > 2 and any(row == [*map(str, range(start, start + len(row)))] for start in (0, 1))
     known = {*BITS, *MISSING_WORDS} - {""}
     return not counted and any(cell.lower() in known or re.fullmatch(r"[01]([.,]0*)?", cell) for cell in row)

@@ -1,14 +1,13 @@
-"""The `otpdag-report` command."""
+"""The `otpdag-report` command, which prints reports and writes their files."""
 
 import argparse
-import io
 import sys
 from pathlib import Path
 
 from otpdag.canvas import save
 from otpdag.errors import InputError
 from otpdag.escaping import write_csv
-from otpdag.files import write_text
+from otpdag.files import print_any_text, write_text
 from otpdag.records import Record, read_record
 from otpdag.report.catalogue import ITEMS, item_named, render
 from otpdag.report.groups import group_records
@@ -40,8 +39,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--reference", type=Path, help="their folder, also for verify (default: results/reference)")
     parser.add_argument("--clear-failed", action="store_true", help="first delete the records of NAME's failed runs")
     options = parser.parse_args(arguments)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a pipe's encoding may lack λ
+    print_any_text()
     try:
         reference = find_reference(options.reference) if options.with_reference else None
         for name in options.names:
@@ -58,7 +56,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _write(name: str, options: argparse.Namespace, reference: Path | None) -> None:
     results, budget = options.results, options.budget
-    item = item_named(name, [each.strip() for each in options.metrics.split(",") if each.strip()])
+    item = item_named(name, [metric.strip() for metric in options.metrics.split(",") if metric.strip()])
     cleared = _clear_failed(results / "records" / item.experiment, budget) if options.clear_failed else 0
     table, figures = (verdicts(results), {}) if name == "verdicts" else render(item, results, budget, reference)
     if not (table or figures or cleared):
@@ -69,7 +67,7 @@ def _write(name: str, options: argparse.Namespace, reference: Path | None) -> No
 
 def _clear_failed(folder: Path, budget: str | None) -> int:
     records = {path: read_record(path) for path in folder.glob("*.json")}
-    failed = [path for path, each in records.items() if each.status == "failed" and budget in (None, each.budget)]
+    failed = [path for path, record in records.items() if record.status == "failed" and budget in (None, record.budget)]
     for path in failed:
         path.unlink()
     print(f"Failed runs cleared from {folder}: {len(failed)}.")

@@ -1,4 +1,4 @@
-"""Comparing fresh records with the reference, within the spread over seeds."""
+"""Compare fresh records with the reference, allowing for the spread over seeds."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,8 +9,11 @@ from otpdag.errors import InputError
 from otpdag.records import Record, read_record, read_records
 from otpdag.report.groups import Group, group_records, identity
 
-_SDS, _RELATIVE, _ABSOLUTE = 3, 0.02, 1e-3  # the last two allow for other hardware where seeds all agree
-_LEVEL = 0.01  # of the test that two rates of success are equal
+# A score differs if it is off by more than the sum of these: a number of sds, a share of its value, and a constant. The
+# last two allow for other hardware where all seeds agree. Larger values give fewer false alarms, and miss more.
+_SDS, _RELATIVE, _ABSOLUTE = 3, 0.02, 1e-3
+# The level of Fisher's exact test that two rates of success are equal.
+_LEVEL = 0.01
 _UNCOMPARED = ("seconds", "steps", "epochs", "peak_mb")
 
 
@@ -28,7 +31,7 @@ def _succeeded(record: Record) -> bool | None:
 
 
 def _differences(fresh: Group, expected: Group) -> Iterator[str]:
-    """Successes are compared as rates, and scores only between runs with the same outcome."""
+    """Describe how two groups differ. Success rates are compared first, and then the successful runs' scores."""
     split = [
         [
             Group([record for record in group.complete if bool(_succeeded(record)) == outcome])
@@ -43,12 +46,12 @@ def _differences(fresh: Group, expected: Group) -> Iterator[str]:
     if counts[0][0] or counts[1][0]:
         fresh, expected = (parts[0] for parts in split)
     for metric in expected.first.metrics if fresh.records and expected.records else ():
-        found, known = fresh.stat(metric), expected.stat(metric)
-        if found is None or known is None or any(word in metric for word in _UNCOMPARED):
+        measured, known = fresh.stat(metric), expected.stat(metric)
+        if measured is None or known is None or any(word in metric for word in _UNCOMPARED):
             continue
-        spread = max(found.sd or 0, known.sd or 0)
-        if abs(found.mean - known.mean) > _SDS * spread + _RELATIVE * abs(known.mean) + _ABSOLUTE:
-            yield f"{metric} is {found.text(4)}; the reference has {known.text(4)}"
+        spread = max(measured.sd or 0, known.sd or 0)
+        if abs(measured.mean - known.mean) > _SDS * spread + _RELATIVE * abs(known.mean) + _ABSOLUTE:
+            yield f"{metric} is {measured.text(4)}; the reference has {known.text(4)}"
 
 
 def verify(results: Path, reference: Path) -> tuple[int, int, list[str]]:
