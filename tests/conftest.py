@@ -32,7 +32,7 @@ from otpdag.hmm import recipes as hmm
 from otpdag.images import recipes as images
 from otpdag.io.corpora import bars
 from otpdag.io.images import waves
-from otpdag.network import recipes as network
+from otpdag.network.fitting import recipes as network
 from otpdag.records import read_record
 from otpdag.simulator import recipes as simulator
 from otpdag.topics import recipes as topics

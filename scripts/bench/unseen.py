@@ -18,7 +18,7 @@ from scipy.optimize import linear_sum_assignment
 from stepmix import StepMix
 
 from otpdag import DAG, BayesianNetwork, Categorical, CategoricalHMM, GaussianHMM, Normal, PoissonHMM, TopicModel
-from otpdag.fit import scouting
+from otpdag.fit import short_runs
 from otpdag.topics.completion import completion_log_likelihood
 from scripts.bench import problems
 from scripts.bench.measure import Comparison, Meter, Scores, Side
@@ -27,10 +27,10 @@ from scripts.bench.topics import fit_tomotopy
 _FIRST, _FAILED, _FOUND = 10_000, 0.05, 0.15
 _OURS = {"gaussian": GaussianHMM, "poisson": PoissonHMM, "categorical": CategoricalHMM}
 _THEIRS = {"gaussian": hmm.GaussianHMM, "poisson": hmm.PoissonHMM, "categorical": hmm.CategoricalHMM}
-_NO_MOVES = mock.patch.object(scouting, "MOVE_ROUNDS", 0)
+_NO_MOVES = mock.patch.object(short_runs, "MOVE_ROUNDS", 0)
 _ONE_KIND: tuple[Any, ...] = (
-    mock.patch.object(scouting, "VIEWS", {"ranks": scouting.VIEWS["ranks"]}),
-    mock.patch.object(scouting, "CHAIN_VIEWS", {}),
+    mock.patch.object(short_runs, "VIEWS", {"ranks": short_runs.VIEWS["ranks"]}),
+    mock.patch.object(short_runs, "CHAIN_VIEWS", {}),
 )
 _NO_SCOUTS = mock.patch("otpdag.hmm.problem.from_short_runs", lambda *_: None)
 

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from otpdag.hmm.presets import BernoulliHMM, CategoricalHMM, GaussianHMM, PoissonHMM
     from otpdag.images.estimator import ImageCodec
     from otpdag.loading import load
-    from otpdag.network.dag import DAG
+    from otpdag.network.declaring.dag import DAG
     from otpdag.network.estimator import BayesianNetwork
     from otpdag.programs.chain import MarkovChain
     from otpdag.programs.estimator import PyroModel

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from otpdag import DAG, BayesianNetwork, Gamma, Normal, Poisson, VonMises
 from otpdag.core.families.base import Variable
-from otpdag.fit.last_look import independent_log_likelihood
+from otpdag.fit.sanity_checks import independent_log_likelihood
 
 RNG = np.random.default_rng(0)
 LINE = pd.DataFrame({"x": (x := RNG.normal(size=100)), "y": RNG.normal(5 + 2 * x)})

@@ -8,7 +8,7 @@ from scipy.stats import multivariate_normal, poisson
 
 from otpdag import DAG, BayesianNetwork, Bernoulli, Categorical, Normal, Poisson, load
 from otpdag.io import networks
-from otpdag.network.metrics import parameter_errors
+from otpdag.network.answers.metrics import parameter_errors
 
 pytestmark = pytest.mark.filterwarnings("ignore:This score is a Monte Carlo")
 

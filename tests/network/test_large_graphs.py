@@ -11,7 +11,9 @@ from stand_in_device import second_device
 import otpdag
 from otpdag import DAG, BayesianNetwork, Bernoulli, Categorical, MultivariateNormal, Normal, Poisson
 from otpdag.fit.loop import device_options, train
-from otpdag.network import items, joint_normal, natural_steps, otp, stacking
+from otpdag.network.fitting import natural_steps, stacking
+from otpdag.network.inference import coupling as otp
+from otpdag.network.inference import items, joint_normal
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.ConvergenceWarning", "ignore:The graph is not ident"

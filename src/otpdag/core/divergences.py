@@ -13,7 +13,7 @@ from torch import Tensor
 
 from otpdag.core.coupling import Constraint
 from otpdag.errors import InputError
-from otpdag.ot.exact import solve_where_it_is
+from otpdag.ot.exact import solve_on_device
 from otpdag.ot.ground import squared_distances
 from otpdag.ot.line import sorted_transport
 from otpdag.ot.sinkhorn import sinkhorn
@@ -29,7 +29,7 @@ def wasserstein(backward: Tensor, model: Tensor, ground_cost: Divergence = squar
     """The transport cost, W₂² by default. Leading axes are a batch of problems."""
     if backward.shape[-1] == 1 and ground_cost is squared_distances:
         return sorted_transport(backward.squeeze(-1), model.squeeze(-1))
-    return solve_where_it_is(ground_cost(*_few_rows(backward, model))).value
+    return solve_on_device(ground_cost(*_few_rows(backward, model))).value
 
 
 def debiased_sinkhorn(backward: Tensor, model: Tensor, blur: float = 0.1) -> Tensor:

@@ -33,7 +33,7 @@ from otpdag.fit import extrapolation, multistart, stopping
 from otpdag.fit.batches import Batches
 from otpdag.fit.learner import Learner
 from otpdag.fit.settings import Settings
-from otpdag.fit.updates import in_strides, natural_rate
+from otpdag.fit.updates import natural_rate, scaled_steps
 
 
 class TransportModule(Learner):
@@ -62,7 +62,7 @@ class TransportModule(Learner):
 
     def update(self, descend: Callable[[], Any]) -> None:
         """Line 10: the optimiser's step, and then the updates of dual potentials and the natural-gradient steps."""
-        with in_strides(self.starts) if self.settings.strides else nullcontext():
+        with scaled_steps(self.starts) if self.settings.strides else nullcontext():
             descend()
         rate = natural_rate(self.settings, self.progress.step, self.batches.share(self.progress.step))
         with torch.no_grad():

@@ -257,11 +257,11 @@ class Learner(pl.LightningModule, ABC):
         """Whether the fit is at a stationary point. With None, the history of the loss decides."""
         return self.progress.notes.get("stationary")
 
-    def hurried(self, history: pd.DataFrame) -> list[str]:
+    def still_moving(self, history: pd.DataFrame) -> list[str]:
         """The names of the parameters that were still moving at full speed when the steps ran out."""
         return []
 
-    def doubts(self) -> list[str]:
+    def fit_warnings(self) -> list[str]:
         """Warnings that the fit is not to be trusted. They replace the advice to take more steps."""
         return []
 

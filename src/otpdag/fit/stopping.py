@@ -67,7 +67,7 @@ def diagnose(module: Any, history: pd.DataFrame) -> bool:
     fall = remaining_fall(history, strict=progress.step < module.usual_steps)
     if (verdict := module.has_settled()) is not None:
         fall = 0.0 if verdict else 1.0
-    messages = [*(doubts := module.doubts())]
+    messages = [*(doubts := module.fit_warnings())]
     mechanisms = dict(module.model.mechanisms.items()) if hasattr(module.model, "mechanisms") else {}
     if not doubts and (
         verdict is False or (not progress.converged and (fall > _UNCONVERGED_FALL or not module.finished))
@@ -80,7 +80,7 @@ def diagnose(module: Any, history: pd.DataFrame) -> bool:
             for name in progress.idle
         )
         messages.append(f"These parameters never had a gradient, and are still at their start: {', '.join(names)}.")
-    if hurried := not verdict and module.hurried(history):
+    if hurried := not verdict and module.still_moving(history):
         messages.append(
             f"These parameters were still moving as fast as the steps allow: {', '.join(hurried)}. "
             "Start them nearer, or raise learning_rate."

@@ -55,7 +55,7 @@ def natural_rate(settings: Any, step: int, share: float) -> float:
 
 
 @contextmanager
-def in_strides(models: nn.Module) -> Iterator[None]:
+def scaled_steps(models: nn.Module) -> Iterator[None]:
     """Scale the optimiser's step for each state by its width, since a step that suits wide states ruins narrow ones."""
     tables = [table for table in tables_of(models) if table.slopes is None and table.natural.requires_grad]
     with torch.no_grad():

@@ -10,8 +10,8 @@ from otpdag.core.families.base import Variable
 from otpdag.core.networks import build_network
 from otpdag.fit.algorithm import TransportModule
 from otpdag.fit.batches import Batches
-from otpdag.fit.last_look import failures, independent_log_likelihood
 from otpdag.fit.learner import Learner
+from otpdag.fit.sanity_checks import failures, independent_log_likelihood
 from otpdag.fit.settings import Settings
 from otpdag.hmm.model import HiddenMarkovModel
 from otpdag.hmm.paper import StepMap, chorale_start, poisson_start
@@ -31,7 +31,7 @@ class ChainLearner(Learner):
         self._as_started = tuple(map(deepcopy, starts))
 
     @torch.no_grad()
-    def doubts(self) -> list[str]:
+    def fit_warnings(self) -> list[str]:
         """Compare the fit with its start and with independent columns. `otp_paper` is reported as it is."""
         sequences, n_steps = self.problem.sequences, len(self.problem.sequences.values)
         fitted, self.state_sizes = _assessed(deepcopy(self.model).cpu().double(), sequences)

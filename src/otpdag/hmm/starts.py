@@ -23,8 +23,8 @@ from otpdag.core.families.scored import ScoredFamily
 from otpdag.core.families.von_mises import best_line
 from otpdag.fit.clustering import cluster
 from otpdag.fit.em import maximise
-from otpdag.fit.scouting import MOST_ROWS, is_affordable, scout
-from otpdag.fit.sketch import Sketch, Sketched
+from otpdag.fit.short_runs import MOST_ROWS, is_affordable, short_run_em
+from otpdag.fit.surrogate import SurrogateColumn, SurrogateMixture
 from otpdag.hmm.emissions import Emission
 from otpdag.hmm.model import HiddenMarkovModel
 from otpdag.hmm.recursions import log_likelihood
@@ -90,14 +90,16 @@ def from_short_runs(
     steps = steps[kept.repeat(pieces.lengths.numpy())]
     values = np.where(sequences.seen.numpy()[steps] > 0, sequences.values.numpy()[steps], np.nan)
     columns = [
-        Sketched(emission.family, part, sequences.regressors.numpy()[steps][:, emission.places])
+        SurrogateColumn(emission.family, part, sequences.regressors.numpy()[steps][:, emission.places])
         for emission, part in _split(emissions, values)
     ]
     continues = sequences.continues.numpy()[steps] & (np.diff(steps, prepend=-2) == 1)
-    surrogate = Sketch(columns, np.ones(len(steps)), rng, continues)
+    surrogate = SurrogateMixture(columns, np.ones(len(steps)), rng, continues)
     if len(steps) < 10 * n_states or not is_affordable(surrogate, n_states) or (hard and not surrogate.numbers.size):
         return None
-    members, moves = scout(Sketch(columns, surrogate.weights, rng, None) if hard else surrogate, n_states, rng, hard)
+    members, moves = short_run_em(
+        SurrogateMixture(columns, surrogate.weights, rng, None) if hard else surrogate, n_states, rng, hard
+    )
     moves = (surrogate.moves(members.T[None])[0] if hard else moves) + 0.5
     natural = _natural(emissions, sequences, _filled(sequences, steps), members, rng, blurred=False)
     return Start(natural, torch.tensor(moves / moves.sum(1, keepdims=True)), steps, members, fitted=True)

@@ -19,7 +19,7 @@ from otpdag.images.codebook import copy_gradient, nearest, nearest_mahalanobis
 from otpdag.images.codec import Codec
 from otpdag.images.model import ImageMap
 from otpdag.images.networks import CODE_SIZE, to_pixels
-from otpdag.ot.exact import solve_where_it_is
+from otpdag.ot.exact import solve_on_device
 from otpdag.ot.ground import squared_distances
 from otpdag.ot.problem import envelope
 
@@ -67,7 +67,7 @@ class _PaperMap(ImageMap, ABC):
         atoms = Atoms(pixels.repeat(2, 1, 1, 1), (both,), pixels.new_full((), 1 / pixels.numel()))
         with torch.autocast("cuda" if latents.is_cuda else "cpu", enabled=False):
             by_position, shares = latents.flatten(1, 2).transpose(0, 1), codes.logits.softmax(-1)
-            to_codes = solve_where_it_is(squared_distances(by_position, codes.means), shares).value
+            to_codes = solve_on_device(squared_distances(by_position, codes.means), shares).value
             unevenness = _UNIFORMITY * categorical_kl(shares, torch.full_like(shares, 1 / shares.shape[1]))
             constraints, penalty = self.constrain(by_position, codes, to_codes, unevenness)
         return Coupling({"X": atoms}, constraints, penalty=penalty)

@@ -12,8 +12,8 @@ from scipy.stats import multivariate_normal
 
 from otpdag.core.families import Bernoulli, Categorical, Normal, Poisson
 from otpdag.io.downloads import Download, Source, fetch_all
-from otpdag.network.dag import DAG
-from otpdag.network.graph_files import read_bif
+from otpdag.network.declaring.dag import DAG
+from otpdag.network.declaring.graph_files import read_bif
 
 _BNLEARN = (
     "https://raw.githubusercontent.com/pgmpy/pgmpy/2e8c6a64918d17e87c08e726db8db89b9f213341/pgmpy/utils/example_models"

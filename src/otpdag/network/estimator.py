@@ -29,22 +29,22 @@ from otpdag.fit.method import Recipe
 from otpdag.fit.statistics import LikelihoodEstimator
 from otpdag.fit.stopping import warn_of_empty
 from otpdag.forward.goodness import Check
-from otpdag.network.checks import check_declarations
-from otpdag.network.dag import DAG
-from otpdag.network.forward import ForwardModule
-from otpdag.network.graph_files import write_bif
-from otpdag.network.identification import n_symmetries, n_unidentified
-from otpdag.network.model import Network
-from otpdag.network.problem import NetworkProblem
-from otpdag.network.queries import FittedNetwork
-from otpdag.network.questions import answer
-from otpdag.network.readings import readings
-from otpdag.network.recipes import RECIPES
-from otpdag.network.small_samples import for_small_samples
-from otpdag.network.tables import take_readable
-from otpdag.network.transported import check_graph, outlier_mask, transport_errors
-from otpdag.network.units import with_hidden_units
-from otpdag.network.variables import counted, describe, digest_of, encode, resolved, weighted_rows, with_labels
+from otpdag.network.answers.goodness_of_fit import check_graph, outlier_mask, transport_errors
+from otpdag.network.answers.identification import n_symmetries, n_unidentified
+from otpdag.network.answers.parameters import readings
+from otpdag.network.answers.posteriors import FittedNetwork
+from otpdag.network.answers.queries import answer
+from otpdag.network.answers.small_samples import for_small_samples
+from otpdag.network.declaring.checks import check_declarations
+from otpdag.network.declaring.dag import DAG
+from otpdag.network.declaring.encoding import counted, describe, digest_of, encode, resolved, weighted_rows, with_labels
+from otpdag.network.declaring.graph_files import write_bif
+from otpdag.network.declaring.model import Network
+from otpdag.network.declaring.tables import take_readable
+from otpdag.network.fitting.forward import ForwardModule
+from otpdag.network.fitting.problem import NetworkProblem
+from otpdag.network.fitting.recipes import RECIPES
+from otpdag.network.fitting.units import with_hidden_units
 
 _MOST_CHECKED = 20_000  # distinct rows; with more, the check for empty classes is skipped to save a pass over them
 

@@ -47,7 +47,7 @@ def exact(
     return Solution(envelope((plan * cost).sum((-2, -1)), *pairs).to(cost.dtype), plan)
 
 
-def solve_where_it_is(cost: Tensor, target: Tensor | None = None) -> Solution:
+def solve_on_device(cost: Tensor, target: Tensor | None = None) -> Solution:
     """Exact transport, except for a batch of problems on a GPU, which gets annealed Sinkhorn.
 
     The GPU would stand idle while the simplex solved the problems one by one on the CPU.

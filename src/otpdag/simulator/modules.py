@@ -121,7 +121,7 @@ class SimulatorLearner(Learner):
     def has_settled(self) -> bool | None:
         return self.memory.settled
 
-    def doubts(self) -> list[str]:
+    def fit_warnings(self) -> list[str]:
         simulator = self.simulator
         if self.memory.account.get("blocked"):
             return [

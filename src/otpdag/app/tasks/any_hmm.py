@@ -16,7 +16,7 @@ from otpdag.hmm.pictures import state_probabilities
 from otpdag.io.downloads import Source
 from otpdag.io.frames import family_of_cells, label_columns, typed_frame
 from otpdag.io.gaps import FILLS
-from otpdag.network.dag import DAG
+from otpdag.network.declaring.dag import DAG
 
 
 class AnyChain(ChainTask):

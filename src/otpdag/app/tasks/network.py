@@ -16,9 +16,9 @@ from otpdag.io.networks import BENCHMARKS
 from otpdag.io.odd_rows import leave_out_odd_rows
 from otpdag.io.tables import read_table
 from otpdag.memory import check_memory
-from otpdag.network.dag import DAG, AsInData
+from otpdag.network.answers.metrics import moment_error, parameter_errors
+from otpdag.network.declaring.dag import DAG, AsInData
 from otpdag.network.estimator import BayesianNetwork
-from otpdag.network.metrics import moment_error, parameter_errors
 
 # Draws for comparing moments. More take longer, and lower the noise, which is now about 0.002 sd in a mean.
 _MOMENT_SAMPLES = 200_000

@@ -1,0 +1,1 @@
+"""Computes scores, posteriors, queries and standard errors from a fitted graph."""

@@ -1,0 +1,1 @@
+"""Declares a graph, and builds its mechanisms and its encoded rows."""

@@ -1,0 +1,1 @@
+"""Starts and trains a graph by each method."""

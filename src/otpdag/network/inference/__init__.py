@@ -1,0 +1,1 @@
+"""Computes or samples the unknown values of each row."""
