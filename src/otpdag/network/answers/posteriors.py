@@ -120,7 +120,7 @@ class FittedNetwork:
         )
         per_point = max(plan.largest, min(20, len(self.model.variables)), outputs // 4)
         per_row = per_point * (_PARTICLES if plan.sampled else plan.n_points)
-        prior_moments = (
+        moments = (
             prior_moments(self.model, self.coupling.proposed)
             if not self.learned and suits_particles(self.model, plan)
             else None
@@ -128,8 +128,8 @@ class FittedNetwork:
         for block in rows.split(1 if self.model.simulates else max(1, _ENTRIES_PER_BLOCK // per_row)):
             with seeded(seed), torch.no_grad():
                 particles = None
-                if prior_moments is not None and self.coupling.plan(self.model, block).sampled:
-                    unknowns = Unknowns(self.model, self.coupling, block, prior_moments)
+                if moments is not None and self.coupling.plan(self.model, block).sampled:
+                    unknowns = Unknowns(self.model, self.coupling, block, moments)
                     particles = unknowns.particles(*unknowns.annealed(_ANNEALED_PARTICLES, _MOVES))
                 posterior = self.coupling.posterior(
                     self.model, block, uniform=uniform, merged=merged, particles=particles
