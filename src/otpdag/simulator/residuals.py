@@ -86,8 +86,9 @@ class Residuals(Moments):
         return name, np.arange(width), self.rows[..., None], sets.reshape(-1, width, 1), ["column", "value"]
 
     def _standardise(self, rows: np.ndarray, sets: np.ndarray) -> None:
-        self.span = float(np.clip(0.16 * rows.size**0.5, 0.5, 2.5))  # discrete draws show a change only if it is wide
         whole = (sets % 1 == 0).all((0, 1)) & (rows % 1 == 0).all(0)
+        # Counts lose their common random numbers, so a change must be wide enough to show in each observation.
+        self.span = float(np.clip((0.16 if whole.any() else 0.08) * rows.size**0.5, 0.5, 2.5))
         spread, still = _spreads(np.abs(sets - self.centre), whole)
         # An observation without any noise is compared in the least unit of its column, or else in its own size.
         least = np.where(spread > 0, spread, np.inf).min(0)

@@ -57,6 +57,7 @@ class SearchModule(SimulatorLearner):
         self.widest, self.least, self.seed = 0.15 * self.widths, math.inf, problem.seed
         self.reserve = 0 if simulator.limit == math.inf else int(self.reserved_share * simulator.limit * self.refines)
         self.estimates: list[Estimate] = []
+        self.ends: list[np.ndarray] = []  # for each, its best known minimum of the search's cost
 
     @abstractmethod
     def costs(self, points: np.ndarray) -> np.ndarray:
@@ -138,6 +139,7 @@ class SearchModule(SimulatorLearner):
                     if not self.refines or (estimate := self.refined(end.point, self._spread(end, steps))) is None:
                         break
                     self.estimates.append(estimate)
+                    self.ends.append(end.point if self.problem.by_residuals else estimate.point)
             if self.estimates:
                 best = min(self.estimates, key=lambda estimate: estimate.deviance)
                 self._move_to(best.point)
@@ -162,7 +164,7 @@ class SearchModule(SimulatorLearner):
         )
 
     def _is_beyond_a_ridge(self, start: Start) -> bool:
-        """Whether the cost rises on the way from the start to every estimate so far."""
-        ends = np.array([estimate.point for estimate in self.estimates])
+        """Whether the cost rises on the way from the start to every end so far."""
+        ends = np.array(self.ends)
         ways = self.costs(np.vstack([start.point + share * (ends - start.point) for share in (0.3, 0.55)]))
         return bool((ways.reshape(2, -1).max(0) > (1 + self.least_rise) * start.cost).all())
