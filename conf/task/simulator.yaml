@@ -11,7 +11,7 @@ task:
   bounds: null  # {name: [low, high]}, for a function
   inputs: null  # for a design, the columns that are its conditions
   series: null  # true: the rows are the steps of one series
-  robust: null  # which outliers to leave out. null: those that would move an estimate; true: all; false: none
+  robust: null  # true leaves out outliers, and writes outliers.csv; otherwise every row stays
   max_calls: null
   n_jobs: null  # processes that call the function
   n_rows: 500  # of built-in data

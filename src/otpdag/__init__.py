@@ -77,7 +77,7 @@ __all__ = [
 # Names are imported on first use, because Lightning takes seconds to import and brings matplotlib with it.
 # A public name that is not listed here is a family.
 _MODULE_OF = {
-    "DAG": "network.dag",
+    "DAG": "network.declaring.dag",
     "HMM": "hmm.estimator",
     "BayesianNetwork": "network.estimator",
     "ImageCodec": "images.estimator",

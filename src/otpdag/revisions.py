@@ -18,7 +18,8 @@ TASK_REVISIONS = {
 }  # of a method's recipe for one task
 # Where only data unlike the built-in sets are affected.
 _OWN_CHAINS = _CHAINS | {"otp": 4, "batch_em": 3}
-FILE_REVISIONS = {"poisson": _OWN_CHAINS, "chorales": _OWN_CHAINS, "topics": {"otp": 3}}
+_LARGE_CORPORA = {"otp": 4, "otp_amortised": 2, "batch_em_kmeans": 2, "svi_kmeans": 2}
+FILE_REVISIONS = {"poisson": _OWN_CHAINS, "chorales": _OWN_CHAINS, "topics": _LARGE_CORPORA}
 METRIC_REVISIONS = {"images": {"ssim": 2, "ssim_256": 2, "psnr_256": 2, "lpips_256": 2, "fd_dinov2": 2}}  # by task
 
 
