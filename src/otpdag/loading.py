@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-import otpdag
 from otpdag.errors import InputError
 from otpdag.fit.storage import read_model
 from otpdag.hmm.estimator import HMM
@@ -57,8 +56,11 @@ def load(
     parts = {"backward": backward, "cost": cost, "divergence": divergence, "tokenizer": tokenizer}
     parts |= {"model": model, "guide": guide}
     try:
-        # Pyro is an extra, so its estimator is imported only for a file that holds one.
-        kind = otpdag.PyroModel if header["estimator"] == "PyroModel" else _ESTIMATORS.get(header["estimator"])
+        kind = _ESTIMATORS.get(header["estimator"])
+        if header["estimator"] == "PyroModel":  # Pyro is an extra, so it is imported only for a file that needs it
+            from otpdag.programs.estimator import PyroModel
+
+            kind = PyroModel
         if kind is None:
             raise InputError(f"{path} holds a {header['estimator']}, which is not one of otpdag's own estimators.")
         params = {**header["params"], "device": "cpu"}
