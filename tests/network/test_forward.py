@@ -57,7 +57,8 @@ def test_a_forward_fit_takes_classes_counts_gaps_and_weights_and_gives_intervals
             "cough": 1.0 * (rng.random(1500) < 0.2 + 0.5 * ill),
         }
     )
-    frame, weights = frame.mask(rng.random(frame.shape) < 0.1), 1 + ill
+    # At most 1, since a row that counted twice would make the data noisier than the model says.
+    frame, weights = frame.mask(rng.random(frame.shape) < 0.1), (1 + ill) / 2
     dag = (
         DAG()
         .hidden("z", Bernoulli())

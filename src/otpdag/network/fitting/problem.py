@@ -67,7 +67,7 @@ class NetworkProblem:
 
     def initialise(self, models: list[Network], init: str | None) -> None:
         if self.dag.graph().hidden:  # the starts of hidden nodes cluster one-hot rows
-            name = max(self.variables, key=lambda each: self.variables[each].size)
+            name = max(self.variables, key=lambda node: self.variables[node].size)
             labels = sum(variable.size for variable in self.variables.values())
             check_memory(
                 f"Node {name!r}, of {self.variables[name].size:,} labels,",
