@@ -53,14 +53,16 @@ def migrate(checkpoint: dict[str, Any], fresh: dict[str, Any], optimiser: torch.
             for name in fresh
         }
         old = {name: old[was] for name, was in renamed.items() if was in old}
-        old |= {name: each.expand_as(fresh[name]) for name, each in old.items() if name.endswith("prior_mean")}
+        old |= {name: tensor.expand_as(fresh[name]) for name, tensor in old.items() if name.endswith("prior_mean")}
     if checkpoint["format_version"] < 4:
         # Two constants came and went: the zero potentials of Baum–Welch, and an identity matrix in an LSTM.
-        kept = {name: each for name, each in old.items() if name in fresh or not name.endswith("lstm.weight_ih_l0")}
+        kept = {name: tensor for name, tensor in old.items() if name in fresh or not name.endswith("lstm.weight_ih_l0")}
         # A simulator's units lay directly in its module, and a graph had a proposal even where it needed none.
-        kept = {f"scale.{name}" if name in ("units", "effects", "sizes") else name: each for name, each in kept.items()}
-        kept = {name: each for name, each in kept.items() if name in fresh or ".proposal." not in name}
-        kept = {name: each for name, each in fresh.items() if name.endswith("balance.potential")} | kept
+        kept = {
+            f"scale.{name}" if name in ("units", "effects", "sizes") else name: tensor for name, tensor in kept.items()
+        }
+        kept = {name: tensor for name, tensor in kept.items() if name in fresh or ".proposal." not in name}
+        kept = {name: tensor for name, tensor in fresh.items() if name.endswith("balance.potential")} | kept
         checkpoint["state_dict"] = kept = {re.sub(r"^ground\.", "projections.", name): kept[name] for name in kept}
         if _is_revised(kept, fresh):
             warnings.warn(
@@ -71,7 +73,7 @@ def migrate(checkpoint: dict[str, Any], fresh: dict[str, Any], optimiser: torch.
     # Tables that Adam moved when the checkpoint was written may take natural steps now.
     states = [optimiser.state_dict()] if optimiser else []
     sizes = [
-        sum(len(group["params"]) for each in side for group in each.get("param_groups", ()))
+        sum(len(group["params"]) for state in side for group in state.get("param_groups", ()))
         for side in (states, checkpoint.get("optimizer_states", ()))
     ]
     if sizes[0] != sizes[1] or not optimiser:
@@ -91,6 +93,6 @@ def _from_model(old: dict[str, Any], fresh: dict[str, Any]) -> dict[str, Any]:
     winner = old["_extra_state"]["winner"]
     leader = f"starts.{int(old['race_losses'].argmin()) if winner is None else winner}."
     return {
-        name: old[re.sub(r"^starts\.\d+\.", leader, name)] if name.startswith("starts.") else each
-        for name, each in fresh.items()
+        name: old[re.sub(r"^starts\.\d+\.", leader, name)] if name.startswith("starts.") else tensor
+        for name, tensor in fresh.items()
     }

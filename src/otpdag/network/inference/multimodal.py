@@ -58,7 +58,7 @@ class Unknowns:
         return self._named(points, self.plan), (self.log_joint(points).T - log_evidence).T
 
     def _named(self, points: Tensor, plan: Plan) -> dict[str, Tensor]:
-        return {name: each for name, each in zip(self.names, points, strict=True) if name in plan.sampled}
+        return {name: values for name, values in zip(self.names, points, strict=True) if name in plan.sampled}
 
 
 def prior_moments(network: Network, names: list[str]) -> Tensor:
