@@ -1,6 +1,6 @@
 # A `_partial_` callback is called with the run's task and estimator.
 checkpoint:
-  _target_: pytorch_lightning.callbacks.ModelCheckpoint
+  _target_: otpdag.fit.checkpoints.ModelCheckpoint
   dirpath: ${fit.folder}
   filename: ${fit.name}
   enable_version_counter: false

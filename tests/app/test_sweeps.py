@@ -215,3 +215,14 @@ def test_a_run_that_is_warned_resumes_from_a_copy_of_its_folder_elsewhere(otpdag
     assert "Resuming results/runs" in capsys.readouterr().out and torch.load("../.." / first)["global_step"] == 4
     otpdag_cli(command, "results=unbroken")
     assert scores(records("other/checkout/results")) == scores(records("other/checkout/unbroken")) != {}
+
+
+@pytest.mark.parametrize("method", ["batch_em", "otp_amortised"])
+def test_timed_checkpoints_are_written_with_or_without_an_optimiser(method, otpdag_cli, monkeypatch):
+    def note(_, checkpoint, *__, **___):
+        steps.add(checkpoint["state_dict"]["_extra_state"]["step"])
+
+    steps = set()
+    monkeypatch.setattr("otpdag.fit.checkpoints.SafeCheckpoints.save_checkpoint", note)
+    otpdag_cli(f"task=bars budget=smoke method={method} method.max_steps=3 trainer.checkpoint_seconds=0")
+    assert steps == {1, 2, 3}

@@ -6,6 +6,7 @@ import re
 import warnings
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import pytorch_lightning as pl
@@ -41,6 +42,17 @@ class SafeCheckpoints(TorchCheckpointIO):
             saved.update({"pytorch-lightning_version": pl.__version__, "lr_schedulers": []})
             saved["optimizer_states"] = [adam] if adam else []
         return saved
+
+
+class ModelCheckpoint(pl.callbacks.ModelCheckpoint):
+    """Lightning's own ignores `train_time_interval` under manual optimisation, which fits in closed form use.
+
+    It has the same name, since that is the key of its state in a checkpoint.
+    """
+
+    def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, *args: Any, **kwargs: Any) -> None:
+        as_automatic: Any = SimpleNamespace(automatic_optimization=True)
+        super().on_train_batch_end(trainer, as_automatic, *args, **kwargs)
 
 
 def migrate(checkpoint: dict[str, Any], fresh: dict[str, Any], optimiser: torch.optim.Optimizer | None) -> None:
