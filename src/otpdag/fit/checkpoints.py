@@ -50,9 +50,9 @@ class ModelCheckpoint(pl.callbacks.ModelCheckpoint):
     It has the same name, since that is the key of its state in a checkpoint.
     """
 
-    def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, *args: Any, **kwargs: Any) -> None:
+    def on_train_batch_end(self, trainer: pl.Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         as_automatic: Any = SimpleNamespace(automatic_optimization=True)
-        super().on_train_batch_end(trainer, as_automatic, *args, **kwargs)
+        super().on_train_batch_end(trainer, as_automatic, outputs, batch, batch_idx)
 
 
 def migrate(checkpoint: dict[str, Any], fresh: dict[str, Any], optimiser: torch.optim.Optimizer | None) -> None:
