@@ -19,6 +19,7 @@ from torch.nn.utils import parameters_to_vector
 from otpdag.core.costs import log_loss
 from otpdag.core.coupling import Atoms, Coupling, expected_cost
 from otpdag.core.families.table import Table, tables_of
+from otpdag.core.flattening import assign
 from otpdag.core.model import Model
 
 # The exact posterior at the model's present parameters, in blocks of data, each with its share of them.
@@ -77,9 +78,7 @@ class _Likelihood:
         return _as_vector(self.free)
 
     def move_to(self, point: np.ndarray) -> None:
-        parts = torch.from_numpy(point).split([parameter.numel() for parameter in self.free])
-        for parameter, values in zip(self.free, parts, strict=True):
-            parameter.data.copy_(values.view_as(parameter))
+        assign(self.free, torch.from_numpy(point))
 
     def descend(self, tolerance: float) -> float:
         """One round of L-BFGS, in coordinates in which the information is the identity. Returns its gain."""

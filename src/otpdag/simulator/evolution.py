@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Generator
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from scipy.spatial.distance import cdist
 
 from otpdag.core.seeding import seeded
 from otpdag.forward import outliers
+from otpdag.forward.moments import Comparison
 from otpdag.forward.refinement import Estimate
 from otpdag.simulator.modules import BLOCK_ROWS, SEARCH_ROWS
 from otpdag.simulator.search import SearchModule, Start
@@ -28,10 +30,7 @@ class EvolutionModule(SearchModule):
 
     def costs(self, points: np.ndarray) -> np.ndarray:
         if self.rejected is not None:
-            fit, answers = (
-                self.rejected.linearisation,
-                self.problem.comparison().draw(points, [self.seed] * len(points)),
-            )
+            fit, answers = self.rejected.linearisation, self._comparison.draw(points, [self.seed] * len(points))
             gaps = (
                 math.inf if sets is None else fit.weigh(fit.moments.observed - fit.moments(sets).mean(0))
                 for sets in answers
@@ -74,6 +73,10 @@ class EvolutionModule(SearchModule):
         self.rejected = best
         plateau = best.misfit and (best.point == self.simulator.box).any()
         return (improved or plateau) and self.is_doubtful(best)
+
+    @cached_property
+    def _comparison(self) -> Comparison:
+        return self.problem.comparison()
 
     def _evolve(self, best: Start, sigma: float) -> Generator[None, None, tuple[Start, np.ndarray]]:
         """Until a generation's median cost stops falling. The refinement needs only a rough minimum."""

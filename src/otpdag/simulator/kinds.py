@@ -12,6 +12,7 @@ import torch
 from torch import nn
 from torch.nn.utils import parameters_to_vector
 
+from otpdag.core.flattening import assign
 from otpdag.core.seeding import seeded
 from otpdag.errors import InputError
 from otpdag.forward.calls import Simulator
@@ -99,11 +100,8 @@ class ModuleSimulator(UsersSimulator):
         super().__init__(names, columns)
         self.start = parameters_to_vector(self.free.values()).detach().double().numpy()
 
-    @torch.no_grad()
     def move_to(self, point: np.ndarray) -> None:
-        parts = torch.tensor(point).split([parameter.numel() for parameter in self.free.values()])
-        for parameter, part in zip(self.free.values(), parts, strict=True):
-            parameter.copy_(part.view_as(parameter))
+        assign(self.free.values(), torch.tensor(point))
 
     def _call(self, point: np.ndarray, n_rows: int, seed: int) -> Any:
         self.move_to(point)

@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 
 from otpdag.core.coupling import Constraint
 from otpdag.core.divergences import debiased_sinkhorn, measure, mmd, sliced_wasserstein, wasserstein
+from otpdag.core.flattening import assign
 from otpdag.fit.batches import Batches
 from otpdag.fit.learner import Learner
 from otpdag.fit.settings import Settings
@@ -203,8 +204,5 @@ class SimulatorLearner(Learner):
     def _free(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.model.parameters() if parameter.requires_grad]
 
-    @torch.no_grad()
     def _move_to(self, point: np.ndarray) -> None:
-        free = self._free()
-        for parameter, part in zip(free, torch.tensor(point).split([tensor.numel() for tensor in free]), strict=True):
-            parameter.copy_(part.view_as(parameter))
+        assign(self._free(), torch.tensor(point))

@@ -12,6 +12,7 @@ from torch.nn.utils import parameters_to_vector
 
 from otpdag.core.costs import log_loss
 from otpdag.core.coupling import expected_cost
+from otpdag.core.flattening import assign
 from otpdag.core.seeding import seeded
 from otpdag.fit.schedules import steady
 from otpdag.fit.settings import Settings
@@ -90,8 +91,7 @@ class ParticleEMModule(ForwardModule):
         return f"{super().first_solver()}, then " * bool(self.n_descending) + "Monte Carlo EM"
 
     def _move_to(self, point: Tensor) -> None:
-        for parameter, values in zip(self.free, point.split([tensor.numel() for tensor in self.free]), strict=True):
-            parameter.data.copy_(values.view_as(parameter))
+        assign(self.free, point)
 
     def _transport_cost(self) -> float:
         return float(self._cost(self.rows[:: math.ceil(len(self.rows) / self.batches.size)], 0)[0])
