@@ -16,6 +16,7 @@ import otpdag
 from otpdag import BayesianNetwork, BernoulliHMM, ImageCodec, PoissonHMM, TopicModel
 
 STORED = Path(__file__).parents[1] / "stored"
+ANSWERS = {path.parent.name: json.loads(path.read_text()) for path in sorted(STORED.glob("*/answers.json"))}
 NAMES = ["topics", "poisson", "chorales", "images", "network"]
 
 
@@ -90,12 +91,9 @@ def test_seeds_repeat_and_leave_the_callers_alone(examples, name):
     assert torch.get_rng_state().equal(state)
 
 
-@pytest.mark.parametrize(
-    ("version", "name"), [(path.parent.name, path.stem) for path in sorted(STORED.glob("*/*.otpdag"))]
-)
+@pytest.mark.parametrize(("version", "name"), [(version, name) for version in ANSWERS for name in ANSWERS[version]])
 def test_stored_files_still_give_their_answers(examples, version, name):
-    _, data, ask = examples[name.partition("-")[0]]
-    expected = json.loads((STORED / version / "answers.json").read_text())[name]
+    (_, data, ask), expected = examples[name.partition("-")[0]], ANSWERS[version][name]
     np.testing.assert_allclose(
         ask(otpdag.load(STORED / version / f"{name}.otpdag"), data), expected, atol=1 if "images" in name else 1e-5
     )
