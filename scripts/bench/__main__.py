@@ -17,7 +17,7 @@ from scripts.bench.measure import Comparison, Scores, measure
 
 # For each experiment: the modules with its `COMPARISONS`, and its seeds.
 SUITES = {
-    "bench": (("topics", "hmm", "networks", "images", "growth", "paper_step"), 5),
+    "bench": (("topics", "hmm", "networks", "images", "tables", "growth", "paper_step"), 5),
     "simulators": (("simulators",), 10),
     "settings": (("simulator_settings",), 4),
     "unseen": (("unseen",), 1),

@@ -1,5 +1,6 @@
 """General graphs against pgmpy, Pyro, StepMix and girth."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from scipy.special import expit, logsumexp
 from scipy.stats import multivariate_normal
 from stepmix import StepMix
 
-from otpdag import DAG, BayesianNetwork, Bernoulli, Categorical, Normal
+from otpdag import DAG, BayesianNetwork, Bernoulli, Categorical, MultivariateNormal, Normal
 from otpdag.io import networks
 from scripts.bench.measure import Comparison, Meter, Scores, fitted
 
@@ -120,13 +121,21 @@ def latent_classes(seed: int, smoke: bool) -> Comparison:
     return Comparison(f"4 latent classes, {n_rows:,} rows of {n_items} items", "log_likelihood", sides, note)
 
 
-def item_response(seed: int, smoke: bool) -> Comparison:
-    rng, (n_rows, n_items) = np.random.default_rng(seed), (200, 5) if smoke else (1000, 200)
+def _test_answers(n_rows: int, n_items: int, seed: int) -> tuple[DAG, pd.DataFrame]:
+    """A two-parameter logistic model, and answers from it."""
+    rng = np.random.default_rng(seed)
     chances = expit(rng.normal(size=n_items) + rng.normal(size=(n_rows, 1)) * rng.uniform(0.7, 2, n_items))
-    answers = (rng.random(chances.shape) < chances).astype(int)
-    frame, dag = pd.DataFrame(answers).add_prefix("x"), DAG().hidden("ability", Normal())
+    frame = pd.DataFrame((rng.random(chances.shape) < chances).astype(int)).add_prefix("x")
+    dag = DAG().hidden("ability", Normal())
     for name in frame:
         dag.observed(name, Bernoulli(), ["ability"])
+    return dag, frame
+
+
+def item_response(seed: int, smoke: bool) -> Comparison:
+    n_rows, n_items = (200, 5) if smoke else (1000, 200)
+    dag, frame = _test_answers(n_rows, n_items, seed)
+    answers = frame.to_numpy()
 
     def scores(intercepts: np.ndarray, slopes: np.ndarray) -> Scores:
         abilities = np.linspace(-7, 7, 701)
@@ -147,6 +156,43 @@ def item_response(seed: int, smoke: bool) -> Comparison:
     note = "Nats per row, by one fine grid for both. girth runs `twopl_mml` with its defaults."
     label = f"Item response, {n_rows:,} people and {n_items} items"
     return Comparison(label, "log_likelihood", {"otp": ours, "girth": theirs}, note)
+
+
+def item_check(seed: int, smoke: bool) -> Comparison:
+    dag, frame = _test_answers(*((200, 5) if smoke else (1000, 20)), seed)
+
+    def ours(meter: Meter, _: object) -> Scores:
+        model = BayesianNetwork(dag, random_state=seed).fit(frame)
+        with meter:
+            return {"p_value": model.check(frame).p_value}
+
+    label = f"check() on {frame.shape[1]} items and {len(frame):,} people"
+    return Comparison(label, "p_value", {"otp": ours}, "The model is the right one. Its fit is not timed.")
+
+
+class _Decoder(torch.nn.Module):
+    def __init__(self, n_outputs: int) -> None:
+        super().__init__()
+        self.layers = torch.nn.Sequential(torch.nn.Linear(2, 64), torch.nn.Tanh(), torch.nn.Linear(64, n_outputs))
+
+    def forward(self, *parents: torch.Tensor) -> torch.distributions.Distribution:
+        return torch.distributions.Independent(torch.distributions.Normal(self.layers(torch.stack(parents, -1)), 1), 1)
+
+
+def wide_inference(seed: int, smoke: bool) -> Comparison:
+    frame = pd.DataFrame(np.random.default_rng(seed).normal(size=(20, 8 if smoke else 784))).add_prefix("x")
+
+    def ours(meter: Meter, _: object) -> Scores:
+        torch.manual_seed(seed)
+        dag = DAG().hidden("a", Normal(0, 1)).hidden("b", Normal(0, 1))
+        dag.observed("x", MultivariateNormal(list(frame)), ["a", "b"], _Decoder(frame.shape[1]))
+        with warnings.catch_warnings(action="ignore"):
+            model = BayesianNetwork(dag, max_steps=1, n_init=1, random_state=seed).fit(frame)
+        with meter:
+            return {"rows": len(model.infer(frame))}
+
+    label = f"infer() under a network with {frame.shape[1]} outputs"
+    return Comparison(label, "rows", {"otp": ours}, "The memory includes that of one untimed step of the fit.")
 
 
 def hidden_chain(seed: int, smoke: bool) -> Comparison:
@@ -174,4 +220,7 @@ def chain(seed: int, smoke: bool) -> Comparison:
     return Comparison(label, "log_likelihood", sides, "Nats per row.")
 
 
-COMPARISONS = {make.__name__: make for make in (alarm, factor, latent_classes, item_response, chain, hidden_chain)}
+COMPARISONS = {
+    make.__name__: make
+    for make in (alarm, factor, latent_classes, item_response, item_check, wide_inference, chain, hidden_chain)
+}

@@ -13,9 +13,10 @@ MIXTURES = ("size", "spread", "distance", "zeros", "stretch")
 @dataclass(frozen=True)
 class Problem:
     kind: str
-    values: np.ndarray  # (steps or rows, 1); NaN in a gap
+    values: np.ndarray  # (steps or rows, columns); NaN in a gap
     n_states: int
     truth: float  # nats a step
+    transmat: np.ndarray | None = None  # where the fit is told it
 
 
 def _transitions(shape: str, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -25,6 +26,13 @@ def _transitions(shape: str, size: int, rng: np.random.Generator) -> np.ndarray:
     usual = {"sticky": stay, "cyclic": onward, "ring": (hold := rng.uniform(0.3, 0.9)) * stay + (1 - hold) * onward}
     noise = rng.uniform(0.01, 0.04 if shape == "ring" else 0.2, (size, 1))
     return (1 - noise) * usual[shape] + noise * rng.dirichlet(np.ones(size), size)
+
+
+def _path(transitions: np.ndarray, n_steps: int, rng: np.random.Generator) -> list[int]:
+    states = [int(rng.integers(size := len(transitions)))]
+    for uniform in rng.random(n_steps - 1):
+        states.append(min(size - 1, int(transitions[states[-1]].cumsum().searchsorted(uniform))))
+    return states
 
 
 def forward(logs: np.ndarray, transitions: np.ndarray) -> float:
@@ -43,9 +51,7 @@ def chain(index: int) -> Problem:
         2 + index // 12 % 4,
         (400, 1500)[index // 48 % 2],
     )
-    transitions, states = _transitions(shape, size, rng), [int(rng.integers(size))]
-    for uniform in rng.random(n_steps - 1):
-        states.append(min(size - 1, int(transitions[states[-1]].cumsum().searchsorted(uniform))))
+    states = _path(transitions := _transitions(shape, size, rng), n_steps, rng)
     if family == "gaussian":
         means, spreads = rng.permutation(np.exp(rng.uniform(0, 2, size)).cumsum()), np.exp(rng.uniform(-1, 1, size))
         values = rng.normal(means[states], spreads[states])[:, None]
@@ -61,6 +67,31 @@ def chain(index: int) -> Problem:
         values, logs = symbols[:, None] * 1.0, np.log(probs.T[symbols])
     gaps = rng.random((n_steps, 1)) < rng.choice([0, 0, 0.1])
     return Problem(family, np.where(gaps, np.nan, values), size, forward(np.where(gaps, 0, logs), transitions))
+
+
+def wide_chain(index: int) -> Problem:
+    """Three to eight Normal states over 12 to 100 columns. Some are up to a hundred times as far out, or as wide."""
+    rng = np.random.default_rng([index, 4])
+    size, n_columns, n_steps = int(rng.integers(3, 9)), (12, 30, 100)[index % 3], int(rng.choice([600, 3000]))
+    states = _path(transitions := _transitions(str(rng.choice(SHAPES)), size, rng), n_steps, rng)
+    reaches = (100 ** rng.random(size) if index % 2 else np.r_[30, np.ones(size - 1)])[:, None]
+    means, spreads = rng.normal(0, reaches, (size, n_columns)), np.exp(rng.uniform(-0.5, 0.5, (size, n_columns)))
+    spreads *= reaches if index // 2 % 2 else 1
+    values = rng.normal(means[states], spreads[states])
+    logs = stats.norm.logpdf(values[:, None], means, spreads).sum(-1)
+    return Problem("gaussian", values, size, forward(logs, transitions))
+
+
+def ordered_chain(index: int) -> Problem:
+    """Four to twelve Normal states that are visited once each, in order. In every other problem, their means recur."""
+    rng = np.random.default_rng([index, 5])
+    size = int(rng.integers(4, 13))
+    transitions = 0.99 * np.eye(size) + 0.01 * np.eye(size, k=1)
+    transitions[-1, -1] = 1
+    means = rng.normal(0, 1.5, size) if index % 2 else 2.0 * (np.arange(size) % 3)
+    values = rng.normal(means.repeat(rng.integers(20, 150, size)))[:, None]
+    truth = forward(stats.norm.logpdf(values, means), transitions + 1e-300)
+    return Problem("gaussian", values, size, truth, transitions)
 
 
 def mixture(index: int) -> Problem:

@@ -232,6 +232,7 @@ COMPARISONS = {
     "bars": bars,
     "prodlda": prodlda,
     **{f"{name}_{size}": partial(real_corpus, name, size) for name, size in _CELLS},
+    **{f"{name}_100": partial(real_corpus, name, 100) for name in ("20news", "dblp")},
     **{f"{name}_{size}_encoder": partial(with_encoder, name, size) for name, size in _CELLS},
     **{f"large_{size}": partial(large, size) for size in (40, 200)},
 }

@@ -19,6 +19,7 @@ from stepmix import StepMix
 
 from otpdag import DAG, BayesianNetwork, Categorical, CategoricalHMM, GaussianHMM, Normal, PoissonHMM, TopicModel
 from otpdag.fit import short_runs
+from otpdag.hmm.starts import clustered
 from otpdag.topics.completion import completion_log_likelihood
 from scripts.bench import problems
 from scripts.bench.measure import Comparison, Meter, Scores, Side
@@ -28,11 +29,17 @@ _FIRST, _FAILED, _FOUND = 10_000, 0.05, 0.15
 _OURS = {"gaussian": GaussianHMM, "poisson": PoissonHMM, "categorical": CategoricalHMM}
 _THEIRS = {"gaussian": hmm.GaussianHMM, "poisson": hmm.PoissonHMM, "categorical": hmm.CategoricalHMM}
 _NO_MOVES = mock.patch.object(short_runs, "MOVE_ROUNDS", 0)
-_ONE_KIND: tuple[Any, ...] = (
+_ONE_VIEW: tuple[Any, ...] = (
     mock.patch.object(short_runs, "VIEWS", {"ranks": short_runs.VIEWS["ranks"]}),
     mock.patch.object(short_runs, "CHAIN_VIEWS", {}),
 )
-_NO_SCOUTS = mock.patch("otpdag.hmm.problem.from_short_runs", lambda *_: None)
+# Each of these puts plain k-means in the place of one other kind of start.
+_NO_SHORT_RUNS = mock.patch("otpdag.hmm.problem.from_short_runs", lambda *_: None)
+_NO_RANKS = mock.patch("otpdag.hmm.problem.clustered", lambda *given, by_rank: clustered(*given, False))
+_NO_CONTEXT = mock.patch("otpdag.hmm.problem.by_context", lambda *given, reach: clustered(*given, 5 * reach, False))
+_NO_SEGMENTS = mock.patch(
+    "otpdag.hmm.problem.in_segments", lambda *given, equal: clustered(*given, 5 + 20 * equal, False)
+)
 
 Fit = Callable[[problems.Problem, Meter, int], float]  # the log-likelihood a step that a fit reaches, from a seed
 
@@ -54,14 +61,15 @@ def _side(cases: Sequence[problems.Problem], fit: Fit, patches: Sequence[Any] = 
 
 
 def _our_chain(case: problems.Problem, meter: Meter, seed: int, **options: Any) -> float:
+    model = _OURS.get(case.kind, GaussianHMM)(case.n_states, transmat=case.transmat, random_state=seed, **options)
     with meter:
-        model = _OURS.get(case.kind, GaussianHMM)(case.n_states, random_state=seed, **options).fit(case.values)
+        model.fit(case.values)
     return model.score(case.values) / len(case.values)
 
 
 def _hmmlearn(case: problems.Problem, meter: Meter, seed: int) -> float:
     """It takes no gaps, so it is fitted to the stretches between them."""
-    gaps = np.isnan(case.values)
+    gaps = np.isnan(case.values[:, :1])
     values = np.nan_to_num(case.values).astype(float if case.kind == "gaussian" else int)
     lengths = np.unique(gaps.cumsum()[~gaps[:, 0]], return_counts=True)[1]
     peer = _THEIRS[case.kind](case.n_states, n_iter=200, tol=1e-2, implementation="scaling", random_state=seed)
@@ -108,12 +116,36 @@ def chains(seed: int, smoke: bool) -> Comparison:
         "hmmlearn": side(_hmmlearn, restarts=True),
         "otp, η = 0": side(partial(_our_chain, eta=0)),
         "otp, no moves": side(_our_chain, [_NO_MOVES]),
-        "otp, no moves, one kind of scout": side(_our_chain, [_NO_MOVES, *_ONE_KIND]),
-        "otp, no scouts": side(_our_chain, [_NO_SCOUTS]),
-        "otp, no scouts, η = 0": side(partial(_our_chain, eta=0), [_NO_SCOUTS]),
+        "otp, one view": side(_our_chain, _ONE_VIEW),
+        "otp, no short runs": side(_our_chain, [_NO_SHORT_RUNS]),
         "otp_amortised": side(partial(_our_chain, method="otp_amortised")),
     }
     return Comparison(f"{len(cases)} random HMMs", "failed", sides, _NOTE)
+
+
+def wide_chains(seed: int, smoke: bool) -> Comparison:
+    side = partial(_side, cases := [problems.wide_chain(index) for index in _indices(seed, 24, smoke)])
+    sides = {
+        "otp": side(_our_chain),
+        "hmmlearn": side(_hmmlearn, restarts=True),
+        "otp, no short runs": side(_our_chain, [_NO_SHORT_RUNS]),
+        "otp, no short runs or ranks": side(_our_chain, [_NO_SHORT_RUNS, _NO_RANKS]),
+    }
+    return Comparison(f"{len(cases)} random HMMs of many columns", "failed", sides, _NOTE)
+
+
+def ordered_chains(seed: int, smoke: bool) -> Comparison:
+    side = partial(_side, cases := [problems.ordered_chain(index) for index in _indices(seed, 16, smoke)])
+    sides = {"otp": side(_our_chain), "otp, no segments": side(_our_chain, [_NO_SEGMENTS])}
+    return Comparison(f"{len(cases)} left-to-right HMMs", "failed", sides, _NOTE)
+
+
+def contexts(seed: int, smoke: bool) -> Comparison:
+    """Every fifth of the random HMMs, since `otp_amortised` is slow."""
+    cases = [problems.chain(index) for index in _indices(seed, 96, smoke)[::5]]
+    side = partial(_side, cases, partial(_our_chain, method="otp_amortised"))
+    sides = {"otp_amortised": side(), "otp_amortised, no context": side([_NO_CONTEXT])}
+    return Comparison(f"{len(cases)} of the random HMMs", "failed", sides, _NOTE)
 
 
 def mixtures(seed: int, smoke: bool) -> Comparison:
@@ -123,7 +155,7 @@ def mixtures(seed: int, smoke: bool) -> Comparison:
         "StepMix": side(_stepmix, restarts=True),
         "otp, η = 0": side(partial(_our_mixture, eta=0)),
         "otp, no moves": side(_our_mixture, [_NO_MOVES]),
-        "otp, no moves, one kind of scout": side(_our_mixture, [_NO_MOVES, *_ONE_KIND]),
+        "otp, one view": side(_our_mixture, _ONE_VIEW),
         "otp as a GaussianHMM": side(_our_chain),
         "otp_amortised": side(partial(_our_mixture, method="otp_amortised")),
     }
@@ -185,4 +217,4 @@ def topics(seed: int, smoke: bool) -> Comparison:
     return Comparison(f"{len(cases)} random corpora", "failed", sides, note)
 
 
-COMPARISONS = {each.__name__: each for each in (chains, mixtures, topics)}
+COMPARISONS = {make.__name__: make for make in (chains, wide_chains, ordered_chains, contexts, mixtures, topics)}

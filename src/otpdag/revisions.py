@@ -8,7 +8,7 @@ _CHAINS = {"otp": 3, "otp_amortised": 2, "batch_em": 2, "map": 2}
 TASK_REVISIONS = {
     "network": {"otp": 4, "otp_amortised": 3, "otp_forward": 3, "batch_em": 4},
     "poisson": _CHAINS,
-    "hmm": {"otp": 4, "otp_amortised": 3, "otp_paper": 3, "batch_em": 3, "map": 2},
+    "hmm": {"otp": 4, "otp_amortised": 3, "otp_paper": 3, "batch_em": 3, "map": 3},
     "chorales": {"otp": 2},
     "mixture": {"otp_paper": 1},
     "bench": {"otp_paper": 1},
@@ -17,7 +17,7 @@ TASK_REVISIONS = {
     "simulator": {"otp": 3},
 }  # of a method's recipe for one task
 # Where only data unlike the built-in sets are affected.
-_OWN_CHAINS = _CHAINS | {"otp": 4, "batch_em": 3}
+_OWN_CHAINS = {"otp": 4, "otp_amortised": 3, "batch_em": 3, "map": 3}
 _LARGE_CORPORA = {"otp": 4, "otp_amortised": 2, "batch_em_kmeans": 2, "svi_kmeans": 2}
 FILE_REVISIONS = {"poisson": _OWN_CHAINS, "chorales": _OWN_CHAINS, "topics": _LARGE_CORPORA}
 METRIC_REVISIONS = {"images": {"ssim": 2, "ssim_256": 2, "psnr_256": 2, "lpips_256": 2, "fd_dinov2": 2}}  # by task

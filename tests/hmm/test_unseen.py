@@ -22,6 +22,12 @@ def test_a_fit_is_as_likely_as_the_truth(method, indices):
         assert model.score(problem.values) / len(problem.values) > problem.truth - 0.05
 
 
+@pytest.mark.parametrize("problem", map(problems.wide_chain, [7, 11, 14, 15, 22]))
+def test_far_states_hide_no_near_ones_however_many_the_columns(problem):
+    model = GaussianHMM(problem.n_states, random_state=0).fit(problem.values)
+    assert model.score(problem.values) / len(problem.values) > problem.truth - 0.05
+
+
 def test_a_constant_stretch_is_a_state_and_is_named():
     rng = np.random.default_rng(0)
     values = np.r_[rng.normal(size=200), [2] * 400, rng.normal(5, 1, 200)]

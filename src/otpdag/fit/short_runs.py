@@ -15,7 +15,7 @@ from otpdag.fit.surrogate import SurrogateMixture
 
 # The search uses a sample of this many rows, and is skipped above this many classes. Both bound its time, and a smaller
 # sample may miss a rare class.
-MOST_ROWS, _MOST_CLASSES = 3000, 30
+MOST_ROWS, MOST_CLASSES = 3000, 30
 # The array entries in one step of all the runs together. More buys more and longer runs, and takes longer.
 _MAX_WORK = 600_000
 _SAME_OPTIMUM = 0.05  # a move that gains fewer nats than this has found the same maximum again, and ends the search
@@ -52,8 +52,9 @@ class Runs:
         return Runs(self.plans[kept], self.moves[kept], self.scores[kept])
 
 
-def is_affordable(surrogate: SurrogateMixture, n_classes: int) -> bool:
-    return 1 < n_classes <= _MOST_CLASSES and (surrogate.continues is None or surrogate.work * n_classes <= _MAX_WORK)
+def affordable_share(surrogate: SurrogateMixture, n_classes: int) -> float:
+    """The share of the rows on which one run would take all the work that is allowed. It may exceed 1."""
+    return _MAX_WORK / (surrogate.work * n_classes)
 
 
 def short_run_em(
@@ -65,7 +66,7 @@ def short_run_em(
     which is like k-means with a spread and a weight for each cluster.
     """
     views = [*VIEWS.values(), *(() if surrogate.continues is None else CHAIN_VIEWS.values())]
-    affordable = _MAX_WORK / (surrogate.work * n_classes) / (1 if surrogate.continues is None else 2)
+    affordable = affordable_share(surrogate, n_classes) / (1 if surrogate.continues is None else 2)
     n_runs = int(np.clip(affordable, 8, 128 if surrogate.continues is None else 16))
 
     def successive_halving(plans: list[np.ndarray]) -> Runs:

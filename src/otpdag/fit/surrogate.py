@@ -45,7 +45,7 @@ class SurrogateMixture:
         rng: np.random.Generator,
         continues: np.ndarray | None,
     ) -> None:
-        self.weights, self.continues, none = weights, continues, np.zeros((len(weights), 0))
+        self.columns, self.weights, self.continues, none = columns, weights, continues, np.zeros((len(weights), 0))
         labels, counts, self.reals = [none], [none], list[tuple[np.ndarray, np.ndarray, float]]()
         for column in columns:
             if column.family.support in ("bits", "labels"):

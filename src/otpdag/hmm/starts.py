@@ -23,7 +23,7 @@ from otpdag.core.families.scored import ScoredFamily
 from otpdag.core.families.von_mises import best_line
 from otpdag.fit.clustering import cluster
 from otpdag.fit.em import maximise
-from otpdag.fit.short_runs import MOST_ROWS, is_affordable, short_run_em
+from otpdag.fit.short_runs import MOST_CLASSES, MOST_ROWS, affordable_share, short_run_em
 from otpdag.fit.surrogate import SurrogateColumn, SurrogateMixture
 from otpdag.hmm.emissions import Emission
 from otpdag.hmm.model import HiddenMarkovModel
@@ -34,8 +34,8 @@ _MAX_CLUSTERED = 5000  # the steps that a start clusters; more take longer, and 
 _MOST_REORDERED = 12  # the most states for `follow_chain`, which takes a forward pass for each pair of them
 _STRETCH = 100  # short EM runs sample stretches of this length; longer ones cut fewer transitions, but cover less
 _LINE_STEPS = 500  # the steps through which an angle's regression line is sought; each is tried on every slope
-# With more columns than this, one step usually reveals its state. Short EM runs and windows then cost more than they
-# add.
+# So many columns of one step usually reveal its state. Reading further columns, or neighbouring steps, then costs more
+# than it adds.
 MANY_COLUMNS = 24
 
 
@@ -81,28 +81,43 @@ def from_short_runs(
 ) -> Start | None:
     """Start from the best of many short EM runs on stretches of the series. With `hard`, they ignore the chain.
 
-    Returns None where the search would be too costly, or has too little to go on.
+    To bound the work, they see only a sample of the steps and of the columns. Returns None where they have too little
+    to go on, and for many columns of bits or labels, whose states k-means already finds.
     """
-    if sum(len(emission.columns) for emission in emissions) > MANY_COLUMNS:
+    wide = sum(len(emission.columns) for emission in emissions) > MANY_COLUMNS
+    if wide and all(emission.family.support in ("bits", "labels") for emission in emissions):
         return None
-    pieces, steps = sequences.windows(_STRETCH), np.arange(len(sequences.values))
-    kept = np.isin(np.arange(len(pieces)), rng.permutation(len(pieces))[: -(-MOST_ROWS * len(pieces) // len(steps))])
-    steps = steps[kept.repeat(pieces.lengths.numpy())]
-    values = np.where(sequences.seen.numpy()[steps] > 0, sequences.values.numpy()[steps], np.nan)
-    columns = [
-        SurrogateColumn(emission.family, part, sequences.regressors.numpy()[steps][:, emission.places])
-        for emission, part in _split(emissions, values)
-    ]
-    continues = sequences.continues.numpy()[steps] & (np.diff(steps, prepend=-2) == 1)
-    surrogate = SurrogateMixture(columns, np.ones(len(steps)), rng, continues)
-    if len(steps) < 10 * n_states or not is_affordable(surrogate, n_states) or (hard and not surrogate.numbers.size):
+    steps, surrogate = _sampled_surrogate(emissions, sequences, MOST_ROWS, rng)
+    if (share := affordable_share(surrogate, n_states)) < 1:
+        steps, surrogate = _sampled_surrogate(emissions, sequences, int(share * len(steps)) + 1, rng)
+    if not 1 < n_states <= min(MOST_CLASSES, len(steps) / 10) or (hard and not surrogate.numbers.size):
         return None
-    members, moves = short_run_em(
-        SurrogateMixture(columns, surrogate.weights, rng, None) if hard else surrogate, n_states, rng, hard
-    )
+    searched = SurrogateMixture(surrogate.columns, surrogate.weights, rng, None) if hard else surrogate
+    members, moves = short_run_em(searched, n_states, rng, hard)
     moves = (surrogate.moves(members.T[None])[0] if hard else moves) + 0.5
     natural = _natural(emissions, sequences, _filled(sequences, steps), members, rng, blurred=False)
     return Start(natural, torch.tensor(moves / moves.sum(1, keepdims=True)), steps, members, fitted=True)
+
+
+def _sampled_surrogate(
+    emissions: Sequence[Emission], sequences: Sequences, n_steps: int, rng: np.random.Generator
+) -> tuple[np.ndarray, SurrogateMixture]:
+    """About `n_steps` steps in random stretches, and the surrogate of at most `MANY_COLUMNS` of their columns."""
+    pieces, steps = sequences.windows(_STRETCH), np.arange(len(sequences.values))
+    kept = np.isin(np.arange(len(pieces)), rng.permutation(len(pieces))[: -(-n_steps * len(pieces) // len(steps))])
+    steps = steps[kept.repeat(pieces.lengths.numpy())]
+    values = np.where(sequences.seen.numpy()[steps] > 0, sequences.values.numpy()[steps], np.nan)
+    names = [name for emission in emissions for name in emission.columns]
+    if len(names) > MANY_COLUMNS:
+        names = [names[index] for index in rng.permutation(len(names))[:MANY_COLUMNS]]
+    columns = []
+    for emission, part in _split(emissions, values):
+        if shown := [index for index, name in enumerate(emission.columns) if name in names]:
+            features = part if len(shown) == len(emission.columns) else part[:, shown]  # a label has several
+            inputs = sequences.regressors.numpy()[steps][:, emission.places]
+            columns.append(SurrogateColumn(emission.family, features, inputs))
+    continues = sequences.continues.numpy()[steps] & (np.diff(steps, prepend=-2) == 1)
+    return steps, SurrogateMixture(columns, np.ones(len(steps)), rng, continues)
 
 
 def by_context(
