@@ -65,7 +65,7 @@ def test_a_failed_save_names_the_file_and_keeps_the_last_checkpoint(monkeypatch)
     assert list(Path().iterdir()) == [PATH]
 
 
-@pytest.mark.parametrize("version", ["v1", "v2", "v3"])
+@pytest.mark.parametrize("version", ["v1", "v2", "v3", "v4"])
 def test_a_stored_checkpoint_still_resumes(version):
     resumed, unbroken = poisson(), poisson()
     assert steps_after(resumed, STORED / version / "poisson_map.ckpt") == [5, 6, 7, 8, 9]
