@@ -78,7 +78,7 @@ networks gpu-check: .venv/with-bif
 dashboard: .venv/with-wandb
 
 test: setup ## run the tests
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: setup ## run ruff, mypy and import-linter
 	$(BIN)/ruff check .

@@ -1,6 +1,8 @@
+import gc
 import json
 import os
 import sys
+import warnings
 from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests run in parallel, and their tensors are small
@@ -53,6 +55,13 @@ settings.register_profile("quick", max_examples=25, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("stops_early"):
+            item.add_marker(pytest.mark.filterwarnings("ignore:The fit stopped after"))
+    gc.freeze()  # or every full collection walks through all of torch and Lightning
+
+
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path, monkeypatch):
     """Each test has its own folder, data cache and random state."""
@@ -65,6 +74,7 @@ def _isolated(tmp_path, monkeypatch):
 @pytest.fixture
 def otpdag_cli(monkeypatch):
     """Runs the command in this process; a failure raises SystemExit with its message."""
+    warnings.filterwarnings("default", "The fit stopped after")  # as in a process of its own
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["otpdag", *" ".join(arguments).split()])

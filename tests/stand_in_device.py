@@ -5,6 +5,7 @@ would make the host wait for a GPU is noted, with its line of otpdag. Every oper
 forward and one backward, as it is with cuDNN.
 """
 
+import sys
 import traceback
 from contextlib import contextmanager
 from unittest.mock import patch
@@ -48,8 +49,10 @@ class Remote(torch.Tensor):
 
 
 def _caller():
-    ours = [frame for frame in traceback.extract_stack() if "/src/otpdag/" in frame.filename]
-    return f"{ours[-1].filename.rpartition('/otpdag/')[2]}:{ours[-1].lineno}" if ours else "elsewhere"
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        if "/src/otpdag/" in (file := frame.f_code.co_filename):
+            return f"{file.rpartition('/otpdag/')[2]}:{line}"
+    return "elsewhere"
 
 
 def _held(values):

@@ -130,6 +130,7 @@ def docstring_examples():
     return [test for test in tests if test.examples]
 
 
+@pytest.mark.stops_early
 def test_docstring_examples(no_display_or_server):
     flags = doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
     examples, runner = docstring_examples(), doctest.DocTestRunner(optionflags=flags)

@@ -44,6 +44,7 @@ def test_the_released_metric_prefers_a_uniform_guess_to_the_truth():
     assert list(controls["a uniform guess"].values()) == pytest.approx([0, 0.34, 2.35], abs=0.006)
 
 
+@pytest.mark.stops_early
 def test_octis_gives_the_same_scores_and_can_optimise_our_model(monkeypatch):
     from octis.optimization.optimizer import Optimizer
     from skopt.space import Integer

@@ -59,6 +59,7 @@ def test_continuous_and_counting_hidden_nodes_reach_the_true_likelihood():
     assert [drawn.mean(), drawn.std()] == pytest.approx([frame["y"].mean(), frame["y"].std()], rel=0.1)
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("name", REPAIRS)
 def test_each_rung_of_the_ladder_changes_the_fit(tasks, name):
     estimator, data = tasks[name]

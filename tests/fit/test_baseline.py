@@ -27,6 +27,7 @@ def test_hmmlearn_is_a_baseline_in_the_users_units():
     assert otpdag.load("model").score(X) == pytest.approx(peer.score(X))
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("strip", [bare, lambda fitted: fitted])
 @pytest.mark.parametrize("name", ["topics", "chorales", "network", "mixed", "categorical"])
 def test_the_fitted_attributes_are_all_that_it_must_return(tasks, clinic, name, strip):

@@ -34,7 +34,9 @@ def test_the_stand_in_refuses_mixed_devices_and_counts_waits():
             remote + torch.ones(3)
 
 
-def test_a_fit_on_a_second_device_matches_the_cpu_resumes_and_seldom_waits(every_fit):
+@pytest.mark.stops_early
+def test_a_fit_on_a_second_device_matches_the_cpu_resumes_and_seldom_waits(every_fit, monkeypatch):
+    monkeypatch.setattr("otpdag.topics.baselines._MAX_SWEEPS", 5)  # a device takes them all
     estimator, data = every_fit
     settings = estimator.set_params(max_steps=5)._settings()
     estimator.set_params(n_init=settings.n_init and min(2, settings.n_init), batch_size=settings.batch_size and 4)
@@ -68,6 +70,7 @@ def test_a_step_of_otp_paper_on_text_is_few_operations_and_its_transport_is_exac
     np.testing.assert_allclose(remote.history()["push_forward"], local.history()["push_forward"], rtol=1e-5)
 
 
+@pytest.mark.stops_early
 def test_images_are_encoded_and_decoded_without_tf32(tasks):
     estimator, (images,) = tasks["images"]
     estimator.set_params(method="vqvae", max_steps=1).fit(images)

@@ -18,6 +18,7 @@ def network(frame, **families):
     return BayesianNetwork(dag, random_state=0).fit(frame)
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("kind", [PoissonHMM, TopicModel])
 def test_named_columns_are_matched_by_name(kind):
     frame = pd.DataFrame(np.repeat([[1, 20], [20, 1]], 10, 0), columns=["calls", "mails"])
@@ -29,6 +30,7 @@ def test_named_columns_are_matched_by_name(kind):
         answer(frame.rename(columns={"mails": "post"}))
 
 
+@pytest.mark.stops_early
 def test_what_is_not_used_is_named():
     frame = pd.DataFrame({"x": [0.0, 1, 5, 6], "z": 0})
     dag = DAG().hidden("z", Categorical(2)).observed("x", Normal(), ["z"])
@@ -121,6 +123,7 @@ def test_work_that_cannot_fit_is_refused_by_name():
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("stream", [iter, lambda texts: map(str, texts), lambda texts: dict(enumerate(texts)).values()])
 def test_any_iterable_of_texts_is_read_as_a_list(stream):
     texts, model = ["cats purr", "dogs bark", "cats chase dogs"] * 3, TopicModel(2, max_steps=2, random_state=0)
@@ -131,6 +134,7 @@ def test_any_iterable_of_texts_is_read_as_a_list(stream):
     assert model.prepare(stream(texts), validation=stream(texts[:2]))[1].validation.shape[0] == 2
 
 
+@pytest.mark.stops_early
 def test_a_missing_text_is_an_empty_one_even_alone():
     model = TopicModel(2, max_steps=2, random_state=0).fit(["cats purr", "dogs bark"])
     expected = model.transform([None, "cats"])[:1]

@@ -45,6 +45,7 @@ def test_the_end_of_a_schedule_is_not_convergence():
         assert not net.fit(LINE).converged_
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("name", ["network", "hmm"])
 def test_the_papers_recipe_says_what_it_is_for(tasks, name):
     estimator, data = tasks[name]

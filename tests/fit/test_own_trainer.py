@@ -76,6 +76,7 @@ class Waiting(torch.nn.Module):
         return torch.distributions.Exponential(1 / self.mean.expand_as(x))
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize(
     ("mechanism", "message"), [(Counter, "never had a gradient.*y.rate"), (Waiting, "still moving.*y.mean")]
 )

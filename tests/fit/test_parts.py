@@ -31,6 +31,7 @@ def losses(estimator, data, **changes):
     return tuple(clone(estimator).set_params(max_steps=2, **changes).fit(*data).history_["loss"])
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("kind", OWN)
 def test_a_users_part_changes_the_loss_or_is_refused(every_fit, kind):
     estimator, data = every_fit
@@ -42,12 +43,14 @@ def test_a_users_part_changes_the_loss_or_is_refused(every_fit, kind):
         assert changed != losses(estimator, data)
 
 
+@pytest.mark.stops_early
 def test_every_built_in_divergence_works_on_every_task(task):
     estimator, data = task
     found = {losses(estimator, data, method="otp_amortised", divergence=name) for name in DIVERGENCES}
     assert len(found) == len(DIVERGENCES) and np.isfinite(list(found)).all()
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("name", ["bars", "poisson", "chorales", "images"])
 def test_a_cost_written_the_obvious_way_is_the_built_in_one(tasks, name):
     estimator, data = tasks[name]
@@ -57,6 +60,7 @@ def test_a_cost_written_the_obvious_way_is_the_built_in_one(tasks, name):
         np.testing.assert_allclose(*found, rtol=1e-5)
 
 
+@pytest.mark.stops_early
 def test_an_update_rule_and_a_schedule_of_ones_own(tasks):
     estimator, data = tasks["poisson"]
     method = AmortisedOTP(
@@ -66,6 +70,7 @@ def test_an_update_rule_and_a_schedule_of_ones_own(tasks):
     assert list(history["eta"]) == [0, 1, 2] and history["reconstruction"].nunique() == 1
 
 
+@pytest.mark.stops_early
 def test_a_model_with_users_parts_saves_and_takes_back_only_what_inference_needs(tasks):
     estimator, (images,) = tasks["images"]
     estimator.set_params(method="otp_amortised", max_steps=2, **OWN).fit(images).save("codec")

@@ -71,6 +71,7 @@ def fit(estimator, data, device, monkeypatch):
     return module.history(), estimator.adopt(module)._stored()[1]
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize(
     ("name", "method", "batch_size"),
     [
@@ -92,6 +93,7 @@ def test_replayed_steps_give_the_eager_fit(tasks, name, method, batch_size, monk
     np.testing.assert_equal(replayed[1], eager[1])
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize(
     ("name", "settings", "reason"),
     [

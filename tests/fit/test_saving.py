@@ -68,6 +68,7 @@ def examples(small_bars, pictures, clinic):
     }
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("name", NAMES)
 @settings(max_examples=2, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(seed=st.integers(0, 2**31))
@@ -79,6 +80,7 @@ def test_the_round_trip_changes_no_answer(examples, name, seed):
         assert copy.random_state == seed
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("name", NAMES)
 def test_seeds_repeat_and_leave_the_callers_alone(examples, name):
     estimator, data, ask = examples[name]

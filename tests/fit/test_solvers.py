@@ -6,6 +6,7 @@ import otpdag
 from otpdag.loading import own_code
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize(
     ("name", "options", "solver"),
     [

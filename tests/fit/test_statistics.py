@@ -141,6 +141,7 @@ def test_a_mixture_of_vectors_reaches_scikit_learns_optimum_on_iris(seed):
     assert table == pytest.approx(np.hstack([peer.means_, peer.covariances_[:, *np.triu_indices(4)]])[order], abs=2e-3)
 
 
+@pytest.mark.stops_early
 def test_a_collapsed_variance_is_reported():
     frame = pd.DataFrame({"x": np.r_[np.zeros(50), np.random.default_rng(0).normal(9, 1, 50)]})
     with pytest.warns(ConvergenceWarning, match="variance of x has collapsed"):

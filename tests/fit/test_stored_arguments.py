@@ -44,6 +44,7 @@ def test_labels_keep_their_type_and_value(tmp_path):
             pd.testing.assert_index_equal(pd.Index(stored), pd.Index(pd.Index(LABELS[name]).tolist()), exact=False)
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("declared", [True, False])
 def test_a_chain_keeps_its_labels_and_their_order(declared):
     rng = np.random.default_rng(0)
@@ -62,6 +63,7 @@ def test_a_chain_keeps_its_labels_and_their_order(declared):
     assert loaded.score(frame) == fitted.score(frame) == pytest.approx(loaded.fit(frame).score(frame))
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("container", [tuple, np.array, pd.Series, torch.tensor, lambda rows: pd.DataFrame(rows).T])
 def test_a_chain_keeps_its_arguments_in_any_container(container):
     def given(values):
@@ -82,6 +84,7 @@ def test_a_chain_keeps_its_arguments_in_any_container(container):
         assert loaded.score(frame) == model.score(frame) == loaded.fit(frame).score(frame)
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("container", [list, set, frozenset, np.array, pd.Series, pd.Index])
 def test_a_topic_model_keeps_its_words(container):
     texts = ["cats purr and nap", "dogs bark and nap", "Cats chase dogs"] * 3

@@ -4,9 +4,11 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 from sklearn.base import clone
 
 
+@pytest.mark.stops_early
 def test_fits_in_threads_are_those_that_each_gives_alone(tasks):
     def fit(name):
         estimator, data = tasks[name]

@@ -125,6 +125,7 @@ def test_a_mixed_chain_is_summarised_sampled_and_saved(mixed):
     assert load("model").score(frame) == mixed.score(frame) and load("model").n_parameters_ == 29
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize(("method", "steps"), [("batch_em", None), ("otp_amortised", 200), ("otp_paper", 300)])
 def test_every_method_fits_every_family(method, steps):
     frame, states = mixed_frame()

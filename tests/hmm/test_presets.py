@@ -56,6 +56,7 @@ def test_a_fixed_chain_is_untouched_while_rates_move(method):
     assert not learner.model.mechanisms["X"].natural.equal(rates)
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(("kind", "values"), [(PoissonHMM, [7]), (PoissonHMM, [0] * 30), (BernoulliHMM, [[1, 0]] * 3)])
 def test_poor_series_give_a_finite_model(method, kind, values):
@@ -78,6 +79,7 @@ def test_bad_input_names_its_cause(model, values, lengths, message):
         model.fit(values, lengths)
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("method", ["otp", "otp_amortised", "otp_paper", "batch_em", "map"])
 @pytest.mark.parametrize(
     ("preset", "family"), [(otpdag.PoissonHMM, otpdag.Poisson), (otpdag.BernoulliHMM, otpdag.Bernoulli)]
@@ -103,6 +105,7 @@ def test_columns_are_matched_by_name_whatever_its_type_and_others_are_refused():
         model.predict(frame.rename(columns={2021: 2022}))
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize(
     ("name", "value"),
     [

@@ -100,6 +100,7 @@ def test_filtering_never_looks_ahead():
     torch.testing.assert_close(first, both[:10])
 
 
+@pytest.mark.stops_early
 def test_a_piano_roll_scores_the_same_beside_any_other_and_silence_counts():
     roll = np.array([[1, 0], [0, 0], [0, 0]])
     model = BernoulliHMM(2, max_steps=2, random_state=0).fit(np.eye(2).repeat(4, 0))

@@ -22,8 +22,9 @@ def test_a_fit_is_as_likely_as_the_truth(method, indices):
         assert model.score(problem.values) / len(problem.values) > problem.truth - 0.05
 
 
-@pytest.mark.parametrize("problem", map(problems.wide_chain, [7, 11, 14, 15, 22]))
-def test_far_states_hide_no_near_ones_however_many_the_columns(problem):
+@pytest.mark.parametrize("index", [7, 11, 14, 15, 22])
+def test_far_states_hide_no_near_ones_however_many_the_columns(index):
+    problem = problems.wide_chain(index)
     model = GaussianHMM(problem.n_states, random_state=0).fit(problem.values)
     assert model.score(problem.values) / len(problem.values) > problem.truth - 0.05
 
@@ -60,6 +61,7 @@ def test_marginals_and_their_gradient_equal_a_plain_loop():
     )
 
 
+@pytest.mark.stops_early
 def test_a_zero_that_is_set_by_hand_is_a_zero():
     model = CategoricalHMM(2, max_steps=2).fit([0, 1, 0, 1])
     model.startprob_, model.transmat_ = np.array([1 - 1e-20, 1e-20]), np.eye(2)
@@ -105,6 +107,7 @@ def test_a_switching_regression_forecasts_samples_and_saves(autoregression):
     assert otpdag.load("model").score(frame) == model.score(frame)
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("method", ["otp", "otp_amortised", "otp_paper", "batch_em"])
 def test_any_method_regresses_any_family(method):
     rng = np.random.default_rng(0)

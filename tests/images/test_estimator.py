@@ -12,6 +12,7 @@ def codec(pictures):
     return ImageCodec(max_steps=150, **SMALL).fit(pictures)
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("method", ["otp", "otp_amortised", "otp_paper", "vqvae", "vqvae_ema"])
 def test_codes_alone_beat_the_mean_image_and_ignore_the_batch(pictures, method):
     model = ImageCodec(method=method, max_steps=150, **SMALL).fit(pictures)
@@ -22,6 +23,7 @@ def test_codes_alone_beat_the_mean_image_and_ignore_the_batch(pictures, method):
     np.testing.assert_array_equal(model.encode(pictures[::-7]), codes[::-7])
 
 
+@pytest.mark.stops_early
 def test_the_code_search_helps(codec, pictures):
     plain = ImageCodec(max_steps=150, polish=False, **SMALL).fit(pictures)
     searched, guessed = (mean_score(psnr, pictures, each.decode(each.encode(pictures))) for each in (codec, plain))

@@ -42,6 +42,7 @@ def test_mixed_families_come_back_in_the_users_units(clinic, method, missing):
     assert fitted.sample(5000)["age"].std() == pytest.approx(1000, rel=0.1)
 
 
+@pytest.mark.stops_early
 def test_scores_and_posteriors_with_gaps_match_enumeration():
     rng = np.random.default_rng(0)
     a, h, b, c = (rng.dirichlet(np.ones(shape[-1]), shape[:-1]) for shape in ((2,), (2, 3), (3, 2, 2), (2, 3, 3)))
@@ -79,6 +80,7 @@ def test_a_continuous_hidden_node_against_its_closed_form():
         BayesianNetwork(dag, method="batch_em").fit(frame.abs().round())
 
 
+@pytest.mark.stops_early
 def test_a_hidden_count_against_its_sum():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"y": rng.normal(rng.poisson(2, 500), 0.5)})
@@ -100,6 +102,7 @@ class Logistic(torch.nn.Module):
         return torch.distributions.Bernoulli(logits=self.weight * x**2)
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("method", ["otp", "otp_amortised", "batch_em"])
 def test_a_users_likelihood_is_learned_and_saved_without_its_code(method):
     rng = np.random.default_rng(0)
@@ -114,6 +117,7 @@ def test_a_users_likelihood_is_learned_and_saved_without_its_code(method):
         load("model")
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("method", ["otp", "otp_amortised", "otp_paper", "batch_em"])
 def test_a_frozen_parameter_stays_while_the_others_move(method):
     dag = DAG().hidden("z", Bernoulli(0.25)).observed("x", Normal(sd=[2, 3]), ["z"])
@@ -126,6 +130,7 @@ def test_a_frozen_parameter_stays_while_the_others_move(method):
     assert not one["x"]["mean"].equals(three["x"]["mean"])
 
 
+@pytest.mark.stops_early
 def test_a_category_first_seen_at_test_time():
     train, test = pd.DataFrame({"c": ["a", "b"]}), pd.DataFrame({"c": ["zebra"]})
     assert (

@@ -35,6 +35,7 @@ def frozen_network(rows):
     return BayesianNetwork(DAG.from_bif("g.bif", frozen=True), max_steps=1, n_init=1).fit(frame)
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("order", [[0, 1, 2, 3], [2, 0, 3, 1]])
 def test_bif_rows_are_read_by_label_and_pgmpy_reads_ours(order):
     network = frozen_network([ROWS[index] for index in order])
@@ -49,6 +50,7 @@ def test_a_missing_bif_row_names_its_node():
         frozen_network(ROWS[:3])
 
 
+@pytest.mark.stops_early
 def test_yaml_labels_stay_text():
     Path("g.yaml").write_text("nodes:\n  on: {family: Categorical, categories: [no, 010], probs: [0.25, 0.75]}\n")
     network = BayesianNetwork(DAG.from_yaml("g.yaml"), max_steps=1).fit(pd.DataFrame({"on": ["no", "010"]}))

@@ -125,6 +125,7 @@ def test_a_rotation_is_not_a_parameter(hidden, count, recwarn):
     assert not [each for each in recwarn if "identified" in str(each.message)]
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize(("n_classes", "n_items", "open_count"), [(6, 3, 16), (3, 4, 1)])
 def test_too_many_classes_are_named_by_fit_and_by_bic(n_classes, n_items, open_count):
     frame = pd.DataFrame(np.random.default_rng(0).random((200, n_items)) < 0.4).add_prefix("x")
@@ -134,6 +135,7 @@ def test_too_many_classes_are_named_by_fit_and_by_bic(n_classes, n_items, open_c
         net.bic(frame)
 
 
+@pytest.mark.stops_early
 def test_a_frozen_zero_outweighs_any_evidence():
     dag = (
         DAG()
@@ -179,6 +181,7 @@ def test_inputs_have_no_density_and_no_parameters(trial):
         net.score(trial.assign(dose=np.nan))
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("method", ["otp", "otp_amortised", "otp_paper", "otp_forward", "batch_em"])
 def test_every_method_takes_inputs_above_a_class_and_ties(trial, method):
     dag = DAG().input("dose").input("site").hidden("z", Categorical(2), ["dose", "site"])

@@ -26,6 +26,7 @@ def fit(dag, frame):
     return BayesianNetwork(dag, max_steps=2, n_init=1).fit(frame)
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize(
     ("family", "values", "remedy", "mended"),
     [
@@ -99,6 +100,7 @@ def test_mechanisms_that_share_a_submodule():
     BayesianNetwork(dag.tie("a", "b")).prepare(frame)
 
 
+@pytest.mark.stops_early
 def test_infer_points_to_query_for_a_blank_column():
     frame = pd.DataFrame({"x": [0.0, 1, 2, 3], "y": [0.1, 0.9, 2.2, 2.9]})
     net = fit(DAG().input("x").observed("y", Normal(), ["x"]), frame)

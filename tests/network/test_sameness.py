@@ -89,6 +89,7 @@ def items(seed, family):
     return dag, pd.DataFrame(values.get(family.support, rng.normal(logits)), columns=[*"abcd"])
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize(
     ("family", "method"),
     [(Bernoulli(), "otp"), (Normal(), "batch_em"), (Poisson(), "otp"), (Normal(), "otp_amortised")],
@@ -111,6 +112,7 @@ def test_a_trait_rises_with_the_total_and_mirroring_it_changes_no_score(family, 
     assert scores[0] == pytest.approx(module.scores(module.problem.rows)["log_likelihood"])
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("seed", range(3))
 def test_a_stored_graph_keeps_labels_their_types_and_order_and_settings(seed):
     rng = np.random.default_rng(seed)

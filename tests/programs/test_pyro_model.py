@@ -131,6 +131,7 @@ def test_padded_groups_and_a_global_site_and_gaps():
     assert fit.check(values, n_simulations=39).p_value > 0.05
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("options", [{}, {"epsilon": 0, "divergence": "mmd"}, {"method": "svi"}])
 def test_it_trains_networks_and_leaves_them_and_the_store_as_they_were(options):
     def model(decoder, pixels):

@@ -208,6 +208,7 @@ def test_in_a_graph_a_hidden_parent_may_drive_several_columns():
     assert fit.sample(3000)[["a", "b"]].corr().iloc[0, 1] == pytest.approx(frame.corr().iloc[0, 1], abs=0.08)
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize(
     "form",
     [
@@ -228,6 +229,7 @@ def test_draws_may_come_in_any_layout_and_are_matched_by_name(form):
     assert other.equals(plain)
 
 
+@pytest.mark.stops_early
 def test_a_function_that_ignores_its_rng_repeats_and_leaves_the_global_state_alone():
     model = SimulatorModel(
         lambda given, n, _: np.random.normal(given["m"], 1, n), {"m": (-3, 3)}, max_steps=2, random_state=0
@@ -238,6 +240,7 @@ def test_a_function_that_ignores_its_rng_repeats_and_leaves_the_global_state_alo
     assert model.fit(rows).parameters_.equals(first) and after == np.random.RandomState(1).random()
 
 
+@pytest.mark.stops_early
 def test_columns_of_several_levels_survive_saving():
     def draw(parameters, n, rng):
         return rng.normal(parameters["mean"], 1, (n, 2))

@@ -17,6 +17,7 @@ class EvenDocuments(np.random.RandomState):
         return super().gamma(shape, scale, size) if first else np.ones(size)
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize(("method", "peer_method"), [("batch_em", "batch"), ("svi", "online")])
 def test_agrees_with_scikit_learn_from_the_same_start(small_bars, method, peer_method):
     ours = TopicModel(6, method=method, epochs=8, random_state=3)
@@ -34,6 +35,7 @@ def test_agrees_with_scikit_learn_from_the_same_start(small_bars, method, peer_m
     )
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize("method", ["batch_em", "svi"])
 def test_the_starts_of_otp_recover_bars_that_a_random_start_misses(method):
     corpus = bars(20, 1500, 100, 1)

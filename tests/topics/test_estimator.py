@@ -37,11 +37,13 @@ def test_a_documents_answer_ignores_the_others(fitted, small_bars):
     assert fitted.score(np.tile(five, (100, 1))) == pytest.approx(fitted.score(five))
 
 
+@pytest.mark.stops_early
 def test_perplexity_of_one_topic_is_the_unigram_models():
     model = TopicModel(1, max_steps=2).fit([[30, 10]])
     assert model.perplexity([[4, 2]]) == pytest.approx(np.exp(-(2 * np.log(0.75) + np.log(0.25)) / 3), rel=1e-3)
 
 
+@pytest.mark.stops_early
 def test_a_corpus_too_large_to_be_dense():
     rng = np.random.default_rng(0)
     counts = sparse.coo_array(
@@ -50,6 +52,7 @@ def test_a_corpus_too_large_to_be_dense():
     assert TopicModel(2, max_steps=2, init="random").fit(counts).transform(counts).shape == (10**6, 2)
 
 
+@pytest.mark.stops_early
 @pytest.mark.parametrize(
     "method", ["otp", "otp_amortised", "otp_paper", "batch_em", "svi", "batch_em_kmeans", "svi_kmeans"]
 )
@@ -78,6 +81,7 @@ def test_bad_input_names_its_cause(options, counts, message):
         TopicModel(**options).fit(counts)
 
 
+@pytest.mark.stops_early
 def test_grid_search_in_a_pipeline_prefers_the_true_number_of_topics():
     rng = np.random.default_rng(0)
     texts = [" ".join(rng.choice(words.split(), 12)) for words in ["cat dog pet", "tax law vote"] * 15]

@@ -42,6 +42,7 @@ def test_the_starts_for_large_tables_recover_bars(monkeypatch):
     assert topic_recovery(corpus.topic_word, corpus.alpha, model.components_, model.alpha_)["recovered"] == 10
 
 
+@pytest.mark.stops_early
 def test_the_step_in_place_is_that_of_any_table(monkeypatch):
     counts = np.random.default_rng(0).poisson(0.5, (80, 30))
     model = TopicModel(4, random_state=0, max_steps=6, batch_size=20, init="random", n_init=1)

@@ -25,6 +25,7 @@ def test_words_in_any_script(text, words):
     assert unicode_words(text) == words
 
 
+@pytest.mark.stops_early
 def test_texts_give_the_model_of_their_counts_and_a_file_keeps_the_vocabulary():
     model = TopicModel(2, stop_words=["AND", "bark"], max_steps=10, random_state=0).fit(TEXTS)
     assert model.vocabulary_ == ["cats", "dogs", "laws", "purr", "taxes", "votes"]
@@ -37,6 +38,7 @@ def test_texts_give_the_model_of_their_counts_and_a_file_keeps_the_vocabulary():
     }
 
 
+@pytest.mark.stops_early
 def test_a_users_tokenizer_is_passed_again():
     def by_comma(text):
         return text.split(", ")
@@ -61,6 +63,7 @@ def test_embeddings_settle_documents_that_words_leave_in_doubt():
     np.testing.assert_allclose(load("model").transform(counts[:5], embeddings[:5]), shares[:5], atol=1e-5)
 
 
+@pytest.mark.stops_early
 def test_an_encoder_loads_from_a_folder_and_is_cached(monkeypatch, tmp_path):
     from sentence_transformers import SentenceTransformer, models
 
@@ -83,6 +86,7 @@ def test_scikit_learns_own_checks():
     )
 
 
+@pytest.mark.stops_early
 def test_texts_and_stop_words_may_come_in_any_container():
     texts = pd.Series(["red green blue", "red cat dog", "green dog"], dtype="string")
     for given, stop_words in ((texts.values, pd.Series(["red", "cat"])), (texts.unique(), np.array(["red", "cat"]))):
