@@ -1,6 +1,7 @@
 """Several processes, Slurm's variables, and GPUs."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -124,12 +125,13 @@ def run_ranks(command, environments):
             rank.kill()
 
 
-def test_ranks_on_two_nodes_end_with_equal_weights(records, stand_in_data):
+def test_ranks_on_two_nodes_end_with_equal_weights(records, stand_in_data, capfd):
     script = [sys.executable, str(Path(__file__).with_name("one_rank.py"))]
     run_ranks(script, [{"LOCAL_RANK": "0", "NODE_RANK": str(rank)} for rank in range(2)])
     first, second = (torch.load(f"rank{rank}.pt") for rank in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     assert (len(first), len(records())) == (19, 18)  # a corpus is fitted twice
+    assert re.findall(r"^\[\d+/\d+.*?\] (\w+):", capfd.readouterr().out, re.MULTILINE) == ["complete"] * 18
     assert {record.metrics["test_images"] for record in records() if record.data == "waves"} == {3}
 
 

@@ -35,7 +35,8 @@ _FREE_TEXT_OVERRIDE = re.compile(
 )
 
 
-def job(config: DictConfig) -> str:
+def job(config: DictConfig) -> str | None:
+    """How the run ended. Only the first of several ranks knows that, and the others return None."""
     from otpdag.app.runner import run  # seconds to import, which --help need not wait for
 
     print_any_text()  # a launcher's process has not been through `main`
@@ -49,11 +50,14 @@ def job(config: DictConfig) -> str:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"note: {message}", file=sys.stderr)
-            record, skipped = run(config, in_sweep, HydraConfig.get().overrides.task)
+            outcome = run(config, in_sweep, HydraConfig.get().overrides.task)
     except Exception as error:
         if in_sweep:  # Hydra shows only a sweep's first error
             print(f"error: {error}", file=sys.stderr)
         raise
+    if outcome is None:
+        return None
+    record, skipped = outcome
     if not in_sweep and record.status == "complete":
         for name, value in record.metrics.items():
             print(f"{name}: {'not measured' if value is None else format(value, '.6g')}")

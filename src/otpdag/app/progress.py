@@ -40,6 +40,8 @@ class SweepProgress(Callback):
         if config.hydra.mode.name != "MULTIRUN":
             return
         outcome = job_return.return_value if job_return.status == JobStatus.COMPLETED else "FAILED"
+        if outcome is None:  # the first rank reports it
+            return
         with _log(config).open("a") as stream:
             stream.write(f"{outcome}\n")
         head, *outcomes = _log(config).read_text().splitlines()

@@ -46,8 +46,11 @@ _TRAINING_METRICS = ("steps", "epochs", "seconds")
 _SETTING = re.compile(r"\+*(ablation=|(task|data|method)[./]|trainer\.precision)")  # overrides that tell runs apart
 
 
-def run(source: DictConfig, in_sweep: bool = False, overrides: Sequence[str] = ()) -> tuple[Record, bool]:
-    """The run's record, and whether it was there already. A failure is recorded, and then raised."""
+def run(source: DictConfig, in_sweep: bool = False, overrides: Sequence[str] = ()) -> tuple[Record, bool] | None:
+    """The run's record, and whether it was there already. A failure is recorded, and then raised.
+
+    Of several ranks, only the first has a record. The others return None.
+    """
     config = _resolved(source)
     results, unresolved = Path(config["results"]), unresolved_record(config)
     swept = {"overrides": [override for override in overrides if _SETTING.match(override)]}
@@ -71,7 +74,7 @@ def run(source: DictConfig, in_sweep: bool = False, overrides: Sequence[str] = (
     if not hardware.is_first_rank(config["trainer"]):
         if _finished(record, results, config["rescore"]) is None:
             job.train_only()
-        return record, False
+        return None
     if prepared.lacking:
         warnings.warn(
             f"{record.method} has no {' or '.join(prepared.lacking)}, so it runs once, without.", stacklevel=1
