@@ -86,6 +86,15 @@ def test_chunked_and_doubling_scans_match_hmmlearn(lengths, sparse):
     np.testing.assert_allclose(pairs / pairs.sum(1, keepdim=True), peer.fit(counts, lengths).transmat_, atol=1e-6)
 
 
+@pytest.mark.parametrize("lengths", [[40], [1, 700, 17, 2500, 2], [9] * 30], ids=str)
+def test_the_compiled_log_domain_equals_the_scans_that_have_a_gradient(lengths):
+    model = random_hmm(np.random.default_rng(0), 4, sparse=True)
+    with torch.no_grad():
+        *chain, emission, lengths = model._model().trellis(model._sequences(np.arange(sum(lengths)) % 9, lengths))
+    scanned = recursions.predictions(*chain, emission.clone().requires_grad_(), lengths)
+    torch.testing.assert_close(recursions.predictions(*chain, emission, lengths), scanned.detach())
+
+
 def test_one_step_is_the_mixture_under_the_start():
     model = poisson_hmm([0.9, 0.1], [[0.2, 0.8], [0.4, 0.6]], [2, 7])
     assert model.score([[3]]) == pytest.approx(np.log(0.9 * poisson.pmf(3, 2) + 0.1 * poisson.pmf(3, 7)))

@@ -1,4 +1,4 @@
-"""The forward-backward algorithm with scaled probabilities (Rabiner 1989), compiled for a CPU."""
+"""The recursions of a hidden Markov model (Rabiner 1989), compiled for a CPU: scaled, and in the log domain."""
 
 import numpy as np
 
@@ -7,6 +7,7 @@ from otpdag.core.compiling import compiled
 # The one-step predictions of this many steps are stored for the backward pass. Storing all would double the memory of
 # a long series, and storing none would add half to the arithmetic of a short one.
 _KEPT_STEPS = 2**16
+_LOG_NEGLIGIBLE = -40.0  # a term this far below the largest changes no float64 sum
 
 
 @compiled(inline="always")
@@ -60,3 +61,23 @@ def forward_backward(moves: np.ndarray, states: np.ndarray, continues: np.ndarra
                     smoothed += pair
                 states[step - 1, before] = smoothed
     return total + np.log(product)
+
+
+@compiled()
+def log_predictions(start: np.ndarray, moves: np.ndarray, emissions: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """log p(zₜ, x₁..xₜ₋₁) from log-probabilities of shapes (K,), (K, K) and (T, K). Transitions may be impossible."""
+    predicted, terms, first = np.empty_like(emissions), np.empty_like(start), 0
+    for length in lengths:
+        predicted[first] = start
+        for step in range(first, first + length - 1):
+            for state in range(len(start)):
+                peak, total = -np.inf, 0.0
+                for before in range(len(start)):
+                    terms[before] = predicted[step, before] + emissions[step, before] + moves[before, state]
+                    peak = max(peak, terms[before])
+                for term in terms:
+                    if not term - peak < _LOG_NEGLIGIBLE:  # so that a NaN is passed on
+                        total += np.exp(term - peak)
+                predicted[step + 1, state] = peak + np.log(total) if peak > -np.inf else terms.sum()
+        first += length
+    return predicted

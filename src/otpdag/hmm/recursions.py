@@ -3,7 +3,8 @@
 A long sequence is cut into chunks of up to √T steps. The K×K transfer matrices of all chunks are computed in parallel.
 A parallel prefix scan (Hillis & Steele 1986) carries the message between chunks, and then all chunks are filtered in
 parallel. That takes at most 2√T + log T rounds in place of T. Many short sequences are already parallel, and are not
-cut.
+cut. In the log domain a product of matrices is slow on a CPU, so there a compiled loop runs, unless a gradient
+is needed.
 """
 
 import math
@@ -12,6 +13,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from otpdag.core.forward_backward import log_predictions
 from otpdag.hmm.sequences import cut
 
 LOG_ZERO = -1e100  # finite, so that impossible states give no NaN
@@ -101,6 +103,9 @@ def predictions(
     if log_transition.ndim == 3:
         return _doubling_scan(log_start, log_emission.unsqueeze(-1) + log_transition.roll(-1, 0), lengths, general)
     scaled = not best_path and bool(can_scale(log_transition))
+    given = log_start, log_transition, log_emission, lengths
+    if not (scaled or best_path) and log_emission.is_cpu and not any(tensor.requires_grad for tensor in given):
+        return torch.from_numpy(log_predictions(*(tensor.contiguous().numpy() for tensor in given)))
     product, matrix = (_scaled_product, log_transition.exp()) if scaled else (general, log_transition)
 
     def advance(message: Tensor, emission: Tensor) -> Tensor:

@@ -4,9 +4,8 @@
 - `in_chunks` runs the same recursions on chunks side by side, for a GPU. It never makes the host wait.
 - `in_logs` works in the log domain. It is the only one that is exact when a transition is impossible.
 
-On one core of a loaded CPU, they took 0.13, 0.28 and 1.8 s for a million steps and four states. For 25,000 steps on the
-tests' stand-in for a GPU, `in_chunks` took 1,215 operations and no wait, and `in_logs` 1,380 and 15 waits. None has
-been timed on a real GPU.
+On a CPU, `in_order` is the quickest. For 25,000 steps on the tests' stand-in for a GPU, `in_chunks` took 1,215
+operations and no wait, and `in_logs` 1,380 and 15 waits. None has been timed on a real GPU.
 """
 
 import math
