@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import warnings
 from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
@@ -19,6 +20,7 @@ import yaml
 from hydra import compose, initialize_config_dir
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from PIL import Image
+from sklearn.exceptions import ConvergenceWarning
 
 import otpdag
 from otpdag.app import cli
@@ -99,7 +101,8 @@ def test_examples(page, monkeypatch, inputs, no_display_or_server):
             dry_run(arguments)
         else:
             monkeypatch.setattr(sys, "argv", [program, *arguments, "budget=smoke"])
-            cli.main()
+            with warnings.catch_warnings(action="default", category=ConvergenceWarning):  # four steps settle nothing
+                cli.main()
     for picture in re.findall(r"!\[.*\]\((\w+\.png)\)", text):
         assert list(Path().rglob(picture)), f"The page shows {picture}, but its code does not draw it."
     assert bool(list(Path().glob("results/wandb/**/*.wandb"))) == (" logger=wandb\n" in text)

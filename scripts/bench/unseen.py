@@ -35,11 +35,10 @@ _ONE_VIEW: tuple[Any, ...] = (
 )
 # Each of these puts plain k-means in the place of one other kind of start.
 _NO_SHORT_RUNS = mock.patch("otpdag.hmm.problem.from_short_runs", lambda *_: None)
-_NO_RANKS = mock.patch("otpdag.hmm.problem.clustered", lambda *given, by_rank: clustered(*given, False))
-_NO_CONTEXT = mock.patch("otpdag.hmm.problem.by_context", lambda *given, reach: clustered(*given, 5 * reach, False))
-_NO_SEGMENTS = mock.patch(
-    "otpdag.hmm.problem.in_segments", lambda *given, equal: clustered(*given, 5 + 20 * equal, False)
-)
+_kmeans: Any = partial(clustered, by_rank=False)
+_NO_RANKS = mock.patch("otpdag.hmm.problem.clustered", lambda *given, by_rank: _kmeans(*given))
+_NO_CONTEXT = mock.patch("otpdag.hmm.problem.by_context", lambda *given, reach: _kmeans(*given, 5 * reach))
+_NO_SEGMENTS = mock.patch("otpdag.hmm.problem.in_segments", lambda *given, equal: _kmeans(*given, 5 + 20 * equal))
 
 Fit = Callable[[problems.Problem, Meter, int], float]  # the log-likelihood a step that a fit reaches, from a seed
 

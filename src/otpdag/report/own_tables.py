@@ -150,6 +150,10 @@ def _by_side(groups: list[Group], title: str, *notes: str) -> Report:
     return replace(bench(groups), title=title, notes=[*notes], brief=briefs)
 
 
+# The scores of comparisons that only time something. The screen leaves those to the whole table.
+_ONLY_TIMED = ("size", "rows", "p_value", "ms_a_step")
+
+
 def bench(groups: list[Group]) -> Report:
     def reached(group: Group) -> int | None:
         return len(group.values("seconds_to_target")) if "seconds_to_target" in group.first.metrics else None
@@ -161,7 +165,7 @@ def bench(groups: list[Group]) -> Report:
         last = Column("reached", "seeds that reach it", of=reached), Column("peak_mb", "peak MB", 0), SEEDS
         note = first.details.get("note", "")  # only a time to target can be absent
         panels.append(log(block, (METHOD, *scores, *last), first.data_label, note, missing="not reached"))
-        if (quality := first.details.get("quality")) not in (None, "size"):
+        if (quality := first.details.get("quality")) not in (None, *_ONLY_TIMED):
             cells = _score_and_seconds(block)
             controls = ("otp, ", "otp_amortised, ")
             main = [name for name in cells if not name.startswith(controls)]
