@@ -77,13 +77,13 @@ def test_a_setting_is_named_where_it_differs_between_data_sets_or_methods_or_was
 
 def test_fewer_epochs_than_the_papers_are_shown_and_marked_and_a_gap_names_its_command():
     for data, method in product(("bbc", "dblp"), ("svi", "batch_em")):
-        write("table2", method, {"coherence": 3}, data=data, budget="paper")
+        write("table2", method, {"coherence": 3, "epochs": 1000}, data=data, budget="paper")
     write("table2", "otp_paper", {"coherence": 5, "epochs": 30}, data="dblp", budget="paper", epochs=30)
-    write("table2", "otp_paper", {"coherence": 9}, data="bbc", budget="paper", epochs=1000)
+    write("table2", "otp_paper", {"coherence": 9, "epochs": 1000}, data="bbc", budget="paper", epochs=1000)
     text = " ".join(screen("table2"))
     assert "DBLP OTP-DAG 5.00* [3.90]" in text and "otp_paper on DBLP at 30 epochs" in text
     assert "size on dblp. To add them: make table2 BUDGET=paper ARGS=method=otp_paper,batch_em,svi" in text
-    write("table2", "otp_paper", {"coherence": 4}, data="dblp", budget="paper", epochs=1000)
+    write("table2", "otp_paper", {"coherence": 4, "epochs": 1000}, data="dblp", budget="paper", epochs=1000)
     text = " ".join(screen("table2"))
     assert "BBC News OTP-DAG 9.00 [9.79]" in text and "make table2" not in text
 
@@ -93,8 +93,30 @@ def test_a_stand_in_score_is_never_beside_the_published_one():
         write("table4", "vqvae", {"lpips_vgg": 0.123, "fd_dinov2": 900, **scores}, data="mnist")
         return next(line for line in screen("table4") if line.startswith("VQ-VAE")).replace("†", "")
 
-    assert row(lpips_256=None) == "VQ-VAE – [0.98] – [33.37] 0.123 900.0 – [47.2] 7 1"
-    assert row(lpips_256=0.5, rfid=9) == "VQ-VAE – [0.98] – [33.37] 0.50 [0.02] 9.0 [4.8] – [47.2] 7 1"
+    assert row(lpips_256=None) == "VQ-VAE – [0.98] – [33.37] 0.123 900.0 – [47.2] 70 7 1"
+    assert row(lpips_256=0.5, rfid=9) == "VQ-VAE – [0.98] – [33.37] 0.50 [0.02] 9.0 [4.8] – [47.2] 70 7 1"
+
+
+def test_table4_leads_with_each_methods_longest_run_and_keeps_the_others():
+    for method, steps, eta in [*product(("vqvae", "otp"), (20, 900, 300), [None]), ("otp", 50, 3)]:
+        details = {"learning_curve": [{"step": step, "psnr": 1} for step in (1, steps)]}
+        metrics = {"psnr_256": steps / 100, "steps": steps}
+        write("table4", method, metrics, data="svhn", details=details, max_steps=steps, eta=eta)
+    table, figures = render(ITEMS["table4"], RESULTS, "cpu")
+    papers, ours = table.briefs
+    assert [(row["method"], str(row["steps"])) for row in papers.rows] == [("OTP-DAG", "–"), ("VQ-VAE", "900")]
+    assert set(ours.cells()[-1]) == {"steps", "900", "50"}
+    assert len(table.panels[0].rows) == 7 and "longest run" in papers.note
+    assert sorted(line.get_xdata()[-1] for line in figures["table4_curves"].axes[0].lines) == [50, 900, 900]
+
+
+@pytest.mark.parametrize(("late_score", "lacking"), [(5, False), (4, True)])
+def test_a_short_baseline_fills_its_cell_only_once_it_has_stopped_changing(late_score, lacking):
+    for method in ("otp_paper", "batch_em"):
+        write("table2", method, {"coherence": 3, "epochs": 1000}, data="bbc", budget="paper")
+    curve = [{"step": step, "document_npmi": score} for step, score in [(1, 0), (5, late_score), (8, 5), (10, 5)]]
+    write("table2", "svi", {"coherence": 3}, data="bbc", budget="paper", details={"learning_curve": curve})
+    assert ("lack runs" in " ".join(screen("table2"))) == lacking
 
 
 def test_presence_shows_both_budgets():

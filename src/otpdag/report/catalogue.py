@@ -8,6 +8,7 @@ from pathlib import Path
 from otpdag.errors import InputError
 from otpdag.records import read_records
 from otpdag.report import figures, labels, own_tables, paper_tables
+from otpdag.report.evidence import is_too_short
 from otpdag.report.groups import Group, group_records, order, split
 from otpdag.report.plots import Figures
 from otpdag.report.published import METHOD_NAMES
@@ -52,7 +53,7 @@ _TABLES = {
 _FIGURES: dict[str, Sequence[tuple[str, Callable[[list[Group]], Figures]]]] = {
     "table1": [("table1", partial(figures.learning_curves, "kl"))],
     "table2": [("table2", partial(figures.learning_curves, "document_npmi"))],
-    "table4": [("table4", figures.image_figures), ("table4", partial(figures.learning_curves, "psnr"))],
+    "table4": [("table4", figures.image_figures), ("table4", figures.image_curves)],
     "mixture": [("mixture", figures.mixture)],
     "figure1": [("graphs", figures.figure1)],
     "figure2": [("graphs", figures.figure2)],
@@ -133,7 +134,7 @@ def _left_out(experiment: str, groups: list[Group]) -> list[str]:
     """The data sets on which the paper's method, or one of its baselines, lacks a run of full length."""
 
     def fills(group: Group) -> bool:
-        at_length = group.ran_in_full and (group.budget == "paper" or group.method == "otp_paper")
+        at_length = group.ran_in_full and not is_too_short(group)
         return at_length or group.first.status == "not_applicable"
 
     wanted = {"otp_paper", *_PAPERS_BASELINES.get(experiment, ())}

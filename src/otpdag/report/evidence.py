@@ -111,19 +111,24 @@ class Evidence:
 
 
 def shortfalls(group: Group) -> list[str]:
-    """How these runs are smaller than the paper's. A baseline may also stop once its score has stopped changing."""
-    record, reasons = group.first, []
-    task, is_baseline = record.task["name"], not record.method.startswith("otp")
-    if group.values("epochs") and (task in _BASELINES_HAVE_EPOCHS or not is_baseline):
-        epochs, asked = group.mean("epochs"), PAPERS_EPOCHS.get(task, 0)
-        if round(epochs) < asked and not (is_baseline and _has_settled(group)):
-            name = METHOD_NAMES.get(record.method, record.method)
-            reasons.append(f"{name} ran {epochs_text(epochs)} of the paper's {asked:,}")
+    """How these runs are smaller than the paper's."""
+    record, task, reasons = group.first, group.task_name, []
+    if is_too_short(group):
+        name = METHOD_NAMES.get(record.method, record.method)
+        reasons.append(f"{name} ran {epochs_text(group.mean('epochs'))} of the paper's {PAPERS_EPOCHS[task]:,}")
     if task == "images" and (record.task["width"] or 0) < IMAGE_WIDTH:
         reasons.append(f"the networks have width {record.task['width']}, and not {IMAGE_WIDTH}")
     if "subset" in record.data_label or record.task["test_images"]:
         reasons.append("only a subset of the data was used")
     return reasons
+
+
+def is_too_short(group: Group) -> bool:
+    """Whether the runs had fewer epochs than the paper's. A baseline may stop once its score has stopped changing."""
+    if not group.values("epochs") or round(group.mean("epochs")) >= PAPERS_EPOCHS.get(group.task_name, 0):
+        return False
+    is_baseline = not group.first.method.startswith("otp")
+    return not is_baseline or (group.task_name in _BASELINES_HAVE_EPOCHS and not _has_settled(group))
 
 
 def _has_settled(group: Group) -> bool:

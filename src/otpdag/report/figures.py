@@ -13,8 +13,8 @@ from otpdag.hmm.pictures import segmentations
 from otpdag.images import pictures as images
 from otpdag.records import Record
 from otpdag.report import plots
-from otpdag.report.groups import Group, at_best_budget, by_data, epochs_text, split
-from otpdag.report.labels import in_papers_words, names
+from otpdag.report.groups import Group, at_best_budget, at_greatest_length, by_data, epochs_text, split
+from otpdag.report.labels import LENGTH_SETTINGS, in_papers_words, names
 from otpdag.report.plots import Figures, stamped
 from otpdag.report.published import METHOD_NAMES
 from otpdag.topics.pictures import topic_grids
@@ -54,7 +54,7 @@ def _labelled(groups: Sequence[Group], detail: str) -> dict[str, Record]:
         "\n".join(
             [*re.split(r" (?=\S+=)", name), f"{epochs_text(record.metrics.get('epochs') or 0)}, seed {record.seed}"]
         ): record
-        for name, record in zip(_names(groups, None, ["method.epochs"]), records, strict=True)
+        for name, record in zip(_names(groups, None, LENGTH_SETTINGS), records, strict=True)
     }
 
 
@@ -168,18 +168,17 @@ def mixture(groups: list[Group]) -> Figures:
 def image_figures(groups: list[Group]) -> Figures:
     """Reconstructions and code usage.
 
-    Runs that were cut short are drawn too, since below the paper's budget every method takes the same few steps.
+    Each method's longest run is drawn even if it was cut short, since below the paper's budget all of them are.
     """
-    shown, strips, usage = _groups_to_draw(groups, "copies", short_too=True), {}, {}
+    shown, strips, usage = at_greatest_length(_groups_to_draw(groups, "copies", short_too=True)), {}, {}
     for block in split(shown, lambda group: group.data_label):
         data, records = block[0].data_label, _labelled(block, "copies")
         strips[data.replace(" (", "\n(")] = images.from_text(_first_with(block[0], "originals").details["originals"])
         strips |= {
             f"{record.data}: {name}": images.from_text(record.details["copies"]) for name, record in records.items()
         }
-        usage[data] = {
-            name: np.array(record.details["usage"]) for name, record in zip(names(block), records.values(), strict=True)
-        }
+        named = zip(names(block, None, LENGTH_SETTINGS), records.values(), strict=True)
+        usage[data] = {name: np.array(record.details["usage"]) for name, record in named}
     if not shown:
         return {}
     return {
@@ -188,12 +187,16 @@ def image_figures(groups: list[Group]) -> Figures:
     }
 
 
+def image_curves(groups: list[Group]) -> Figures:
+    return learning_curves("psnr", at_greatest_length(groups))
+
+
 def learning_curves(score: str, groups: list[Group]) -> Figures:
     """A panel for each data set. Runs that were cut short belong here, since the axis shows where they stopped."""
     shown = [group for group in at_best_budget(groups) if any(_curve(record, score) for record in group.complete)]
     if not shown:
         return {}
-    labels = _names(shown, None, ["method.epochs"])
+    labels = _names(shown, None, LENGTH_SETTINGS)
     blocks = split(zip(labels, shown, strict=True), lambda pair: pair[1].data)
     styles, (figure, panels) = plots.styles(labels), plots.panels(len(blocks))
     for axes, block in zip(panels, blocks, strict=True):

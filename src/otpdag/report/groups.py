@@ -16,6 +16,7 @@ _METHOD_ORDER = (
     *("otp", "otp_amortised", "otp_paper"),
     *("batch_em", "svi", "prodlda", "batch_em_kmeans", "svi_kmeans", "map", "vqvae", "vqvae_ema"),
 )
+STEPS_SETTING = "method.max_steps"
 PAPERS_EPOCHS = {"bars": 300, "topics": 1000, "poisson": 20_000, "chorales": 4000, "images": 100}
 
 
@@ -107,7 +108,7 @@ class Group:
 
     def length(self) -> str:
         """How long the runs trained, in steps or epochs, whichever they were given."""
-        by_steps = self.values("steps") and (self.settings().get("method.max_steps") or not self.values("epochs"))
+        by_steps = self.values("steps") and (self.settings().get(STEPS_SETTING) or not self.values("epochs"))
         return f"{self.mean('steps'):,.0f} steps" if by_steps else epochs_text(self.mean("epochs"))
 
     @property
@@ -168,6 +169,19 @@ def at_best_budget(groups: Sequence[Group]) -> list[Group]:
     covered = {(group.method, group.cell()) for group in groups if group.budget == "paper" and group.stands_for_method}
     return [
         group for group in groups if group.budget != "cpu" or group.parts or (group.method, group.cell()) not in covered
+    ]
+
+
+def at_greatest_length(groups: Sequence[Group]) -> list[Group]:
+    """Of the runs that differ only in their number of steps, the longest stands in for the others. Failures stay."""
+
+    def all_but_steps(group: Group) -> Any:
+        return bool(group.values("steps")), group.reference, sorted((group.settings() | {STEPS_SETTING: 0}).items())
+
+    return [
+        group
+        for alike in split(groups, all_but_steps)
+        for group in ([max(alike, key=lambda run: run.mean("steps"))] if alike[0].values("steps") else alike)
     ]
 
 

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from otpdag.report.groups import Group, split, varied
+from otpdag.report.groups import STEPS_SETTING, Group, split, varied
 from otpdag.report.published import METHOD_NAMES
 
 _EXTRA_OUTPUTS = {f"task.{key}" for key in ("perplexity", "perceptual", "dino_seeds", "summary", "stability", "cores")}
-_LENGTH = {"method.epochs", "method.max_steps"}
+LENGTH_SETTINGS = {"method.epochs", STEPS_SETTING}
 
 
 def problem(group: Group) -> dict[str, Any]:
@@ -51,7 +51,7 @@ def distinguishing_settings(
     ]
     for same_method in split(indices, lambda index: _recipe(groups[index])):
         whole = [groups[index] for index in same_method if not groups[index].shortened]
-        changing = {*varied([groups[index] for index in same_method])} - _LENGTH | {*varied(whole)}
+        changing = {*varied([groups[index] for index in same_method])} - LENGTH_SETTINGS | {*varied(whole)}
         for index in same_method:
             keys[index] |= {key for key in changing if key.startswith(("method.", "trainer.", "model"))}
     for neighbours in split(indices, places.__getitem__):
@@ -62,7 +62,7 @@ def distinguishing_settings(
             for index, value in zip(neighbours, values, strict=True):
                 keys[index] |= {key} if value != usual or ("None" in values and usual != "None") else set()
     for group, wanted in zip(groups, keys, strict=True):
-        wanted -= {*shown, *(_LENGTH if group.shortened else ())}  # a shortened run is marked with its length
+        wanted -= {*shown, *(LENGTH_SETTINGS if group.shortened else ())}  # its mark gives its length
     for same_place in split(indices, lambda index: (places[index], groups[index].method)):
         differing = varied([groups[index] for index in same_place]) if len(same_place) > 1 else []
         for index in same_place:

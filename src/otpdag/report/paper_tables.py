@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from otpdag.report import published
-from otpdag.report.groups import Group, Stat, split
+from otpdag.report.groups import STEPS_SETTING, Group, Stat, at_greatest_length, split
 from otpdag.report.layouts import (
     DATA,
     EPOCHS,
@@ -193,7 +193,8 @@ def table4(groups: list[Group]) -> Report:
     theirs = _published_rows(published.TABLE4, published.TABLE4_METRICS)
     size = next((record.details["dino_size"] for group in groups for record in group.complete), "")
     stand_ins = Column("lpips_vgg", "LPIPS (VGG) ↓", 3, min), Column("fd_dinov2", "FD-DINOv2 ↓", 1, min)
-    extra = *stand_ins, plain("test_images", "test images"), plain("steps", "steps")
+    steps = replace(plain("steps", "steps"), setting=STEPS_SETTING)
+    extra = *stand_ins, plain("test_images", "test images"), steps
     note = (
         f"FD-DINOv2 is the Fréchet distance between facebook/dinov2-small features at {size}×{size} of the test "
         "images and their reconstructions; below the paper budget, only the first seed has it. LPIPS and rFID are "
@@ -213,6 +214,8 @@ def table4(groups: list[Group]) -> Report:
     note = "SSIM and PSNR are taken after resizing to 256×256, as in the released code."
     if set(stand_ins) & set(perceptual):
         note += " LPIPS (VGG) and FD-DINOv2 stand in for the paper's LPIPS and rFID, and are on other scales."
-    main = ssim, psnr, *perceptual, perplexity, *_LENGTH
-    brief = papers_then_ours(groups, ["vqvae"], main, (psnr, perplexity), (note, ""), published=theirs)
+    longest = at_greatest_length(groups)
+    note += " Each method's longest run is shown." * (len(longest) < len(groups))
+    main, ours = (ssim, psnr, *perceptual, perplexity, steps, *_LENGTH), (psnr, perplexity, steps)
+    brief = papers_then_ours(longest, ["vqvae"], main, ours, (note, ""), published=theirs)
     return Report("Table 4: Image reconstructions", panels, brief=brief)
