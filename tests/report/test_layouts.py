@@ -110,6 +110,15 @@ def test_table4_leads_with_each_methods_longest_run_and_keeps_the_others():
     assert sorted(line.get_xdata()[-1] for line in figures["table4_curves"].axes[0].lines) == [50, 900, 900]
 
 
+@pytest.mark.parametrize(("epochs_run", "mark"), [(72, "*"), (100, "")])
+def test_more_steps_than_the_default_are_still_marked_until_they_reach_the_papers_epochs(epochs_run, mark):
+    metrics = {"perplexity": 400, "steps": 9000, "epochs": epochs_run}
+    write("table4", "otp_paper", metrics | {"lpips_vgg": 0.5}, data="svhn", max_steps=9000, epochs=100)
+    write("table4", "otp_paper", metrics, data="mnist", max_steps=9000, epochs=100)
+    rows = [row for row in render(ITEMS["table4"], RESULTS, "cpu")[0].briefs[0].rows if row["method"] == "OTP-DAG"]
+    assert {row["data"]: str(row["lpips_vgg"]) for row in rows} == {"MNIST": "–", "SVHN": f"0.500{mark}"}
+
+
 @pytest.mark.parametrize(("late_score", "lacking"), [(5, False), (4, True)])
 def test_a_short_baseline_fills_its_cell_only_once_it_has_stopped_changing(late_score, lacking):
     for method in ("otp_paper", "batch_em"):

@@ -39,12 +39,12 @@ def sheet(strips: Mapping[str, np.ndarray]) -> Figure:
 
 
 def code_usage(panels: Mapping[str, Mapping[str, np.ndarray]]) -> Figure:
-    """Counts of each code, by panel title and line label."""
+    """Counts of each code, by panel title and line label. What precedes a label's comma picks its colour."""
     figure, axes = canvas(1, len(panels), 0.5 + 4 * len(panels), 3.4, sharey=True)
     for panel, (title, lines) in zip(axes.flat, panels.items(), strict=True):
         for label, counts in lines.items():
             shares = np.sort(counts)[::-1] / np.mean(counts)
-            panel.semilogy(shares[shares > 0], label=literal(label), color=METHOD_COLOURS.get(label))
+            panel.semilogy(shares[shares > 0], label=literal(label), color=METHOD_COLOURS.get(label.split(",")[0]))
         panel.set_title(literal(title), fontsize=10)
         panel.set_xlabel("codes in use, commonest first")
         panel.legend(frameon=False, fontsize=8)

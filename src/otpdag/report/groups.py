@@ -87,7 +87,8 @@ class Group:
     @property
     def cut_short(self) -> str | None:
         """What stopped a run before its method's own length: the "budget", or the user's "settings"."""
-        epochs = (self.complete and self.first.config["method"].get("epochs")) or np.inf
+        given = self.first.config["method"] if self.complete else {}
+        epochs = (self.first.metrics if given.get("max_steps") else given).get("epochs") or np.inf
         fewer = self.first.method == "otp_paper" and epochs < PAPERS_EPOCHS.get(self.task_name, 0)
         causes = (record.details.get("cut_short") or ("settings" if fewer else None) for record in self.complete)
         return next(filter(None, causes), None)

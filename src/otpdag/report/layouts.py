@@ -105,6 +105,9 @@ def comparison(
                 for name in compared
             ]
     columns = [between, *scores, *length]
+    for score in () if sideways else scores:  # a score that only some blocks have is "not measured" in the others
+        if any(row.get(score.key) for row in rows):
+            rows = [row | {score.key: row.get(score.key) or Entry(None, None, score.digits)} for row in rows]
     if sideways:
         leading = any(map(published, groups))
         columns = [
