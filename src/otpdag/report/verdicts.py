@@ -47,7 +47,8 @@ class Verdict:
     scores: str
 
     def row(self) -> Row:
-        remarks = " ".join(filter(None, [self.number[1] * (self.number[1] not in self.claim[1]), self.claim[1]]))
+        repeated = self.number[1].removesuffix(".") in self.claim[1]
+        remarks = self.claim[1] if repeated else f"{self.number[1]} {self.claim[1]}".strip()
         answers = {"number": self.number[0], "verdict": self.claim[0], "remarks": remarks}
         figures = {"published": self.published, "measured": self.measured, "scores": self.scores}
         return {"claim": self.title, "finding": self.finding.strip(), "rule": self.rule, **answers, **figures}
