@@ -129,9 +129,9 @@ def test_a_short_baseline_fills_its_cell_only_once_it_has_stopped_changing(late_
 
 
 def test_presence_shows_both_budgets():
-    write("presence", "otp_paper", {"coherence": 13}, budget="paper", eta=0)
+    write("presence", "otp_paper", {"coherence": 13, "epochs": 1000}, budget="paper", eta=0)
     write("presence", "svi", {"coherence": 4}, task={"binarised": True})
-    assert {"d otp_paper 0 yes paper 13.00 1 7.0", "d svi yes cpu 4.00 1 7.0"} <= set(screen("presence"))
+    assert {"d otp_paper 0 yes paper 13.00 1 1000.0", "d svi yes cpu 4.00 1 7.0"} <= set(screen("presence"))
 
 
 def test_latex_bolds_the_best_measured_mean_and_labels_what_is_published():
@@ -164,7 +164,7 @@ def test_latex_compiles_and_fits_the_page():
 def test_figure5a_draws_the_median_seed_with_the_rate_of_success():
     for seed, error in enumerate([40, 0.2, 0.5]):
         paths = {"backward": [seed] * 2, "viterbi": [seed] * 2, "counts": [1, 2]}
-        task, metrics = {"stay_probability": 0.95}, {"l1": error, "found": error < 1}
+        task, metrics = {"stay_probability": 0.95}, {"l1": error, "found": error < 1, "epochs": 20_000}
         write("table3", "otp_paper", metrics, seed, budget="paper", task=task, details=paths)
     for seed, seconds in enumerate([1, 3]):
         write("figure5", "map", {"test_nats": 9, "seconds": seconds}, seed)

@@ -2,7 +2,8 @@
 
 import base64
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -38,13 +39,19 @@ def sheet(strips: Mapping[str, np.ndarray]) -> Figure:
     return figure
 
 
-def code_usage(panels: Mapping[str, Mapping[str, np.ndarray]]) -> Figure:
-    """Counts of each code, by panel title and line label. What precedes a label's comma picks its colour."""
+class Usage(NamedTuple):
+    method: str
+    counts: np.ndarray  # of each code
+    remark: str = ""  # follows the method's name in the legend
+
+
+def code_usage(panels: Mapping[str, Sequence[Usage]]) -> Figure:
+    """A panel for each title, with a line for each method."""
     figure, axes = canvas(1, len(panels), 0.5 + 4 * len(panels), 3.4, sharey=True)
     for panel, (title, lines) in zip(axes.flat, panels.items(), strict=True):
-        for label, counts in lines.items():
+        for method, counts, remark in lines:
             shares = np.sort(counts)[::-1] / np.mean(counts)
-            panel.semilogy(shares[shares > 0], label=literal(label), color=METHOD_COLOURS.get(label.split(",")[0]))
+            panel.semilogy(shares[shares > 0], label=literal(method + remark), color=METHOD_COLOURS.get(method))
         panel.set_title(literal(title), fontsize=10)
         panel.set_xlabel("codes in use, commonest first")
         panel.legend(frameon=False, fontsize=8)

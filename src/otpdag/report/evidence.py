@@ -125,7 +125,7 @@ def shortfalls(group: Group) -> list[str]:
 
 def is_too_short(group: Group) -> bool:
     """Whether the runs had fewer epochs than the paper's. A baseline may stop once its score has stopped changing."""
-    if not group.values("epochs") or round(group.mean("epochs")) >= PAPERS_EPOCHS.get(group.task_name, 0):
+    if not group.below_papers_epochs:
         return False
     is_baseline = not group.first.method.startswith("otp")
     return not is_baseline or (group.task_name in _BASELINES_HAVE_EPOCHS and not _has_settled(group))

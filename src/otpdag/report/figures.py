@@ -178,9 +178,10 @@ def image_figures(groups: list[Group]) -> Figures:
             f"{record.data}: {name}": images.from_text(record.details["copies"]) for name, record in records.items()
         }
         named = zip(names(block, None, LENGTH_SETTINGS), records.values(), strict=True)
-        usage[data] = {
-            f"{name}, {record.metrics['steps']:,.0f} steps": np.array(record.details["usage"]) for name, record in named
-        }
+        usage[data] = [
+            images.Usage(name, np.array(record.details["usage"]), f", {record.metrics['steps']:,.0f} steps")
+            for name, record in named
+        ]
     if not shown:
         return {}
     return {

@@ -85,11 +85,13 @@ class Group:
         return float(np.mean(self.values(metric) or np.nan))
 
     @property
+    def below_papers_epochs(self) -> bool:
+        return bool(self.values("epochs")) and round(self.mean("epochs")) < PAPERS_EPOCHS.get(self.task_name, 0)
+
+    @property
     def cut_short(self) -> str | None:
         """What stopped a run before its method's own length: the "budget", or the user's "settings"."""
-        given = self.first.config["method"] if self.complete else {}
-        epochs = (self.first.metrics if given.get("max_steps") else given).get("epochs") or np.inf
-        fewer = self.first.method == "otp_paper" and epochs < PAPERS_EPOCHS.get(self.task_name, 0)
+        fewer = self.first.method == "otp_paper" and self.below_papers_epochs
         causes = (record.details.get("cut_short") or ("settings" if fewer else None) for record in self.complete)
         return next(filter(None, causes), None)
 

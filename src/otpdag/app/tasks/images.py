@@ -15,7 +15,7 @@ from otpdag.fit.loop import torch_device
 from otpdag.images import perceptual
 from otpdag.images.estimator import ImageCodec
 from otpdag.images.metrics import RELEASED_SIZE, code_perplexity, frechet_distance, mean_score, psnr, ssim
-from otpdag.images.pictures import code_usage, sheet, strip, to_text
+from otpdag.images.pictures import Usage, code_usage, sheet, strip, to_text
 from otpdag.io.image_files import read_images
 
 # Images smaller than SSIM's window get no SSIM. Pictures and learning curves use a sample of the images: a larger one
@@ -110,9 +110,10 @@ class ImageTask(Task):
 
     def pictures(self, fitted: ImageCodec) -> dict[str, Figure]:
         codes = fitted.encode(self.train[:_SAMPLE])
+        usage = Usage(str(fitted.method), _usage(fitted, codes))
         return {
             "reconstructions": sheet({"original": strip(self.train), "decoded": strip(fitted.decode(codes))}),
-            "code_usage": code_usage({f"the first {len(codes)} images": {str(fitted.method): _usage(fitted, codes)}}),
+            "code_usage": code_usage({f"the first {len(codes)} images": [usage]}),
         }
 
     def details(self, fitted: ImageCodec, module: Any) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from otpdag.core.families.von_mises import best_line
 from otpdag.core.model import EXACT
 from otpdag.fit.clustering import cluster
 from otpdag.fit.em import maximise_all
-from otpdag.fit.short_runs import short_run_em
+from otpdag.fit.short_runs import MOST_CLASSES, short_run_em
 from otpdag.fit.surrogate import SurrogateColumn, SurrogateMixture
 from otpdag.network.declaring.model import Network
 from otpdag.network.inference.coupling import RowCoupling
@@ -23,7 +23,6 @@ from otpdag.network.inference.coupling import RowCoupling
 # The rows from which a start is made, and those for each line of angles. More cost time, and find rarer classes.
 START_ROWS, _LINE_ROWS = 3000, 500
 _FACTORING_ROUNDS = 15  # each costs an eigendecomposition, and a start need not converge
-_MOST_CLASSES = 30  # fitting to guessed classes copies the rows once for each class, so more of them get no such start
 
 
 @torch.no_grad()
@@ -71,7 +70,7 @@ def start_from_classes(
     tables = {name: mechanism for name, mechanism in network.mechanisms.items() if isinstance(mechanism, Table)}
     if (
         not names
-        or network.sizes[names[0]] > _MOST_CLASSES
+        or network.sizes[names[0]] > MOST_CLASSES  # the rows are copied once for each class
         or any(not network.mechanisms[name].natural.requires_grad for name in names if name in tables)
     ):
         return  # a frozen table gives the states a meaning, which a guess would not follow
