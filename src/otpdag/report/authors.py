@@ -1,7 +1,7 @@
 """Our runs of the authors' own code, beside `otp_paper` and the published values.
 
 That code is not part of this project, so its runs have no records. `authors.json` keeps each seed's scores, with the
-commit and the settings that gave them.
+commit and the settings that gave them. Its `shorter_runs` stay out of the table, which is of the paper's full length.
 """
 
 import json
