@@ -19,7 +19,8 @@ _LATEX = {
     "[": "{[}",
     **{character: "\\" + character for character in "&%$#_{}"},
     "*": "{*}",
-    **{"–": "--", "†": r"\dag{}", "−": "$-$", "±": r"$\pm$", "×": r"$\times$", "\N{EM SPACE}": r"\quad{}"},
+    **{"†": r"\dag{}", "‡": r"\ddag{}"},
+    **{"–": "--", "−": "$-$", "±": r"$\pm$", "×": r"$\times$", "\N{EM SPACE}": r"\quad{}"},
     **{"↑": r"$\uparrow$", "↓": r"$\downarrow$", "λ": r"$\lambda$"},
     **{letter: f"$\\{unicodedata.name(letter).split()[-1].lower()}$" for letter in "αβγδεζηθικμνξπρστυφχψω"},
 }

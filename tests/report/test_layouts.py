@@ -1,6 +1,7 @@
 """Tables and figures from records made by hand: labels, LaTeX, sweeps, the reference, and the limits of pictures."""
 
 import io
+import re
 import shutil
 import subprocess
 import sys
@@ -86,6 +87,18 @@ def test_fewer_epochs_than_the_papers_are_shown_and_marked_and_a_gap_names_its_c
     write("table2", "otp_paper", {"coherence": 4, "epochs": 1000}, data="dblp", budget="paper", epochs=1000)
     text = " ".join(screen("table2"))
     assert "BBC News OTP-DAG 9.00 [9.79]" in text and "make table2" not in text
+
+
+@pytest.mark.parametrize("name", [*TASKS, "mine"])
+@pytest.mark.parametrize("second_seed", [dict.fromkeys(SCORES, 11), dict.fromkeys(SCORES), {}])
+def test_a_score_that_some_seeds_lack_is_marked_and_the_mark_is_explained(name, second_seed):
+    write(name, "ours", dict.fromkeys(SCORES, 11))
+    write(name, "ours", second_seed, seed=1)
+    table, lacking = render(item_named(name), RESULTS, "cpu")[0], not any(second_seed.values())
+    for text in (table.to_screen(), table.to_markdown()):
+        assert set(re.findall(r"\b11\b[\d.± †]*(‡?)", text)) == {"‡" * lacking}
+    for text in (table.to_screen(), table.to_markdown(), to_latex(table, name)):
+        assert ("from only some of the seeds" in " ".join(text.split())) == lacking
 
 
 def test_a_stand_in_score_is_never_beside_the_published_one():

@@ -17,6 +17,7 @@ _METHOD_ORDER = (
     *("batch_em", "svi", "prodlda", "batch_em_kmeans", "svi_kmeans", "map", "vqvae", "vqvae_ema"),
 )
 STEPS_SETTING = "method.max_steps"
+SOME_SEEDS = "‡"  # marks a score that some finished runs lack, and so has fewer seeds than its row says
 PAPERS_EPOCHS = {"bars": 300, "topics": 1000, "poisson": 20_000, "chorales": 4000, "images": 100}
 
 
@@ -79,6 +80,7 @@ class Group:
     def stat(self, metric: str) -> Stat | None:
         values = self.values(metric)
         mark = "*" * self.shortened + "†" * (metric in self.first.outdated_metrics)
+        mark += SOME_SEEDS * (len(values) < len(self.complete))
         return mean_and_sd(values, mark) if values else None
 
     def mean(self, metric: str) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from otpdag.escaping import markdown
-from otpdag.report.groups import Group, Stat
+from otpdag.report.groups import SOME_SEEDS, Group, Stat
 
 Row = dict[str, Any]  # by column key: text, a `Stat`, an `Entry`, or nothing
 # In characters. Wider panels are split, so a larger value splits fewer and needs a wider terminal.
@@ -62,10 +62,20 @@ class Panel:
         return [value for row in self.rows for value in row.values() if isinstance(value, Entry)]
 
     @property
+    def stats(self) -> list[Stat]:
+        values = (value.measured if isinstance(value, Entry) else value for row in self.rows for value in row.values())
+        return [value for value in values if isinstance(value, Stat)]
+
+    @property
     def footnote(self) -> str:
-        legend = f"{self.average}s over seeds" + "; [published]" * any(entry.published for entry in self.entries)
+        published = any(entry.published for entry in self.entries)
+        return self.explanation(f"{self.average}s over seeds" + "; [published]" * published)
+
+    def explanation(self, legend: str) -> str:
+        """The `legend` of one format's entries, then the signs that all formats share, and then the note."""
         legend += "; –: not measured" * any(not entry.measured for entry in self.entries)
-        return f"{legend}. {self.note}".strip() if self.entries else self.note
+        partial = f"{SOME_SEEDS}: from only some of the seeds." * any(SOME_SEEDS in stat.mark for stat in self.stats)
+        return " ".join(filter(None, [f"{legend}." * bool(self.entries), partial, self.note]))
 
     @property
     def n_headings(self) -> int:

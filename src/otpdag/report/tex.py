@@ -36,8 +36,7 @@ def _legend(panel: Panel) -> str:
     legend = "Mean ± sd over seeds" if panel.average == "Mean" else f"{panel.average} over seeds"
     legend += "; the best measured value is bold" * any(entry.best for entry in panel.entries)
     legend += "; rows marked published are the paper's" * any(entry.published for entry in panel.entries)
-    legend += "; –: not measured" * any(not entry.measured for entry in panel.entries)
-    return f"{legend}. {panel.note}" if panel.entries else panel.note
+    return panel.explanation(legend)
 
 
 def _rows(panel: Panel) -> Iterator[list[Typeset]]:
